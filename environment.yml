@@ -1,0 +1,36 @@
+# Everything that builds, tests and benchmarks braze. `./dev` installs it.
+name: braze
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pytorch=2.13.0=cpu_mkl*
+  # The compiler
+  - llvmdev=19.1.7
+  - clangdev=19.1.7
+  - onednn=*=omp*
+  - spdlog
+  - dlpack
+  - xxhash
+  - nlohmann_json
+  - cli11
+  - nanobind
+  # The build
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  - scikit-build-core
+  - pip
+  # Tests, models and lint
+  - gtest
+  - pytest
+  - pytest-xdist
+  - hypothesis
+  - transformers
+  - timm
+  - torchvision
+  - clang-format=19.1.7
+  - clang-tools=19.1.7
+  - ruff
+  - mypy
