@@ -34,3 +34,6 @@ dependencies:
   - clang-tools=19.1.7
   - ruff
   - mypy
+  - pip:
+      - diffusers
+      - expecttest

@@ -1,0 +1,1 @@
+braze_library(USES braze_capture braze_codegen_cpu)

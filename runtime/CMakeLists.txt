@@ -1,0 +1,1 @@
+braze_library(USES braze_graph dlpack::dlpack OpenMP::OpenMP_CXX)
