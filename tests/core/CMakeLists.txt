@@ -8,7 +8,7 @@ foreach(folder ${folders})
     continue()
   endif()
   add_executable(${folder}_test ${sources})
-  target_link_libraries(${folder}_test PRIVATE braze_${folder} GTest::gtest_main)
+  target_link_libraries(${folder}_test PRIVATE braze_${folder} GTest::gmock_main)
   # Optimizing the tests themselves takes longer than running them.
   target_compile_options(${folder}_test PRIVATE -O0)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

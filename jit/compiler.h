@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "jit/isa.h"
+
+namespace braze {
+
+/// Compiles C++20 to the bytes of an ELF object, with Clang in this process. Thread-safe.
+///
+/// The source can include no file. Floating-point arithmetic stays as written, signed overflow
+/// wraps, and loops are vectorized or unrolled only where the source asks. An invalid source throws
+/// an Error with Clang's diagnostics.
+std::string compile_to_object(std::string_view source, Isa isa);
+
+/// Everything but the source that decides what compile_to_object returns.
+std::string compiler_fingerprint(Isa isa);
+
+}  // namespace braze

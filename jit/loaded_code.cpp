@@ -1,0 +1,112 @@
+#include "jit/loaded_code.h"
+
+#include <dlfcn.h>
+#include <llvm/ExecutionEngine/Orc/Core.h>
+#include <llvm/ExecutionEngine/Orc/ExecutorProcessControl.h>
+#include <llvm/ExecutionEngine/Orc/ObjectFileInterface.h>
+#include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
+
+#include <string>
+
+#include "jit/llvm_setup.h"
+#include "support/error.h"
+
+namespace braze {
+namespace {
+
+namespace orc = llvm::orc;
+
+void check(llvm::Error error) {
+  if (error) fail(ErrorKind::Internal, "cannot load code: {}", llvm::toString(std::move(error)));
+}
+
+template <class T>
+T checked(llvm::Expected<T> result) {
+  check(result.takeError());
+  return std::move(*result);
+}
+
+/// Finds a function of the C library or the compiler's runtime, even if the host loaded those
+/// libraries privately, as Python does.
+void* find_runtime_symbol(const std::string& name) {
+  static const std::array libraries = {dlopen("libm.so.6", RTLD_LAZY),
+                                       dlopen("libgcc_s.so.1", RTLD_LAZY)};
+  for (void* library : libraries) {
+    if (void* address = library == nullptr ? nullptr : dlsym(library, name.c_str())) return address;
+  }
+  return nullptr;
+}
+
+class RuntimeSymbols : public orc::DefinitionGenerator {
+ public:
+  llvm::Error tryToGenerate(orc::LookupState& /*state*/, orc::LookupKind /*kind*/,
+                            orc::JITDylib& dylib, orc::JITDylibLookupFlags /*flags*/,
+                            const orc::SymbolLookupSet& wanted) override {
+    orc::SymbolMap found;
+    for (const auto& [name, flags] : wanted) {
+      if (void* address = find_runtime_symbol((*name).str())) {
+        found[name] = {orc::ExecutorAddr::fromPtr(address), llvm::JITSymbolFlags::Exported};
+      }
+    }
+    if (found.empty()) return llvm::Error::success();
+    return dylib.define(orc::absoluteSymbols(std::move(found)));
+  }
+};
+
+/// Links on the calling thread: a pool's threads would be missing in a forked child.
+std::unique_ptr<orc::ExecutorProcessControl> this_process() {
+  return checked(orc::SelfExecutorProcessControl::Create(
+      nullptr, std::make_unique<orc::InPlaceTaskDispatcher>()));
+}
+
+}  // namespace
+
+/// A session for each object: objects then share no names, no memory and no lock.
+struct LoadedCode::Library {
+  std::string link_errors;
+  orc::ExecutionSession session{this_process()};
+  orc::ObjectLinkingLayer linker{session};
+  llvm::StringMap<void*> addresses;
+
+  ~Library() { llvm::consumeError(session.endSession()); }
+
+  void link(std::string_view object) {
+    session.setErrorReporter(
+        [this](llvm::Error error) { link_errors += llvm::toString(std::move(error)); });
+    orc::JITDylib& dylib = session.createBareJITDylib("code");
+    dylib.addGenerator(std::make_unique<RuntimeSymbols>());
+
+    auto buffer = llvm::MemoryBuffer::getMemBufferCopy(object, "kernel.o");
+    auto interface = checked(orc::getObjectFileInterface(session, buffer->getMemBufferRef()));
+    orc::SymbolLookupSet defined;
+    for (const auto& [name, flags] : interface.SymbolFlags) {
+      if (!flags.hasMaterializationSideEffectsOnly()) defined.add(name);
+    }
+    check(linker.add(dylib, std::move(buffer), std::move(interface)));
+
+    auto symbols = session.lookup({{&dylib, orc::JITDylibLookupFlags::MatchAllSymbols}}, defined);
+    if (!symbols) {
+      const std::string summary = llvm::toString(symbols.takeError());
+      fail(ErrorKind::Internal, "cannot load code: {}",
+           link_errors.empty() ? summary : link_errors);
+    }
+    for (const auto& [name, symbol] : *symbols)
+      addresses[*name] = symbol.getAddress().toPtr<void*>();
+  }
+};
+
+LoadedCode::LoadedCode(std::string_view object) {
+  set_up_llvm();
+  library_ = std::make_unique<Library>();
+  library_->link(object);
+}
+
+LoadedCode::~LoadedCode() = default;
+
+void* LoadedCode::symbol(std::string_view name) const {
+  void* address = library_->addresses.lookup(name);
+  ensure(address != nullptr, "the loaded code defines no symbol {:?}", name);
+  return address;
+}
+
+}  // namespace braze
