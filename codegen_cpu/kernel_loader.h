@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/store.h"
+#include "jit/isa.h"
+#include "jit/loaded_code.h"
+
+namespace braze {
+
+struct KernelSource {
+  std::string description;  ///< For logs and the cache's listing.
+  std::string text;         ///< The C++ that follows the prelude.
+};
+
+/// Equal texts share their code and count once.
+struct LoadedKernels {
+  std::vector<std::shared_ptr<const LoadedCode>> code;  ///< One for each source, in order.
+  int compiled = 0;
+  int cache_hits = 0;
+  int cache_misses = 0;  ///< Zero without a cache.
+};
+
+/// Loads each kernel from `cache`, which may be null, and compiles the rest in parallel.
+LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const Store* cache);
+
+}  // namespace braze
