@@ -1,0 +1,193 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/dtype.h"
+#include "graph/expr.h"
+#include "graph/op.h"
+#include "support/error.h"
+
+namespace braze {
+
+/// The position of a node in its graph.
+using NodeId = int;
+using Strides = std::vector<Expr>;  ///< In elements.
+
+/// Values have a dtype and a shape but no layout: that is chosen when they are lowered.
+struct TensorType {
+  DType dtype = DType::F32;
+  Shape shape;
+  bool operator==(const TensorType&) const = default;
+};
+
+/// Where each element of a node's result comes from or goes to. The expressions hold symbols,
+/// Axis variables, and Value variables: v`k` is the element of the node's k-th index operand,
+/// an int64 tensor with the shape that the axes span.
+struct IndexMap {
+  std::vector<Expr> indices;
+  /// The map applies only where all of these are >= 0; elsewhere `indices` may be out of range.
+  std::vector<Expr> conditions = {};
+  bool operator==(const IndexMap&) const = default;
+};
+
+namespace node {
+
+/// The graph's tensor argument number `index`.
+struct Input {
+  int index = 0;
+  Strides strides;
+};
+
+/// The same value everywhere.
+struct Literal {
+  Scalar value;
+};
+
+/// An int64 tensor computed from symbols and its own axes.
+struct Index {
+  Expr value;
+};
+
+/// Inputs: the operands, all with the result's shape.
+struct Pointwise {
+  Op op;
+};
+
+/// Every view, pad and gather: result[axes] = source[map], or `fill` where the map does not apply.
+/// Inputs: the source, then the index operands.
+struct Reindex {
+  IndexMap map;
+  Scalar fill = std::int64_t{0};
+};
+
+struct Concat {
+  int axis = 0;
+};
+
+/// Combines along `axes` (ascending), which the result lacks. Float sums do not drift.
+struct Reduce {
+  Op op;
+  std::vector<int> axes;
+};
+
+/// The running combination along `axis`, each element included.
+struct Scan {
+  Op op;
+  int axis = 0;
+};
+
+/// A copy of the base with base[map] = update[axes], or combine(base[map], update[axes]), for each
+/// element of the update in row-major order. Inputs: base, update, then the index operands.
+struct Scatter {
+  IndexMap map;
+  std::optional<Op> combine;
+};
+
+/// The int64 positions of the first elements along `axis` in stable sorted order, as many as the
+/// result's extent there. NaN is the largest value.
+struct ArgSort {
+  int axis = 0;
+  bool descending = false;
+};
+
+/// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes.
+struct Matmul {};
+
+/// float32, in PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.
+struct Conv {
+  std::vector<std::int64_t> stride, padding, dilation, output_padding;
+  std::int64_t groups = 1;
+  bool transposed = false;
+};
+
+/// softmax(scale * q k^T + mask) v in float32; a row with every key masked gives zeros.
+/// Inputs: q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], where G divides H, and optionally a
+/// mask [B, H, L, S], either float32 or bool (true takes part). Causal hides keys after the
+/// query's own position.
+struct Attention {
+  double scale = 1;
+  bool causal = false;
+};
+
+/// Raises an error unless every element of its bool input is true. It has no value.
+struct Assert {
+  ErrorKind kind = ErrorKind::Runtime;
+  std::string message;
+};
+
+/// Runs the host's function number `id`. Host calls are never removed or reordered. It has no
+/// value itself: see HostResult.
+struct HostCall {
+  int id = 0;
+  std::string name;
+  std::vector<Strides> strides;  ///< The layout in which the host needs each input.
+  std::vector<int> defines;      ///< Symbols that get their value from this call.
+};
+
+/// Tensor number `index` of those that its input, a HostCall, returns.
+struct HostResult {
+  int index = 0;
+  Strides strides;
+};
+
+}  // namespace node
+
+using NodeKind =
+    std::variant<node::Input, node::Literal, node::Index, node::Pointwise, node::Reindex,
+                 node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
+                 node::Conv, node::Attention, node::Assert, node::HostCall, node::HostResult>;
+
+struct Node {
+  NodeKind kind;
+  std::vector<NodeId> inputs;
+  TensorType type;
+  int origin = -1;  ///< A position in Graph::origins, or -1.
+
+  template <class Kind>
+  [[nodiscard]] const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+};
+
+/// The op of the user's program that a node came from.
+struct Origin {
+  std::string op;        ///< "aten.gelu.default"
+  std::string name;      ///< The host's name for its result.
+  std::string location;  ///< "model.py:12"
+};
+
+/// A fresh tensor that the graph returns. Its elements do not overlap.
+struct Output {
+  NodeId value = 0;
+  Strides strides;
+};
+
+/// A value that an input holds after the call. Every node sees the inputs as they were before it.
+struct Update {
+  NodeId input = 0;
+  NodeId value = 0;
+};
+
+/// A pure function of tensors. Each node comes after its inputs.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<NodeId> inputs;
+  std::vector<Output> outputs;
+  std::vector<Update> updates;
+  /// A typical value for each symbol, by id. Hints may steer tuning, never legality.
+  std::vector<std::int64_t> hints;
+  std::vector<Origin> origins;
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+};
+
+/// True for a Reindex that only renames positions: no index operands and no conditions.
+bool is_view(const Node& node);
+/// True for the nodes that matter even when nothing uses them.
+bool has_effect(const Node& node);
+
+}  // namespace braze

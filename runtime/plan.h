@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/storage.h"
+#include "runtime/step.h"
+
+namespace braze {
+
+/// A call back to the host for an op that braze does not compile.
+struct HostStep {
+  int id = 0;
+  std::vector<TensorRef> arguments;  ///< The host only reads these.
+  /// HostResult buffers; each one's `index` says which returned tensor it is. Unused results have
+  /// no buffer.
+  std::vector<BufferId> results;
+  std::vector<int> defines;  ///< Symbols that this call gives values to.
+};
+
+struct PlannedStep {
+  std::string description;
+  std::variant<std::shared_ptr<const Step>, HostStep> action;
+  std::vector<BufferId> reads;
+  std::vector<BufferId> writes;
+};
+
+/// The error that a failed Assert raises.
+struct Fault {
+  ErrorKind kind = ErrorKind::Runtime;
+  std::string message;
+};
+
+/// Everything an executable is made from. Steps run in order, and none starts after a fault.
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Lifetime> lifetimes;  ///< By BufferId.
+  std::vector<PlannedStep> steps;
+  std::vector<Fault> faults;
+  int symbol_count = 0;
+};
+
+}  // namespace braze

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace braze {
+
+/// What a step sees of one call.
+struct Frame {
+  void* const* buffers = nullptr;  ///< By BufferId.
+  const std::int64_t* symbols = nullptr;
+  /// 0 until an Assert fails; then 1 + its position in Executable's faults.
+  std::int32_t* status = nullptr;
+};
+
+/// A step whose sizes are known. It is kept and shared by every call with those sizes, concurrent
+/// ones too, so running it changes nothing in it.
+class BoundStep {
+ public:
+  struct Work {
+    /// Independent parts. With 0 the step is skipped.
+    std::int64_t units = 1;
+    /// Rough cost of all units together in processor cycles: small work gets no threads.
+    std::int64_t cycles = 0;
+    /// Scratch memory that each thread needs, aligned to 64 bytes.
+    std::size_t scratch_bytes = 0;
+    /// The step starts threads of its own, so it runs outside any parallel region.
+    bool self_threaded = false;
+  };
+
+  virtual ~BoundStep() = default;
+  [[nodiscard]] virtual Work work() const = 0;
+  /// Does units [begin, end). It may throw only if it is self-threaded.
+  virtual void run(const Frame& frame, std::int64_t begin, std::int64_t end,
+                   std::byte* scratch) const = 0;
+};
+
+/// One piece of native work in an executable: a generated kernel or a library call.
+class Step {
+ public:
+  virtual ~Step() = default;
+  /// Everything that depends only on sizes and the thread count happens here, once.
+  [[nodiscard]] virtual std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
+                                                              int threads) const = 0;
+};
+
+}  // namespace braze
