@@ -1,0 +1,172 @@
+#pragma once
+
+// exp and the functions that are made from it.
+
+#include "codegen_cpu/prelude/arithmetic.h"
+#include "codegen_cpu/prelude/coefficients.h"
+
+extern "C" float lgammaf_r(float, int*);
+extern "C" double lgamma_r(double, int*);
+
+namespace bz {
+
+constexpr f64 kLn2 = 0x1.62e42fefa39efp-1;
+constexpr f64 kLog2E = 0x1.71547652b82fep0;
+
+// Splits x into n ln(2) + r, with |r| <= ln(2) / 2. Returns r; `rounded` gets n + kRounder.
+template <class T, int N>
+BZ_INLINE Vec<T, N> reduce_by_ln2(Vec<T, N> x, Vec<T, N>& rounded) {
+  rounded = fma(x, kLog2E, Format<T>::kRounder);
+  const Vec<T, N> n = rounded - Format<T>::kRounder;
+  return fma(n, -Format<T>::kLn2Low, fma(n, -Format<T>::kLn2High, x));
+}
+
+// x 2^n, where n is in the low bits of `exponent`, and x and the result are normal numbers.
+template <class T, int N>
+BZ_INLINE Vec<T, N> add_to_exponent(Vec<T, N> x, Vec<Unsigned<T>, N> exponent) {
+  return reinterpret<T>(bits_of(x) + (exponent << Format<T>::kFractionBits));
+}
+
+// mantissa 2^n, where `rounded` is n + kRounder and n is x / unit. The result may be denormal.
+// Lanes that underflow to 0 skip the multiplication, which would cost a microcode assist.
+template <class T, int N>
+BZ_INLINE Vec<T, N> scale(Vec<T, N> mantissa, Vec<T, N> rounded, Vec<T, N> x, f64 unit) {
+  using F = Format<T>;
+  const auto nonzero = ~(x <= T(-(F::kBias + F::kFractionBits) * unit));
+  if constexpr (kAvx512 && F::kSingle) {
+    using Full = Native<f32, 16>;
+    const Full scaled = __builtin_ia32_scalefps512_mask(
+        Full(repeat(mantissa, Indices<16>{})), Full(repeat(rounded - F::kRounder, Indices<16>{})),
+        Full{}, mask_bits(repeat(nonzero, Indices<16>{})), /*current rounding*/ 4);
+    return slice<N, 0>(Vec<T, 16>(scaled));
+  } else {
+    if (!any_lane(~(abs(x) < T((F::kBias - 2) * unit)))) [[likely]] {
+      return add_to_exponent(mantissa, bits_of(rounded));
+    }
+    const Vec<T, N> one = 1;
+    const auto n = bits_of(rounded), half = n >> 1;
+    const Vec<T, N> product =
+        where(nonzero, mantissa, 0) * add_to_exponent(one, half) * add_to_exponent(one, n - half);
+    return where(x > T((F::kBias + 2) * unit), Vec<T, N>(kInfinity), where(nonzero, product, 0));
+  }
+}
+
+// The instruction that scale() uses on AVX-512 overflows by itself, given a sound mantissa.
+template <class T, int N>
+BZ_INLINE Vec<T, N> limit_for_scale(Vec<T, N> x) {
+  return kAvx512 && Format<T>::kSingle ? at_most(x, 200) : x;
+}
+
+// (exp(r) - 1) / r, for a reduced r.
+template <class T, int N>
+BZ_INLINE Vec<T, N> exp_slope(Vec<T, N> r) {
+  return fma(polynomial(r, Fit<T>::kExpm1), r, 1);
+}
+
+// Without kPrecise, f32 takes one instruction less and is one ULP worse.
+template <bool kPrecise = false, class T, int N>
+BZ_INLINE Vec<T, N> exp(Vec<T, N> x) {
+  Vec<T, N> rounded, slope;
+  const Vec<T, N> r = reduce_by_ln2(limit_for_scale(x), rounded);
+  if constexpr (!kPrecise && kAvx2 && Format<T>::kSingle) {
+    slope = polynomial(r, Fit<T>::kExp);
+  } else {
+    slope = exp_slope(r);
+  }
+  return scale(fma(slope, r, 1), rounded, x, kLn2);
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> exp2(Vec<T, N> x) {
+  const Vec<T, N> limited = limit_for_scale(x), rounded = limited + Format<T>::kRounder;
+  const Vec<T, N> r = (limited - (rounded - Format<T>::kRounder)) * T(kLn2);
+  return scale(fma(exp_slope(r), r, 1), rounded, x, 1);
+}
+
+// factor (exp(x) - 1), where the factor is a signed power of two and no step leaves the normal
+// range.
+template <class T, int N>
+BZ_INLINE Vec<T, N> scaled_expm1(Vec<T, N> x, f64 factor) {
+  Vec<T, N> rounded;
+  const Vec<T, N> r = reduce_by_ln2(x, rounded);
+  const Vec<T, N> power = add_to_exponent(Vec<T, N>(factor), bits_of(rounded));
+  return fma(fma(polynomial(r, Fit<T>::kExpm1), r * r, r), power, power - T(factor));
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> expm1(Vec<T, N> x) {
+  constexpr T kOverflow = (Format<T>::kBias + 1.25) * kLn2;
+  const Vec<T, N> half = scaled_expm1(at_most(at_least(x, -40), kOverflow), 0.5);
+  return where(abs(x) < T(0x1p-60), x, half + half);
+}
+
+// Eager's formula, so the result is 0 once exp(-x) overflows.
+template <class T, int N>
+BZ_INLINE Vec<T, N> sigmoid(Vec<T, N> x) {
+  return 1 / (1 + exp<true>(-x));
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> tanh(Vec<T, N> x) {
+  const Vec<T, N> a = at_most(abs(x), 20), grown = scaled_expm1(a + a, 1);
+  return copy_sign(grown / (grown + 2), x);
+}
+
+// table[index % 32], from two registers.
+template <int N>
+BZ_INLINE Vec<f32, N> look_up(const f32 (&table)[32], Vec<u32, N> index) {
+  const auto* halves = reinterpret_cast<const Native<f32, 16>*>(table);
+  const auto indices = Native<i32, 16>(repeat(index, Indices<16>{}));
+  return slice<N, 0>(Vec<f32, 16>(__builtin_ia32_vpermi2varps512(halves[0], indices, halves[1])));
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> erf(Vec<T, N> x) {
+  if constexpr (kAvx512 && Format<T>::kSingle) {
+    constexpr T kToEighths = Format<T>::kRounder / 8;
+    const Vec<T, N> a = at_most(abs(x), 31.0 / 8), rounded = a + kToEighths;
+    const Vec<T, N> offset = a - (rounded - kToEighths);
+    Vec<T, N> sum = look_up(kErfPieces[4], bits_of(rounded));
+#pragma unroll
+    for (int k = 3; k >= 0; --k) sum = fma(sum, offset, look_up(kErfPieces[k], bits_of(rounded)));
+    return copy_sign(sum, x);
+  } else {
+    const Vec<T, N> a = at_most(abs(x), Format<T>::kSingle ? 4 : 6);
+    return copy_sign(scaled_expm1(-fma(polynomial(a, Fit<T>::kErf), a, a), -1), x);
+  }
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> erfc(Vec<T, N> x) {
+  return per_lane(BZ_LIBM(erfc), x);
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> lgamma(Vec<T, N> x) {
+  // Plain lgamma writes to a global variable.
+  int sign;
+  return per_lane([&](T v) { return sizeof(T) == 4 ? lgammaf_r(v, &sign) : lgamma_r(v, &sign); },
+                  x);
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> sinh(Vec<T, N> x) {
+  if constexpr (sizeof(T) == 8) {
+    return per_lane(BZ_LIBM(sinh), x);
+  } else {
+    const Vec<f64, N> half = scaled_expm1(convert<f64>(at_most(abs(x), 90)), 0.5);
+    return copy_sign(convert<T>(half + half / fma(half, 2, 1)), x);
+  }
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> cosh(Vec<T, N> x) {
+  if constexpr (sizeof(T) == 8) {
+    return per_lane(BZ_LIBM(cosh), x);
+  } else {
+    const Vec<f64, N> half = scaled_expm1(convert<f64>(at_most(abs(x), 90)), 0.5) + 0.5;
+    return convert<T>(half + 0.25 / half);
+  }
+}
+
+}  // namespace bz

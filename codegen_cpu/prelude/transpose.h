@@ -1,0 +1,67 @@
+#pragma once
+
+#include "codegen_cpu/prelude/memory.h"
+
+namespace bz {
+
+// Sees the rows as 2 x 2 groups of square blocks and exchanges each group's off-diagonal blocks.
+// Doing so for every block size transposes the rows.
+template <int Block, class V, int... I>
+BZ_INLINE void exchange_blocks(V* rows, Sequence<int, I...> lanes) {
+  constexpr int N = sizeof...(I);
+#pragma unroll
+  for (int pair = 0; pair < N / 2; ++pair) {
+    const int row = pair / Block * 2 * Block + pair % Block;
+    const V upper = rows[row], lower = rows[row + Block];
+    rows[row] = __builtin_shufflevector(upper, lower, (I & Block ? N + I - Block : I)...);
+    rows[row + Block] = __builtin_shufflevector(upper, lower, (I & Block ? N + I : I + Block)...);
+  }
+  if constexpr (Block > 1) exchange_blocks<Block / 2>(rows, lanes);
+}
+
+template <int N, class T>
+BZ_INLINE void transpose_full_tile(T* to, i64 to_stride, const T* from, i64 from_stride) {
+  Vec<T, N> rows[N];
+#pragma unroll
+  for (int r = 0; r < N; ++r) rows[r] = load<N>(from + r * from_stride, All{});
+  if constexpr (N > 1) exchange_blocks<N / 2>(rows, Indices<N>{});
+#pragma unroll
+  for (int c = 0; c < N; ++c) store(to + c * to_stride, rows[c], All{});
+}
+
+// Not inlined: it is the rare case, and would double the code at each use.
+template <int N, class T>
+__attribute__((noinline)) static void transpose_partial_tile(T* to, i64 to_stride, const T* from,
+                                                             i64 from_stride, i64 rows,
+                                                             i64 columns) {
+  if constexpr (kHasMaskedMove<T, N>) {
+    if (rows * columns > 2 * N) {
+      alignas(64) T tile[N * N];
+      for (i64 r = 0; r < rows; ++r) {
+        store(tile + r * N, load<N>(from + r * from_stride, First{columns}), All{});
+      }
+      transpose_full_tile<N>(tile, N, tile, N);
+      for (i64 c = 0; c < columns; ++c) {
+        store(to + c * to_stride, load<N>(tile + c * N, All{}), First{rows});
+      }
+      return;
+    }
+  }
+  for (i64 c = 0; c < columns; ++c) {
+    for (i64 r = 0; r < rows; ++r) to[c * to_stride + r] = from[r * from_stride + c];
+  }
+}
+
+// to[c * to_stride + r] = from[r * from_stride + c], for at most N rows and N columns.
+template <int N, class T>
+BZ_INLINE void transpose_tile(T* to, i64 to_stride, const T* from, i64 from_stride, i64 rows,
+                              i64 columns) {
+  using Bits = __type_pack_element<kIsFloat<T>, Unsigned<T>, T>;
+  if (rows == N && columns == N) [[likely]] {
+    transpose_full_tile<N>((Bits*)to, to_stride, (const Bits*)from, from_stride);
+  } else {
+    transpose_partial_tile<N>((Bits*)to, to_stride, (const Bits*)from, from_stride, rows, columns);
+  }
+}
+
+}  // namespace bz
