@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "graph/storage.h"
+#include "jit/isa.h"
+#include "runtime/step.h"
+
+// The steps that are not generated. Each computes the node of the same name in graph/graph.h.
+// Any extent may be 0 or 1 at run time, and an axis of extent 1 may have any stride.
+
+namespace braze {
+
+/// `a` and `b` have any batch strides, 0 too. Of their last two strides one is 1 and the other at
+/// least that axis's extent. `out` is row-major.
+std::shared_ptr<const Step> matmul_step(TensorRef a, TensorRef b, TensorRef out);
+
+/// `image` and `out` are dense and channels-last; `weight` has any strides.
+std::shared_ptr<const Step> conv_step(TensorRef image, TensorRef weight, TensorRef out,
+                                      node::Conv settings);
+
+/// The last stride is 1, or for the mask 0 or 1; the others are free.
+std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v,
+                                           std::optional<TensorRef> mask, TensorRef out,
+                                           node::Attention settings, Isa isa);
+
+/// Any dtype and any strides.
+std::shared_ptr<const Step> arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings);
+
+}  // namespace braze

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "runtime/host.h"
+#include "runtime/plan.h"
+#include "runtime/tensor.h"
+#include "support/error.h"
+
+namespace braze {
+
+/// An input that does not conform to its buffer. Nothing has run and the host has not been asked
+/// for anything, so the caller may try again with a copy in Executable::input_layout().
+class InputMismatch : public Error {
+ public:
+  InputMismatch(int input, const std::string& message)
+      : Error(ErrorKind::InvalidArgument, message), input_(input) {}
+  [[nodiscard]] int input() const { return input_; }
+
+ private:
+  int input_;
+};
+
+/// A compiled graph. Any number of threads may run it at once, and so may its own host calls.
+class Executable {
+ public:
+  explicit Executable(Plan plan);
+  ~Executable();
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+
+  [[nodiscard]] const Plan& plan() const;
+  [[nodiscard]] int input_count() const;
+  [[nodiscard]] int output_count() const;
+  [[nodiscard]] Layout input_layout(int input, std::span<const std::int64_t> symbols) const;
+  /// Whether a step writes to this input.
+  [[nodiscard]] bool updates_input(int input) const;
+
+  /// `symbols` has a value for each of the plan's symbols; those that a host call defines are
+  /// ignored. `step_seconds` is empty, or gets each step's duration added to its own entry.
+  void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols, Host& host,
+           int threads, std::span<double> step_seconds = {}) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace braze
