@@ -85,6 +85,8 @@ std::string compile_to_object(std::string_view source, Isa isa) {
   return std::string(finished->object);
 }
 
+std::string compiler_version() { return "Clang " CLANG_VERSION_STRING; }
+
 std::string compiler_fingerprint(Isa isa) {
   return fmt::format("{} {}", clang::getClangFullVersion(), fmt::join(arguments(isa), " "));
 }

@@ -14,6 +14,9 @@ namespace braze {
 /// an Error with Clang's diagnostics.
 std::string compile_to_object(std::string_view source, Isa isa);
 
+/// The release of Clang.
+std::string compiler_version();
+
 /// Everything but the source that decides what compile_to_object returns.
 std::string compiler_fingerprint(Isa isa);
 

@@ -1,0 +1,81 @@
+#include "codegen_cpu/kernel_loader.h"
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <unordered_map>
+
+#include "codegen_cpu/prelude_source.h"
+#include "jit/compiler.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/worker_threads.h"
+
+namespace braze {
+namespace {
+
+/// One distinct text.
+struct Unit {
+  const KernelSource* source = nullptr;
+  Digest key;
+  std::shared_ptr<const LoadedCode> code;
+};
+
+std::shared_ptr<const LoadedCode> load_cached(const Unit& unit, const Store& cache) {
+  const std::optional<std::string> object = cache.get(unit.key);
+  if (!object) return nullptr;
+  try {
+    return std::make_shared<const LoadedCode>(*object);
+  } catch (const Error& error) {
+    log_info("cache", "replacing entry {}: {}", unit.key.hex(), error.what());
+    return nullptr;
+  }
+}
+
+std::shared_ptr<const LoadedCode> compile(const Unit& unit, Isa isa, const Store* cache) {
+  const KernelSource& source = *unit.source;
+  const auto start = std::chrono::steady_clock::now();
+  // With #line, diagnostics count lines from the start of the kernel's own text.
+  const std::string object =
+      compile_to_object(fmt::format("{}\n#line 1\n{}", prelude_source(), source.text), isa);
+  const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+  log_debug("jit", "compiled {} in {:.0f} ms", source.description, took.count());
+
+  auto code = std::make_shared<const LoadedCode>(object);
+  if (cache != nullptr) {
+    cache->put(unit.key,
+               {.kind = "kernel", .description = source.description, .isa = std::string(name(isa))},
+               object);
+  }
+  return code;
+}
+
+}  // namespace
+
+LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const Store* cache) {
+  const std::string context = digest_parts({compiler_fingerprint(isa), prelude_source()}).hex();
+  std::unordered_map<std::string_view, Unit> units;
+  std::vector<Unit*> missing;
+  for (const KernelSource& source : sources) {
+    Unit& unit = units[source.text];
+    if (unit.source != nullptr) continue;
+    unit.source = &source;
+    unit.key = digest_parts({context, source.text});
+    if (cache != nullptr) unit.code = load_cached(unit, *cache);
+    if (!unit.code) missing.push_back(&unit);
+  }
+
+  // The longest go first, so that the workers finish together.
+  std::ranges::sort(missing, std::greater(), [](const Unit* u) { return u->source->text.size(); });
+  run_on_workers(missing.size(),
+                 [&](std::size_t i) { missing[i]->code = compile(*missing[i], isa, cache); });
+
+  LoadedKernels loaded;
+  for (const KernelSource& source : sources) loaded.code.push_back(units.at(source.text).code);
+  loaded.compiled = static_cast<int>(missing.size());
+  loaded.cache_hits = static_cast<int>(units.size() - missing.size());
+  loaded.cache_misses = cache != nullptr ? loaded.compiled : 0;
+  return loaded;
+}
+
+}  // namespace braze
