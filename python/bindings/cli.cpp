@@ -1,0 +1,24 @@
+#include "tools/cli.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/vector.h>
+
+#include <iostream>
+
+namespace nb = nanobind;
+
+namespace braze {
+
+void bind_cli(nb::module_& module) {
+  // Arguments cross as bytes, because a path need not be valid UTF-8.
+  module.def("run_cli", [](const std::vector<nb::bytes>& encoded) {
+    std::vector<std::string> arguments;
+    arguments.reserve(encoded.size());
+    for (const nb::bytes& bytes : encoded) arguments.emplace_back(bytes.c_str(), bytes.size());
+    const int status = run_cli(arguments, std::cout, std::cerr);
+    std::cout.flush();
+    return status;
+  });
+}
+
+}  // namespace braze

@@ -1,0 +1,70 @@
+#include "api/options.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/core/scratch.h"
+
+namespace braze {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+std::string error_of(const std::map<std::string, std::string>& arguments) {
+  try {
+    parse_options(arguments);
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), ErrorKind::InvalidArgument);
+    return error.what();
+  }
+  return "no error";
+}
+
+TEST(Options, AnArgumentBeatsTheEnvironment) {
+  const ScopedVariable fuse("BRAZE_FUSE", "0");
+  EXPECT_FALSE(parse_options({}).fuse);
+  EXPECT_TRUE(parse_options({{"fuse", "True"}}).fuse);
+}
+
+TEST(Options, AnEmptyVariableIsUnset) {
+  const ScopedVariable fuse("BRAZE_FUSE", "");
+  EXPECT_TRUE(parse_options({}).fuse);
+}
+
+TEST(Options, EachFlagListsItsDefaultFirstAndSetsOnlyItself) {
+  for (const OptionSpec& flag : option_table()) {
+    if (flag.values.find("true") == std::string_view::npos) continue;
+    EXPECT_TRUE(flag.values.starts_with(flag.print({}))) << flag.key;
+    Options options;
+    flag.parse(options, flag.values.substr(flag.values.find(' ') + 1));
+    for (const OptionSpec& spec : option_table()) {
+      EXPECT_EQ(spec.print(options) != spec.print({}), spec.key == flag.key) << spec.key;
+    }
+  }
+}
+
+TEST(Options, AcceptsOnlyLevelsThatTheHostHas) {
+  for (const Isa isa : kAllIsas) {
+    EXPECT_THAT(error_of({{"isa", std::string(name(isa))}}),
+                HasSubstr(host_supports(isa) ? "no error" : "this processor lacks"));
+  }
+  EXPECT_EQ(parse_options({{"isa", "sse4.2"}}).isa, Isa::Sse42);
+}
+
+TEST(Options, FoldersMayStartAtHome) {
+  const ScopedVariable home("HOME", "/home/user");
+  EXPECT_EQ(parse_options({{"dump_dir", "~/my dumps"}}).dump_dir, "/home/user/my dumps");
+}
+
+TEST(Options, ErrorsNameTheCauseAndWhatIsValid) {
+  EXPECT_THAT(error_of({{"fues", "1"}}), AllOf(HasSubstr("fues"), HasSubstr("disable, fuse")));
+  EXPECT_THAT(error_of({{"fuse", "2"}}), AllOf(HasSubstr("fuse"), HasSubstr("true or false")));
+  EXPECT_THAT(error_of({{"isa", "neon"}}), HasSubstr("native, sse4.2, avx2, avx512"));
+  EXPECT_THAT(error_of({{"log", "loud"}}), HasSubstr("debug, info, warn"));
+  EXPECT_THAT(error_of({{"cache_dir", ""}}), HasSubstr("not the path of a folder"));
+  const ScopedVariable fuse("BRAZE_FUSE", "maybe");
+  EXPECT_THAT(error_of({}), HasSubstr("BRAZE_FUSE"));
+}
+
+}  // namespace
+}  // namespace braze

@@ -1,0 +1,86 @@
+#include "tools/cli.h"
+
+#include <gmock/gmock.h>
+
+#include "cache/store.h"
+#include "support/version.h"
+#include "tests/core/scratch.h"
+
+namespace braze {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+class Cli : public testing::Test {
+ protected:
+  Cli() { store.put(key, {.kind = "kernel", .description = "add\n\"relu\"", .isa = "avx2"}, "x"); }
+
+  static std::string output(const std::vector<std::string>& arguments) {
+    std::ostringstream out;
+    std::ostringstream err;
+    EXPECT_EQ(run_cli(arguments, out, err), 0) << err.str();
+    return out.str();
+  }
+
+  static std::string complaint(const std::vector<std::string>& arguments, int status) {
+    std::ostringstream out;
+    std::ostringstream err;
+    EXPECT_EQ(run_cli(arguments, out, err), status);
+    EXPECT_EQ(out.str(), "");
+    return err.str();
+  }
+
+  ScratchFolder scratch;
+  ScopedVariable cache_dir{"BRAZE_CACHE_DIR", scratch.path().c_str()};
+  Store store{scratch.path()};
+  Digest key = digest("key");
+};
+
+TEST_F(Cli, ListsEachEntryOnOneLine) {
+  EXPECT_THAT(output({"cache", "ls"}), AllOf(HasSubstr(key.hex().substr(0, 12) + "  kernel   avx2"),
+                                             HasSubstr("add?\"relu\"\n")));
+}
+
+TEST_F(Cli, ListsAsJson) {
+  EXPECT_THAT(output({"cache", "ls", "--json"}),
+              AllOf(HasSubstr(key.hex()), HasSubstr(R"("description": "add\n\"relu\"")")));
+}
+
+TEST_F(Cli, TheFolderArgumentBeatsTheVariable) {
+  EXPECT_EQ(output({"cache", "ls", "--json", "--cache-dir", scratch.path() / "absent"}), "[]\n");
+}
+
+TEST_F(Cli, CountsAndClears) {
+  EXPECT_THAT(output({"cache", "stats", "--json"}), HasSubstr("\"entries\": 1"));
+  EXPECT_THAT(output({"cache", "clear"}), HasSubstr("removed 1 entry"));
+  EXPECT_THAT(output({"cache", "stats"}), HasSubstr("entries  0"));
+}
+
+TEST_F(Cli, DoctorShowsTheVersionAndTheOptionsInForce) {
+  const ScopedVariable isa("BRAZE_ISA", "sse4.2");
+  EXPECT_THAT(output({"doctor"}), AllOf(HasSubstr(version()), HasSubstr("BRAZE_ISA")));
+  EXPECT_THAT(output({"doctor", "--json"}), HasSubstr("\"isa\": \"sse4.2\""));
+}
+
+TEST_F(Cli, BadUsageShowsWhatIsValid) {
+  EXPECT_THAT(complaint({}, 2), HasSubstr("doctor"));
+  EXPECT_THAT(complaint({"cache"}, 2), HasSubstr("clear"));
+  EXPECT_THAT(complaint({"cache", "purge"}, 2), AllOf(HasSubstr("purge"), HasSubstr("clear")));
+  EXPECT_THAT(complaint({"cache", "ls", "clear"}, 2), HasSubstr("clear"));
+  EXPECT_EQ(store.list().size(), 1U);
+}
+
+TEST_F(Cli, AFailureNamesItsCause) {
+  write_file(scratch.path() / "file", "");
+  EXPECT_THAT(complaint({"cache", "ls", "--cache-dir", scratch.path() / "file"}, 1),
+              HasSubstr("Not a directory"));
+}
+
+TEST_F(Cli, TheOptionsPageIsCurrent) {
+  EXPECT_THAT(read_file("docs/options.md"), HasSubstr("\n\n" + output({"options"}) + "\n"))
+      << "replace the page's table with the output of `./dev run braze options`";
+}
+
+}  // namespace
+}  // namespace braze
