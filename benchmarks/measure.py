@@ -1,0 +1,121 @@
+"""Checks and times one workload under several contenders, in this process."""
+
+import copy
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from references import REFERENCES
+from workloads import Workload, build_workload
+
+Step = Callable[[], Any]
+
+# The arguments of torch.compile.
+COMPILERS: dict[str, dict[str, Any]] = {
+    "braze": {"backend": "braze", "options": {"fallback": False}},
+    "inductor": {"backend": "inductor"},
+}
+CONTENDERS = [*COMPILERS, "eager", *REFERENCES]
+
+SAMPLE_SECONDS = 0.03
+MIN_SAMPLES = 7
+
+
+class WrongResult(Exception):
+    pass
+
+
+def prepare(work: Workload, contender: str) -> tuple[torch.nn.Module, Step]:
+    """The contender's own copy of the module, and a function that makes one call."""
+    module = copy.deepcopy(work.module).train(work.train)
+    if contender in REFERENCES:
+        return module, REFERENCES[contender](work, prepare(work, "eager")[1])
+    fn: Callable[..., Any] = module
+    if contender in COMPILERS:
+        fn = torch.compile(module, fullgraph=True, **COMPILERS[contender])
+
+    def infer() -> Any:
+        with torch.no_grad():
+            return fn(*work.args)
+
+    def train() -> Any:
+        module.zero_grad()
+        loss = fn(*work.args)
+        loss.backward()
+        return loss.detach(), [p.grad for p in module.parameters() if p.grad is not None]
+
+    return module, train if work.train else infer
+
+
+def compare(work: Workload, contender: str, got: Any, want: Any) -> None:
+    pairs = list(zip(tree_leaves(got), tree_leaves(want), strict=True))
+    # Some gradients are zero but for rounding: judge those against the largest one.
+    floor = 1e-4 * max(b.abs().max() for _, b in pairs[1:]) if work.train else 0
+    for a, b in pairs:
+        if a.shape != b.shape or a.dtype != b.dtype:
+            raise WrongResult(f"{contender} gives {a.dtype} {a.shape}, eager {b.dtype} {b.shape}")
+        error = (a - b).abs().max() / max(b.abs().max(), floor)
+        if not error <= work.tolerance:
+            raise WrongResult(f"{contender} differs from eager by {error:.2g}")
+
+
+def check(work: Workload, contender: str, module: torch.nn.Module, step: Step) -> None:
+    """Eager's answer, also once inputs and weights change, with the first answer intact."""
+    eager_module, eager = prepare(work, "eager")
+    first = step(), eager()
+    for argument in work.args:
+        argument.copy_(argument.roll(1, -1))
+    for weight in (*module.parameters(), *eager_module.parameters()):
+        weight.data.mul_(0.99)
+    for got, want in ((step(), eager()), first):
+        compare(work, contender, got, want)
+
+
+def without_dropout(work: Workload) -> Workload | None:
+    """The same workload with dropout off, if it has any: random streams may differ from eager's."""
+    if not work.train:
+        return None
+    quiet = copy.deepcopy(work)
+    layers = [m for m in quiet.module.modules() if isinstance(m, torch.nn.Dropout) and m.p]
+    for layer in layers:
+        layer.p = 0.0
+    return quiet if layers else None
+
+
+def checked_step(work: Workload, contender: str) -> Step:
+    module, step = prepare(work, contender)
+    if contender in REFERENCES:
+        step()
+    elif quiet := without_dropout(work):
+        check(quiet, contender, *prepare(quiet, contender))
+        if step()[0] == step()[0]:
+            raise WrongResult(f"{contender} gives the same loss twice despite dropout")
+    else:
+        check(work, contender, module, step)
+    return step
+
+
+def seconds_per_call(step: Step, calls: int) -> float:
+    step()  # The previous contender's data is still in the processor's caches.
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    return (time.perf_counter() - start) / calls
+
+
+def latencies(name: str, contenders: list[str], seconds: float) -> dict[str, float]:
+    """Median seconds per call. Contenders take turns, so a machine's drift affects all alike."""
+    work = build_workload(name)
+    steps = {contender: checked_step(work, contender) for contender in contenders}
+    calls = {c: max(1, int(SAMPLE_SECONDS / seconds_per_call(s, 2))) for c, s in steps.items()}
+    samples: dict[str, list[float]] = {contender: [] for contender in steps}
+    deadline = time.perf_counter() + seconds
+    with torch.compiler.set_stance("fail_on_recompile"):
+        while time.perf_counter() < deadline or len(samples[contenders[0]]) < MIN_SAMPLES:
+            for contender, step in steps.items():
+                samples[contender].append(seconds_per_call(step, calls[contender]))
+    return {contender: statistics.median(times) for contender, times in samples.items()}
