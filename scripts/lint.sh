@@ -42,8 +42,10 @@ lint() {
   if ((${#cpp_files[@]})); then
     clang-format --dry-run --Werror "${cpp_files[@]}" || failed+=(clang-format)
     build release build.ninja
+    # The environment's GCC finds these headers by itself, so the build's flags leave them out.
+    local tidy=(clang-tidy --quiet -p "$release" --extra-arg="-isystem$prefix/include")
     printf '%s\0' "${cpp_files[@]}" | sed -zn '/\.cpp$/p' |
-      xargs -0 -r -n 1 -P "$jobs" clang-tidy --quiet -p "$release" || failed+=(clang-tidy)
+      xargs -0 -r -n 1 -P "$jobs" "${tidy[@]}" || failed+=(clang-tidy)
   fi
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
 }
