@@ -190,4 +190,11 @@ bool is_view(const Node& node);
 /// True for the nodes that matter even when nothing uses them.
 bool has_effect(const Node& node);
 
+/// True if positions that differ in `variable` never get the same indices.
+bool separates(std::span<const Expr> indices, const Expr& variable);
+
+/// Replaces each axis a`k` with position[k].
+Expr at_position(const Expr& expr, std::span<const Expr> position);
+std::vector<Expr> at_position(std::span<const Expr> exprs, std::span<const Expr> position);
+
 }  // namespace braze

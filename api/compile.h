@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/options.h"
+#include "graph/graph.h"
+
+namespace braze {
+
+class Executable;
+
+/// What one native step of an executable is, for people.
+struct KernelReport {
+  std::string name;
+  std::string kind;      ///< "generated", "matmul", "conv", "attention" or "sort".
+  std::string schedule;  ///< What was picked, and why.
+  std::string loops;     ///< The loop nest's text.
+  std::string source;    ///< Generated C++, without the prelude.
+  std::vector<Origin> origins;
+  int step = 0;            ///< The position among the executable's steps.
+  std::int64_t flops = 0;  ///< Like `bytes`, at the hinted sizes.
+  std::int64_t bytes = 0;
+};
+
+struct Compiled {
+  std::shared_ptr<const Executable> executable;
+  std::vector<KernelReport> kernels;
+  std::vector<std::string> fusion_refusals;
+  double seconds = 0;
+};
+
+/// The whole pipeline, from a graph to machine code. It may run on several threads at once.
+Compiled compile(Graph graph, const Options& options);
+
+}  // namespace braze

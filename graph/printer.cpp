@@ -1,0 +1,88 @@
+#include "graph/printer.h"
+
+#include <fmt/ranges.h>
+
+#include "support/overloaded.h"
+
+namespace braze {
+namespace {
+
+std::string map_text(const IndexMap& map) {
+  const std::string indices = to_string(map.indices);
+  return map.conditions.empty() ? indices : indices + " if " + to_string(map.conditions);
+}
+
+/// The kind's name, then its settings.
+std::string kind_text(const NodeKind& kind) {
+  using fmt::format;
+  return std::visit(
+      Overloaded{
+          [](const node::Input& n) { return format("input {} {}", n.index, to_string(n.strides)); },
+          [](const node::Literal& n) { return "literal " + to_string(n.value); },
+          [](const node::Index& n) { return "index " + to_string(n.value); },
+          [](const node::Pointwise& n) { return std::string(op_info(n.op).name); },
+          [](const node::Reindex& n) {
+            const bool fills = !n.map.conditions.empty();
+            return "reindex " + map_text(n.map) + (fills ? " else " + to_string(n.fill) : "");
+          },
+          [](const node::Concat& n) { return format("concat {}", n.axis); },
+          [](const node::Reduce& n) { return format("reduce {} {}", op_info(n.op).name, n.axes); },
+          [](const node::Scan& n) { return format("scan {} {}", op_info(n.op).name, n.axis); },
+          [](const node::Scatter& n) {
+            return format("scatter {} {}", n.combine ? op_info(*n.combine).name : "set",
+                          map_text(n.map));
+          },
+          [](const node::ArgSort& n) { return format("arg_sort {} {}", n.axis, n.descending); },
+          [](const node::Matmul&) { return std::string("matmul"); },
+          [](const node::Conv& n) {
+            return format("conv {} {} {} {} {} {}", n.stride, n.padding, n.dilation,
+                          n.output_padding, n.groups, n.transposed);
+          },
+          [](const node::Attention& n) {
+            return format("attention {} {}", to_string(Scalar(n.scale)), n.causal);
+          },
+          [](const node::Assert& n) {
+            return format("assert {} {:?}", static_cast<int>(n.kind), n.message);
+          },
+          [](const node::HostCall& n) {
+            std::string text = format("host_call {} {:?} {}", n.id, n.name, n.defines);
+            for (const Strides& strides : n.strides) text += " " + to_string(strides);
+            return text;
+          },
+          [](const node::HostResult& n) {
+            return format("host_result {} {}", n.index, to_string(n.strides));
+          },
+      },
+      kind);
+}
+
+}  // namespace
+
+std::string to_string(const TensorType& type) {
+  return std::string(dtype_name(type.dtype)) + to_string(type.shape);
+}
+
+std::string to_string(const Node& node) {
+  std::string text = to_string(node.type) + " " + kind_text(node.kind);
+  for (const NodeId input : node.inputs) text += fmt::format(" %{}", input);
+  return text;
+}
+
+std::string to_string(const Graph& graph) {
+  std::string text;
+  for (std::size_t id = 0; id < graph.hints.size(); ++id) {
+    text += fmt::format("symbol s{} hint {}\n", id, graph.hints[id]);
+  }
+  for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
+    text += fmt::format("%{} = {}\n", id, to_string(graph.nodes[id]));
+  }
+  for (const Output& output : graph.outputs) {
+    text += fmt::format("output %{} {}\n", output.value, to_string(output.strides));
+  }
+  for (const Update& update : graph.updates) {
+    text += fmt::format("update %{} %{}\n", update.input, update.value);
+  }
+  return text;
+}
+
+}  // namespace braze

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "graph/graph.h"
+
+namespace braze {
+
+/// "f32[2, s0]"
+std::string to_string(const TensorType& type);
+/// All that defines a node's value, so equal texts mean equal values.
+std::string to_string(const Node& node);
+std::string to_string(const Graph& graph);
+
+}  // namespace braze

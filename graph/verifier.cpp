@@ -1,0 +1,225 @@
+#include "graph/verifier.h"
+
+#include <algorithm>
+
+#include "graph/printer.h"
+
+namespace braze {
+namespace {
+
+/// Symbolic extents may be equal at run time without looking so.
+bool may_equal(const Expr& a, const Expr& b) { return a == b || !(a - b).is_constant(); }
+
+bool may_equal(const Shape& a, const Shape& b) {
+  return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return may_equal(x, y); });
+}
+
+class NodeVerifier {
+ public:
+  NodeVerifier(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+
+  void check(bool holds, std::string_view problem) const {
+    if (holds) return;
+    std::string inputs;
+    for (std::size_t k = 0; k < count(); ++k) inputs += " " + to_string(input(k));
+    fail(ErrorKind::Internal, "bad node `{}` with inputs{}: {}", to_string(node_), inputs, problem);
+  }
+
+  void operator()(const node::Input& n) const { check_strides(n.strides, 0); }
+  void operator()(const node::HostResult& n) const {
+    check_strides(n.strides, 1);
+    check(graph_[node_.inputs[0]].as<node::HostCall>() != nullptr, "its input is no host call");
+  }
+  void operator()(const node::Literal& /*n*/) const { check_count(0, 0); }
+  void operator()(const node::Index& n) const {
+    check_count(0, 0);
+    check(node_.type.dtype == DType::I64, "an index is int64");
+    check_variables(n.value, node_.type.shape, 0);
+  }
+
+  void operator()(const node::Pointwise& n) const {
+    const OpInfo& info = op_info(n.op);
+    check_count(info.operands, info.operands);
+    const DType dtype = input(count() - 1).dtype;
+    check(accepts(n.op, dtype), "the op does not take this dtype");
+    for (std::size_t k = 0; k < count(); ++k) {
+      const bool is_condition = n.op == Op::Where && k == 0;
+      check(input(k).dtype == (is_condition ? DType::Bool : dtype), "operand dtypes differ");
+      check(input(k).shape == node_.type.shape, "operand shapes differ");
+    }
+    if (info.result != OpInfo::Result::Chosen) {
+      const DType expected = info.result == OpInfo::Result::Bool ? DType::Bool : dtype;
+      check(node_.type.dtype == expected, "wrong result dtype");
+    }
+    check(n.op != Op::Bitcast || byte_size(dtype) == byte_size(node_.type.dtype), "widths differ");
+  }
+
+  void operator()(const node::Reindex& n) const {
+    check_count(1, kAnyCount);
+    check_map(n.map, node_.type.shape, 1);
+  }
+
+  void operator()(const node::Concat& n) const {
+    check_count(1, kAnyCount);
+    check_axis(n.axis);
+    for (std::size_t k = 0; k < count(); ++k) {
+      Shape shape = input(k).shape;
+      check(shape.size() == rank() && input(k).dtype == node_.type.dtype, "a part does not fit");
+      shape[n.axis] = node_.type.shape[n.axis];
+      check(may_equal(shape, node_.type.shape), "a part has the wrong shape");
+    }
+  }
+
+  void operator()(const node::Reduce& n) const {
+    check_count(1, 1);
+    check_combiner(n.op);
+    for (const int axis : n.axes) check_axis(axis);
+    check(std::ranges::adjacent_find(n.axes, std::greater_equal()) == n.axes.end(),
+          "axes must ascend");
+    check(input(0).shape.size() == rank() + n.axes.size(), "wrong result rank");
+  }
+
+  void operator()(const node::Scan& n) const {
+    check_count(1, 1);
+    check_combiner(n.op);
+    check_axis(n.axis);
+    check(input(0) == node_.type, "a scan keeps its input's type");
+  }
+
+  void operator()(const node::Scatter& n) const {
+    check_count(2, kAnyCount);
+    check_map(n.map, input(1).shape, 2);
+    check(input(0) == node_.type && input(1).dtype == node_.type.dtype, "types differ");
+    check(!n.combine || accepts(*n.combine, node_.type.dtype), "the op does not take this dtype");
+  }
+
+  void operator()(const node::ArgSort& n) const {
+    check_count(1, 1);
+    check_axis(n.axis);
+    check(node_.type.dtype == DType::I64 && input(0).shape.size() == rank(), "wrong result type");
+  }
+
+  void operator()(const node::Matmul& /*n*/) const {
+    check_count(2, 2);
+    check(rank() >= 2, "a matrix has two axes");
+    check_float_operands(2);
+    check(may_equal(input(0).shape.back(), input(1).shape[rank() - 2]), "inner extents differ");
+  }
+
+  void operator()(const node::Conv& n) const {
+    check_count(2, 2);
+    check(rank() >= 3 && rank() <= 5, "one to three spatial axes");
+    check_float_operands(2);
+    for (const auto* setting : {&n.stride, &n.padding, &n.dilation}) {
+      check(setting->size() == rank() - 2, "one setting per spatial axis");
+    }
+  }
+
+  void operator()(const node::Attention& /*n*/) const {
+    check_count(3, 4);
+    check(rank() == 4, "four axes");
+    check_float_operands(3);
+    check(count() == 3 || input(3).dtype == DType::F32 || input(3).dtype == DType::Bool,
+          "the mask is float32 or bool");
+  }
+
+  void operator()(const node::Assert& /*n*/) const {
+    check_count(1, 1);
+    check(input(0).dtype == DType::Bool, "the condition is bool");
+  }
+
+  void operator()(const node::HostCall& n) const {
+    check_count(n.strides.size(), n.strides.size());
+    for (std::size_t k = 0; k < count(); ++k) {
+      check(n.strides[k].size() == input(k).shape.size(), "one stride per axis");
+    }
+  }
+
+ private:
+  static constexpr std::size_t kAnyCount = -1;
+
+  [[nodiscard]] std::size_t count() const { return node_.inputs.size(); }
+  [[nodiscard]] std::size_t rank() const { return node_.type.shape.size(); }
+  [[nodiscard]] const TensorType& input(std::size_t k) const {
+    return graph_[node_.inputs[k]].type;
+  }
+
+  void check_count(std::size_t least, std::size_t most) const {
+    check(count() >= least && count() <= most, "wrong number of inputs");
+  }
+  void check_axis(int axis) const {
+    check(static_cast<std::size_t>(axis) < input(0).shape.size(), "an axis is out of range");
+  }
+  void check_strides(const Strides& strides, std::size_t inputs) const {
+    check_count(inputs, inputs);
+    check(strides.size() == rank(), "one stride per axis");
+  }
+  void check_combiner(Op op) const {
+    const DType dtype = node_.type.dtype;
+    check(accepts(op, dtype) && identity(op, dtype) && input(0).dtype == dtype,
+          "the op cannot combine this dtype");
+  }
+  void check_float_operands(std::size_t operands) const {
+    for (std::size_t k = 0; k < operands; ++k) {
+      check(input(k).dtype == DType::F32 && input(k).shape.size() == rank(),
+            "operands are float32 of the result's rank");
+    }
+  }
+
+  void check_variables(const Expr& expr, const Shape& domain, std::size_t index_operands) const {
+    expr.for_each_variable([&](const Atom& atom) {
+      const auto id = static_cast<std::size_t>(atom.id);
+      if (atom.kind == AtomKind::Axis) {
+        check(id < domain.size() && atom.extent() == domain[id], "an axis has the wrong extent");
+      } else {
+        const bool is_symbol = atom.kind == AtomKind::Symbol;
+        check(is_symbol ? id < graph_.hints.size()
+                        : atom.kind == AtomKind::Value && id < index_operands,
+              "an unknown variable");
+      }
+    });
+  }
+
+  void check_map(const IndexMap& map, const Shape& domain, std::size_t first_operand) const {
+    check(input(0).dtype == node_.type.dtype, "wrong result dtype");
+    check(map.indices.size() == input(0).shape.size(), "one index per axis");
+    for (std::size_t k = first_operand; k < count(); ++k) {
+      check(input(k) == TensorType{DType::I64, domain}, "an index operand has the wrong type");
+    }
+    for (const auto* exprs : {&map.indices, &map.conditions}) {
+      for (const Expr& expr : *exprs) check_variables(expr, domain, count() - first_operand);
+    }
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+};
+
+}  // namespace
+
+void verify(const Graph& graph, const Node& node, NodeId id) {
+  for (const NodeId input : node.inputs) {
+    ensure(input >= 0 && input < id, "node %{} uses %{}, which does not come before it", id, input);
+  }
+  std::visit(NodeVerifier(graph, node), node.kind);
+}
+
+void verify(const Graph& graph) {
+  const auto size = static_cast<NodeId>(graph.nodes.size());
+  for (NodeId id = 0; id < size; ++id) verify(graph, graph[id], id);
+  const auto type_of = [&](NodeId id) -> const TensorType& {
+    ensure(id >= 0 && id < size && !has_effect(graph[id]), "%{} is no value", id);
+    return graph[id].type;
+  };
+  for (const Output& output : graph.outputs) {
+    ensure(type_of(output.value).shape.size() == output.strides.size(),
+           "output %{} needs one stride per axis", output.value);
+  }
+  for (const Update& update : graph.updates) {
+    ensure(type_of(update.input) == type_of(update.value) &&
+               graph[update.input].as<node::Input>() != nullptr,
+           "%{} cannot update %{}", update.value, update.input);
+  }
+}
+
+}  // namespace braze
