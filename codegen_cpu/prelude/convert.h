@@ -75,11 +75,12 @@ BZ_INLINE Vec<Reg<To>, N> cast(Vec<T, N> v) {
     return widen<f16, N>(narrow<f16, N>(convert<f32>(v)));
   } else if constexpr (kIsFloat<To> || !kIsFloat<T>) {
     return convert<To>(v);
-  } else if constexpr (__is_same(To, u64)) {
-    const Vec<u64, N> upper = bits_of(truncate_to<i64>(v - T(0x1p63))) ^ u64 { 1 } << 63;
-    return where(v >= T(0x1p63), upper, bits_of(truncate_to<i64>(v)));
-  } else if constexpr (__is_same(To, i64) || __is_same(To, u32) ||
-                       (__is_same(To, u8) && sizeof(T) == 8)) {
+  } else if constexpr (__is_unsigned(To) && sizeof(To) >= 4) {
+    constexpr To kTopBit = To{1} << (8 * sizeof(To) - 1);
+    const auto upper = v >= T(kTopBit);
+    const Vec<To, N> low = bits_of(truncate_to<Signed<To>>(where(upper, v - T(kTopBit), v)));
+    return where(upper, low ^ kTopBit, low);
+  } else if constexpr (__is_same(To, i64) || (__is_same(To, u8) && sizeof(T) == 8)) {
     // Eager reaches u8 through i64. From f32, i32 has the same low byte.
     return convert<To>(truncate_to<i64>(v));
   } else {
