@@ -75,8 +75,8 @@ class Importer {
   [[nodiscard]] const std::string& refusal() const { return refusal_; }
 
   [[nodiscard]] Builder& builder() const { return *builder_; }
-  /// A seed that no other caller gets.
-  Value next_random_stream();
+  /// 64 random bits per element, independent of those from any other call.
+  Value random_bits(const Shape& shape);
 
  private:
   Builder* builder_;

@@ -1,0 +1,174 @@
+#include <cmath>
+
+#include "capture/aten/layers.h"
+#include "capture/aten/lowering.h"
+
+namespace braze::aten {
+namespace {
+
+Value matmul(Value a, Value b) { return a.builder->matmul(a, b); }
+
+/// Scaled dot-product attention on [batch, heads, length, width] tensors.
+struct Attention {
+  Value query, key, value;
+  std::optional<Value> mask;
+  node::Attention settings;
+
+  /// Repeats each key or value head for the query heads that share it.
+  [[nodiscard]] Value per_query_head(Value x) const {
+    if (x.size(1) == query.size(1)) return x;
+    const Shape shape = with_extent(x.shape(), 1, query.size(1));
+    std::vector<Expr> at = axes_of(shape);
+    at[1] = floor_div(at[1], floor_div(query.size(1), x.size(1)));
+    return reindex(x, shape, {at});
+  }
+
+  /// The gradient of per_query_head().
+  [[nodiscard]] Value per_key_head(Value x) const {
+    if (key.size(1) == query.size(1)) return x;
+    const Expr sharing = floor_div(query.size(1), key.size(1));
+    return sum(reshape(x, {x.size(0), key.size(1), sharing, x.size(2), x.size(3)}), {2});
+  }
+
+  [[nodiscard]] Value scores() const {
+    Value x = matmul(query, transposed(per_query_head(key))) * settings.scale;
+    if (mask) x = mask->dtype() == DType::Bool ? where(*mask, x, -kInfinity) : x + *mask;
+    return settings.causal ? where(positions(x, 3) <= positions(x, 2), x, -kInfinity) : x;
+  }
+
+  [[nodiscard]] Value result() const {
+    if (query.dtype() == DType::F32) {
+      return query.builder->attention(query, key, value, mask, settings);
+    }
+    return matmul(safe_softmax(scores(), 3), per_query_head(value));
+  }
+};
+
+double usual_scale(const Expr& width) {
+  return 1 / std::sqrt(static_cast<double>(width.constant_term()));
+}
+
+/// A symbolic width goes into the query, as the node's scale is a constant.
+Attention with_usual_scale(Attention attention) {
+  const Expr width = attention.query.size(3);
+  if (width.is_constant()) {
+    attention.settings.scale = usual_scale(width);
+  } else {
+    attention.query = attention.query * rsqrt(number(attention.query, width));
+  }
+  return attention;
+}
+
+/// The tensors start at argument `first`; dropout, causal, mask and scale at `options`.
+Attention attention_of(Call& c, int first, int options) {
+  refuse_if(c.real(options) != 0, "it has dropout");
+  refuse_if(is_empty(c[first + 1].shape()), "there are no keys");
+  Attention attention{c[first], c[first + 1], c[first + 2], {}, {.causal = c.flag(options + 1)}};
+  if (c.has(options + 2)) {
+    const Value mask = c.tensor(options + 2);
+    attention.mask = mask.dtype() == DType::Bool ? mask : c.unrounded(options + 2);
+  }
+  if (!c.has(options + 3)) return with_usual_scale(attention);
+  if (c.is_constant(options + 3)) {
+    attention.settings.scale = c.real(options + 3);
+  } else {
+    attention.query = attention.query * c.unrounded(options + 3);
+  }
+  return attention;
+}
+
+Values flash_attention(Call& c) {
+  const Attention attention = attention_of(c, 0, 3);
+  const Value normalizer = log_sum_exp(attention.scores(), {3});
+  return {attention.result(), where(eq(normalizer, -kInfinity), 0, normalizer)};
+}
+
+Values flash_attention_backward(Call& c) {
+  const Attention attention = attention_of(c, 1, 6);
+  const Value gradient = c[0];
+  const Value weights = exp(attention.scores() - unsqueeze(c.unrounded(5), 3));
+  const Value of_weights = matmul(gradient, transposed(attention.per_query_head(attention.value)));
+  const Value scale = c.has(9) ? c.unrounded(9) : rsqrt(number(gradient, c[1].size(3)));
+  const Value of_scores = weights * (of_weights - sum(gradient * c[4], {3})) * scale;
+  return {matmul(of_scores, attention.per_query_head(attention.key)),
+          attention.per_key_head(matmul(transposed(of_scores), c[1])),
+          attention.per_key_head(matmul(transposed(weights), gradient))};
+}
+
+/// [batch, length, inputs] to [batch, length, outputs]
+Value linear(Call& c, Value x, Value weight, Value bias) {
+  const Value rows = reshape(x, {x.size(0) * x.size(1), x.size(2)});
+  const Value y = c.rounded(matmul(rows, transposed(weight)) + bias);
+  return reshape(y, {x.size(0), x.size(1), weight.size(0)});
+}
+
+/// In PyTorch's own layers a true entry hides a key. Type 1 is a mask per batch entry.
+Value visible_keys(Call& c, int mask, int type) {
+  const Value visible = !c.tensor(mask);
+  if (visible.rank() == 4) return visible;
+  refuse_if(visible.rank() != 2 || !c.has(type), "the mask's form is unknown");
+  return c.integer(type) == 1 ? unsqueeze(unsqueeze(visible, 1), 1) : visible;
+}
+
+/// From argument `first` on: width, heads, then the weights and biases of the two projections.
+/// Returns the output and each head's weights.
+Values multi_head_attention(Call& c, const Values& inputs, int first, std::optional<Value> mask) {
+  const Expr width = c.expr(first);
+  const Expr heads = c.expr(first + 1);
+  refuse_if(inputs[0].rank() != 3, "the input is not a batch of sequences");
+  const bool shared = inputs[0].id == inputs[1].id && inputs[1].id == inputs[2].id;
+  const auto project = [&](int i) {
+    const auto third = [&](Value x, int axis) { return slice(x, axis, i * width, width); };
+    const Value x = shared ? third(linear(c, inputs[i], c[first + 2], c[first + 3]), 2)
+                           : linear(c, inputs[i], third(c[first + 2], 0), third(c[first + 3], 0));
+    return transpose(reshape(x, {x.size(0), x.size(1), heads, floor_div(width, heads)}), 1, 2);
+  };
+  const Attention attention = with_usual_scale({project(0), project(1), project(2), mask, {}});
+  Value mixed = c.rounded(attention.result());
+  if (mask) {
+    // Unlike scaled_dot_product_attention, these layers give NaN where every key is hidden.
+    mixed = where(reduce(Op::Maximum, *mask, {mask->rank() - 1}), mixed, kNan);
+  }
+  mixed = reshape(transpose(mixed, 1, 2), inputs[0].shape());
+  return {linear(c, mixed, c[first + 4], c[first + 5]), softmax(attention.scores(), 3)};
+}
+
+Values native_multi_head_attention(Call& c) {
+  const auto mask = c.has(9) ? std::optional(visible_keys(c, 9, 12)) : std::nullopt;
+  Values results = multi_head_attention(c, {c[0], c[1], c[2]}, 3, mask);
+  if (c.flag(11)) results[1] = mean(results[1], {1});
+  return results;
+}
+
+Value encoder_layer(Call& c) {
+  const auto mask = c.has(18) ? std::optional(visible_keys(c, 18, 19)) : std::nullopt;
+  const auto norm = [&](Value x, int weight) {
+    return c.rounded(affine(normalize(x, {2}, c.unrounded(9)).value, c[weight], c[weight + 1]));
+  };
+  const auto attend = [&](Value x) { return multi_head_attention(c, {x, x, x}, 1, mask)[0]; };
+  const auto feed_forward = [&](Value x) {
+    const Value hidden = linear(c, x, c[14], c[15]);
+    return linear(c, c.rounded(c.flag(7) ? gelu(hidden) : at_least(hidden, 0)), c[16], c[17]);
+  };
+  Value x = c[0];
+  refuse_if(x.rank() != 3, "the input is not a batch of sequences");
+  if (c.flag(8)) {
+    x = c.rounded(x + attend(norm(x, 10)));
+    return x + feed_forward(norm(x, 12));
+  }
+  x = norm(c.rounded(x + attend(x)), 10);
+  return norm(c.rounded(x + feed_forward(x)), 12);
+}
+
+}  // namespace
+
+Lowerings attention_ops() {
+  return {
+      {"_scaled_dot_product_flash_attention_for_cpu", flash_attention},
+      {"_scaled_dot_product_flash_attention_for_cpu_backward", flash_attention_backward},
+      {"_native_multi_head_attention", native_multi_head_attention},
+      {"_transformer_encoder_layer_fwd", encoder_layer},
+  };
+}
+
+}  // namespace braze::aten

@@ -1,0 +1,111 @@
+#include "capture/aten/lowering.h"
+#include "capture/aten/windows.h"
+
+namespace braze::aten {
+namespace {
+
+Shape pixels_of(const Shape& shape) { return part(shape, 2, static_cast<int>(shape.size())); }
+
+/// The stride, padding, dilation, transposed, output_padding and groups, from argument `first` on.
+node::Conv settings_of(Call& c, int first) {
+  const int spatial = c.tensor(0).rank() - 2;
+  refuse_if(spatial < 1 || spatial > 3, "it needs one to three spatial axes");
+  refuse_if(is_empty(c.tensor(0).shape()) || is_empty(c.tensor(1).shape()), "a tensor is empty");
+  refuse_if(c.tensor(0).dtype() != c.tensor(1).dtype(), "the dtypes differ");
+  node::Conv settings{.stride = c.integers(first, spatial),
+                      .padding = c.integers(first + 1, spatial),
+                      .dilation = c.integers(first + 2, spatial),
+                      .output_padding = c.integers(first + 4, spatial),
+                      .groups = c.integer(first + 5),
+                      .transposed = c.flag(first + 3)};
+  if (!settings.transposed) settings.output_padding.assign(spatial, 0);
+  return settings;
+}
+
+/// The windows of `image` that make up `pixels` of a result, as a matrix for each group:
+/// [groups, channels of a group * taps, batch * pixels].
+Value patches(Value image, const Shape& pixels, const Shape& kernel, const node::Conv& settings) {
+  Windows windows(image.shape(), pixels, kernel);
+  for (int i = 0; i < windows.spatial; ++i) {
+    const Expr reach = windows.tap(i) * settings.dilation[i] - settings.padding[i];
+    if (settings.transposed) {
+      windows.place(i, floor_div(windows.window(i) - reach, settings.stride[i]));
+      windows.restrict(-mod(windows.window(i) - reach, settings.stride[i]));
+    } else {
+      windows.place(i, windows.window(i) * settings.stride[i] + reach);
+    }
+  }
+  Axes order = windows.tap_axes();
+  order.insert(order.begin(), 1);
+  for (const int axis : axes_except(image, 1)) order.push_back(axis);
+  return reshape(permute(windows.read(image), order),
+                 {settings.groups, floor_div(image.size(1), settings.groups) * product(kernel),
+                  image.size(0) * product(pixels)});
+}
+
+Value convolve(Value image, Value weight, const node::Conv& settings, const Shape& shape) {
+  Builder& builder = *image.builder;
+  if (image.dtype() == DType::F32) return builder.conv(image, weight, settings, shape);
+  const Shape kernel = pixels_of(weight.shape());
+  Value filters = reshape(weight, {settings.groups, floor_div(weight.size(0), settings.groups),
+                                   weight.size(1), product(kernel)});
+  if (settings.transposed) filters = transpose(filters, 1, 2);
+  filters = reshape(filters, {settings.groups, filters.size(1), filters.size(2) * filters.size(3)});
+  const Value rows = builder.matmul(filters, patches(image, pixels_of(shape), kernel, settings));
+  return transpose(reshape(rows, joined({shape[1], shape[0]}, pixels_of(shape))), 0, 1);
+}
+
+Value convolution(Call& c) {
+  refuse_if(c.dtype() == DType::Bool, "it does not take bool");
+  const Value result = convolve(c[0], c[1], settings_of(c, 3), c.shape());
+  return c.has(2) ? result + placed_at(c[2], 1, c.rank()) : result;
+}
+
+/// The opposite convolution, which may cover a little more than the image.
+Value image_gradient(Value gradient, Value weight, node::Conv settings, const Shape& image) {
+  settings.transposed = !settings.transposed;
+  Shape shape = image;
+  for (std::size_t i = 0; i < settings.stride.size(); ++i) {
+    const int axis = static_cast<int>(i) + 2;
+    const std::int64_t stride = settings.stride[i];
+    const Expr reach = settings.dilation[i] * (weight.size(axis) - 1) + 1 - 2 * settings.padding[i];
+    if (settings.transposed) {
+      const Expr covered = (gradient.size(axis) - 1) * stride + reach;
+      settings.output_padding[i] = (image[axis] - covered).as_constant().value_or(stride - 1);
+      shape[axis] = covered + settings.output_padding[i];
+    } else {
+      shape[axis] += settings.output_padding[i] / stride;
+      settings.output_padding[i] = 0;
+    }
+  }
+  return reindex(convolve(gradient, weight, settings, shape), image, {axes_of(image)});
+}
+
+Value weight_gradient(Value gradient, Value image, node::Conv settings, const Shape& weight) {
+  if (settings.transposed) std::swap(gradient, image);
+  settings.transposed = false;
+  const Value columns = patches(image, pixels_of(gradient.shape()), pixels_of(weight), settings);
+  const Value rows =
+      reshape(transpose(gradient, 0, 1),
+              {settings.groups, floor_div(weight[0], settings.groups), columns.size(2)});
+  return reshape(image.builder->matmul(rows, transposed(columns)), weight);
+}
+
+Values convolution_backward(Call& c) {
+  const node::Conv settings = settings_of(c, 4);
+  const Value gradient = c.wide(0);
+  return {image_gradient(gradient, c.wide(2), settings, c.tensor(1).shape()),
+          weight_gradient(gradient, c.wide(1), settings, c.tensor(2).shape()),
+          sum(gradient, axes_except(gradient, 1))};
+}
+
+}  // namespace
+
+Lowerings convolution_ops() {
+  return {
+      {"convolution _convolution", convolution},
+      {"convolution_backward", convolution_backward},
+  };
+}
+
+}  // namespace braze::aten

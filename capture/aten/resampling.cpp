@@ -1,0 +1,112 @@
+#include <bit>
+
+#include "capture/aten/interpolation.h"
+#include "capture/aten/lowering.h"
+
+namespace braze::aten {
+namespace {
+
+enum class Mode : std::uint8_t { Nearest, NearestExact, Linear, Cubic };
+
+constexpr bool is_nearest(Mode mode) { return mode == Mode::Nearest || mode == Mode::NearestExact; }
+
+/// The resizing of one axis.
+struct Resize {
+  Expr from, to;
+  bool align_corners;
+  std::optional<Value> factor;  ///< The caller's to / from, in float64.
+
+  /// The distance between results, in source positions and in the dtype of `like`.
+  [[nodiscard]] Value step(Value like) const {
+    if (align_corners)
+      return number(like, (from - 1) * if_positive(to - 1)) / number(like, max(to - 1, 1));
+    const Value ratio = number(like, from) / number(like, to);
+    return factor ? where(*factor > 0, cast(1 / *factor, like.dtype()), ratio) : ratio;
+  }
+
+  /// The factor, if it is a power of two, which floats divide by exactly.
+  [[nodiscard]] std::optional<std::int64_t> exact_factor() const {
+    const auto ratio = exact_div(to, from).value_or(0).as_constant();
+    if (!ratio || !std::has_single_bit(static_cast<std::uint64_t>(*ratio))) return std::nullopt;
+    return !factor || is_literal(*factor, static_cast<double>(*ratio)) ? ratio : std::nullopt;
+  }
+};
+
+/// The options start at argument `first`: align_corners where the mode has it, then the factors.
+Resize resize_of(Call& c, Mode mode, int first, int axis, const Expr& from, const Expr& to) {
+  const int factor = first + (is_nearest(mode) ? 0 : 1) + axis - 2;
+  return {from, to, !is_nearest(mode) && c.flag(first),
+          c.has(factor) ? std::optional(c.as(factor, DType::F64)) : std::nullopt};
+}
+
+/// Positions past either end are clamped by the gather or scatter that takes them.
+std::vector<Tap> taps_of(Call& c, Mode mode, const Resize& resize) {
+  const DType dtype = is_nearest(mode) ? DType::F32 : compute_dtype(c.dtype());
+  const Value i = cast(iota(c.builder(), resize.to), dtype);
+  const Value step = resize.step(i);
+  if (is_nearest(mode)) {
+    return {
+        {floor((mode == Mode::Nearest ? i : i + 0.5) * step), constant(c[0], 1.0, {resize.to})}};
+  }
+  const Value coordinate = resize.align_corners ? step * i : step * (i + 0.5) - 0.5;
+  if (mode == Mode::Cubic) return cubic_taps(coordinate);
+  return linear_taps(resize.from == resize.to ? i : at_least(coordinate, 0));
+}
+
+template <Mode mode>
+Value upsample(Call& c) {
+  Value x = c[0];
+  for (int axis = c.rank() - 1; axis >= 2; --axis) {
+    const Resize resize = resize_of(c, mode, 2, axis, x.size(axis), c.shape()[axis]);
+    const Shape shape = with_extent(x.shape(), axis, resize.to);
+    if (const auto factor = resize.exact_factor(); factor && is_nearest(mode)) {
+      const std::vector<Expr> at = axes_of(shape);
+      x = reindex(x, shape, {with_extent(at, axis, floor_div(at[axis], *factor))});
+      continue;
+    }
+    std::optional<Value> blend;
+    for (const auto& [position, weight] : taps_of(c, mode, resize)) {
+      const Value term = scaled(index_select(x, axis, position), placed_at(weight, axis, x.rank()));
+      blend = blend ? *blend + term : term;
+    }
+    x = *blend;
+  }
+  return x;
+}
+
+template <Mode mode>
+Value upsample_backward(Call& c) {
+  Value gradient = c[0];
+  for (int axis = 2; axis < c.rank(); ++axis) {
+    const Resize resize = resize_of(c, mode, 3, axis, c.shape()[axis], gradient.size(axis));
+    Value sums = constant(gradient, 0.0, with_extent(gradient.shape(), axis, resize.from));
+    for (const auto& [position, weight] : taps_of(c, mode, resize)) {
+      sums = scatter(sums, axis, placed_at(position, axis, c.rank()),
+                     scaled(gradient, placed_at(weight, axis, c.rank())), Op::Add);
+    }
+    gradient = sums;
+  }
+  return gradient;
+}
+
+}  // namespace
+
+Lowerings resampling_ops() {
+  return {
+      {"upsample_nearest1d upsample_nearest2d upsample_nearest3d", upsample<Mode::Nearest>},
+      {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
+       upsample<Mode::NearestExact>},
+      {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", upsample<Mode::Linear>},
+      {"upsample_bicubic2d", upsample<Mode::Cubic>},
+      {"upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward",
+       upsample_backward<Mode::Nearest>},
+      {"_upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward "
+       "_upsample_nearest_exact3d_backward",
+       upsample_backward<Mode::NearestExact>},
+      {"upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward",
+       upsample_backward<Mode::Linear>},
+      {"upsample_bicubic2d_backward", upsample_backward<Mode::Cubic>},
+  };
+}
+
+}  // namespace braze::aten

@@ -1,0 +1,100 @@
+#include <bit>
+
+#include "capture/aten/lowering.h"
+
+namespace braze::aten {
+namespace {
+
+/// The first `extent` elements of argument 0 in sorted order, and where they were.
+Values sorted(Call& c, int axis, std::optional<Expr> extent, bool descending) {
+  const Value x = at_least_1d(c.tensor(0));
+  const Value order =
+      c.builder().arg_sort(widen(x), axis, extent.value_or(x.size(axis)), descending);
+  return {gather(x, axis, order), order};
+}
+
+/// The element of each row whose place in sorted order is `place`, and where it was.
+Values at_place(Value x, int axis, Value place) {
+  const Value order = x.builder->arg_sort(x, axis, x.size(axis), false);
+  const Value position = gather(order, axis, broadcast(place, with_extent(x.shape(), axis, 1)));
+  return {gather(x, axis, position), position};
+}
+
+Values kth_value(Call& c) {
+  const Value x = at_least_1d(c[0]);
+  const Value place =
+      c.checked_index(c.as(1, DType::I64) - 1, x.size(c.axis(2)), ErrorKind::Runtime);
+  return at_place(x, c.axis(2), place);
+}
+
+/// The lower middle element. Unless NaNs are skipped, the first NaN wins.
+template <bool skips_nan>
+Values median(Call& c) {
+  const Value x = c.has(1) ? at_least_1d(c[0]) : flatten(c[0]);
+  const int axis = c.has(1) ? c.axis(1) : 0;
+  refuse_if(is_empty(x.shape()) || x.dtype() == DType::Bool, "the tensor is empty or bool");
+  const Value numbers = sum(cast(!is_nan(x), DType::I64), {axis});
+  const Value middle = apply(Op::ShiftRight, {maximum(numbers - 1, 0), 1});
+  return at_place(
+      x, axis,
+      skips_nan ? middle : where(numbers < number(numbers, x.size(axis)), numbers, middle));
+}
+
+/// A binary search of each row of `sequence`, unrolled for the longest that it can be.
+Value search(Value sequence, Value values, bool right) {
+  constexpr int kStepsForAnyLength = 40;
+  const int axis = sequence.rank() - 1;
+  const Expr length = sequence.size(axis);
+  Value low = values.builder->literal(std::int64_t{0}, DType::I64, values.shape());
+  Value high = low + number(low, length);
+  const int steps =
+      length.is_constant()
+          ? static_cast<int>(std::bit_width(static_cast<std::uint64_t>(length.constant_term())))
+          : kStepsForAnyLength;
+  for (int step = 0; step < steps; ++step) {
+    const Value middle = apply(Op::ShiftRight, {low + high, 1});
+    const Value probe =
+        axis == 0 ? index_select(sequence, 0, middle) : gather(sequence, axis, middle);
+    const Value beyond = (low < high) & !(right ? probe > values : probe >= values);
+    low = where(beyond, middle + 1, low);
+    high = where(beyond, high, middle);
+  }
+  return low;
+}
+
+Value search_sorted(Call& c) {
+  const DType common = c.common_dtype({0, 1});
+  Value sequence = widen(c.as(0, common));
+  refuse_if(sequence.rank() == 0, "the sequence has no axis");
+  refuse_if(c.has(4) && c.text(4) != "right" && (c.text(4) != "left" || c.flag(3)),
+            "the side is unknown or contradicted");
+  if (c.has(5)) {
+    sequence = gather(sequence, sequence.rank() - 1,
+                      c.checked_index(c.tensor(5), sequence.size(-1), ErrorKind::Runtime));
+  }
+  return search(sequence, widen(c.as(1, common)), c.flag(3) || (c.has(4) && c.text(4) == "right"));
+}
+
+Value bucketize(Call& c) {
+  const DType common = c.common_dtype({0, 1});
+  refuse_if(c.tensor(1).rank() != 1, "the boundaries are not a list");
+  return search(widen(c.as(1, common)), widen(c.as(0, common)), c.flag(3));
+}
+
+}  // namespace
+
+Lowerings sorting_ops() {
+  return {
+      {"sort", [](Call& c) { return sorted(c, c.axis(1), std::nullopt, c.flag(2)); }},
+      {"sort.stable", [](Call& c) { return sorted(c, c.axis(2), std::nullopt, c.flag(3)); }},
+      {"topk",
+       [](Call& c) { return sorted(c, c.axis(2), c.rank() == 0 ? 1 : c.expr(1), c.flag(3)); }},
+      {"kthvalue", kth_value},
+      {"median median.dim", median<false>},
+      {"nanmedian nanmedian.dim", median<true>},
+      {"searchsorted.Tensor searchsorted.Scalar", search_sorted},
+      {"bucketize.Tensor bucketize.Scalar", bucketize},
+  };
+}
+
+}  // namespace braze::aten
