@@ -93,7 +93,7 @@ void expect_exchange(void* function, int stride, int count, const std::vector<st
   }
   std::vector<T> values(wanted.size()), loaded(wanted.size()), stored = page.contents();
   for (const int lane : lanes) {
-    values[lane] = static_cast<T>(2000 + lane);
+    values[lane] = static_cast<T>(std::int64_t{2000} + lane);
     loaded[lane] = page.begin()[origin + lane * stride];
     stored[origin + lane * stride] = values[lane];
   }
