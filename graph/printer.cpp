@@ -12,8 +12,9 @@ std::string map_text(const IndexMap& map) {
   return map.conditions.empty() ? indices : indices + " if " + to_string(map.conditions);
 }
 
-/// The kind's name, then its settings.
-std::string kind_text(const NodeKind& kind) {
+}  // namespace
+
+std::string to_string(const NodeKind& kind) {
   using fmt::format;
   return std::visit(
       Overloaded{
@@ -56,14 +57,12 @@ std::string kind_text(const NodeKind& kind) {
       kind);
 }
 
-}  // namespace
-
 std::string to_string(const TensorType& type) {
   return std::string(dtype_name(type.dtype)) + to_string(type.shape);
 }
 
 std::string to_string(const Node& node) {
-  std::string text = to_string(node.type) + " " + kind_text(node.kind);
+  std::string text = to_string(node.type) + " " + to_string(node.kind);
   for (const NodeId input : node.inputs) text += fmt::format(" %{}", input);
   return text;
 }

@@ -8,6 +8,8 @@ namespace braze {
 
 /// "f32[2, s0]"
 std::string to_string(const TensorType& type);
+/// The kind's name, then its settings.
+std::string to_string(const NodeKind& kind);
 /// All that defines a node's value, so equal texts mean equal values.
 std::string to_string(const Node& node);
 std::string to_string(const Graph& graph);

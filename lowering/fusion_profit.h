@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "lowering/estimates.h"
+#include "lowering/fusion_legality.h"
+
+namespace braze {
+
+/// A quick test, before the work of joining them.
+std::optional<Refusal> too_large_together(const Kernel& first, const Kernel& second);
+
+/// Nothing if `joined` should be faster than `first` followed by `second`.
+std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, const Kernel& joined,
+                                    const Estimates& estimates);
+
+}  // namespace braze

@@ -1,0 +1,36 @@
+#include "lowering/loop_ir.h"
+
+#include <set>
+
+namespace braze {
+
+Footprint footprint_of(const ProgramStep& step) {
+  std::set<BufferId> reads;
+  std::set<BufferId> writes;
+  if (const auto* call = std::get_if<Call>(&step.action)) {
+    for (const TensorRef& argument : call->arguments) reads.insert(argument.buffer);
+    for (const TensorRef& result : call->results) writes.insert(result.buffer);
+  } else {
+    for (const Instr* access : accesses_of(std::get<Kernel>(step.action))) {
+      (access->writes() ? writes : reads).insert(access->buffer);
+    }
+  }
+  return {{reads.begin(), reads.end()}, {writes.begin(), writes.end()}};
+}
+
+std::vector<const Instr*> accesses_of(const Kernel& kernel) {
+  std::vector<const Instr*> accesses;
+  for (const Stage& stage : kernel.stages) {
+    for (const Instr& instr : stage.body) {
+      if (instr.accesses()) accesses.push_back(&instr);
+    }
+  }
+  return accesses;
+}
+
+bool conflict(const Instr& a, const Instr& b) {
+  if (!a.accesses() || !b.accesses() || a.buffer != b.buffer) return false;
+  return a.writes() && b.writes() ? a.tag != b.tag : a.writes() || b.writes();
+}
+
+}  // namespace braze

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "lowering/loop_ir.h"
+
+namespace braze {
+
+/// Gives each stored node a buffer with a layout, and a Call or kernels that fill it. Buffers
+/// start with the graph's inputs, then its outputs. With `inline_pointwise` off, each op of the
+/// graph has a kernel of its own.
+Program lower(const Graph& graph, bool inline_pointwise = true);
+
+}  // namespace braze

@@ -1,0 +1,277 @@
+#include "lowering/stage_writer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lowering/loop_transforms.h"
+
+namespace braze {
+namespace {
+
+constexpr int kMaxCuts = 3;
+/// A reduction with fewer rows than this and much work is done in chunks that threads share. The
+/// chunks do not depend on the thread count, so neither does the result.
+constexpr double kFewRows = 16;
+constexpr double kChunkElements = 16384;
+constexpr double kLeastChunks = 4;
+/// Adjacent columns are reduced together, so about this many count as one row.
+constexpr double kColumnsPerRow = 32;
+
+template <class T>
+std::vector<T> without(std::vector<T> list, const std::vector<int>& ascending) {
+  for (auto k = ascending.rbegin(); k != ascending.rend(); ++k) list.erase(list.begin() + *k);
+  return list;
+}
+
+}  // namespace
+
+StageWriter::Domain StageWriter::whole(const Shape& shape, AxisOrder order) {
+  return {Position(shape.size()), shape, std::vector(shape.size(), Loop::Kind::Parallel),
+          std::move(order)};
+}
+
+void StageWriter::write(const Domain& domain, int origin, const Fill& fill) {
+  write(domain, origin, fill, kMaxCuts);
+}
+
+void StageWriter::write(const Domain& domain, int origin, const Fill& fill, int cuts) {
+  Kernel kernel{{}, {{}}};
+  Position position = domain.start;
+  for (const int axis : domain.order) {
+    const Loop loop = program_.new_loop(domain.extents[axis], domain.kinds[axis]);
+    if (domain.extents[axis] == 0 && loop.kind != Loop::Kind::Reduce) return;
+    if (domain.extents[axis] == 1) continue;
+    position[axis] += loop.variable;
+    (loop.kind == Loop::Kind::Parallel ? kernel.outer : kernel.stages[0].loops).push_back(loop);
+  }
+  Inliner inliner(graph_, locations_);
+  fill(inliner, position);
+
+  for (const Inliner::Seam& seam : inliner.seams()) {
+    const auto uses_seam = [&](const Expr& index) { return index.uses(seam.variable); };
+    const auto axis = std::ranges::find_if(position, uses_seam) - position.begin();
+    if (cuts == 0 || domain.kinds[axis] != Loop::Kind::Parallel) continue;
+    Domain before = domain;
+    Domain after = domain;
+    before.extents[axis] = seam.at;
+    after.start[axis] += seam.at;
+    after.extents[axis] = domain.extents[axis] - seam.at;
+    write(before, origin, fill, cuts - 1);
+    write(after, origin, fill, cuts - 1);
+    return;
+  }
+
+  kernel.stages[0].body = without_dead_code(inliner.builder().body());
+  normalize_loops(kernel, program_);
+  std::set<int> origins = inliner.origins();
+  origins.insert(origin);
+  origins.erase(-1);
+  program_.steps.push_back({std::move(kernel), {origins.begin(), origins.end()}});
+}
+
+void StageWriter::store(NodeId id, const TensorRef& target) {
+  const int tag = tags_++;
+  const auto store_part = [&](NodeId part, const TensorRef& place) {
+    Shape shape = graph_[part].type.shape;
+    for (std::size_t k = 0; k < shape.size(); ++k) {
+      if (place.strides[k] == 0) shape[k] = min(shape[k], 1);  // The host wants it expanded.
+    }
+    write(whole(shape, order_of(shape, place.strides, estimates_)), graph_[id].origin,
+          [&](Inliner& inliner, const Position& position) {
+            const InstrId value = inliner.element(part, position);
+            inliner.access({.kind = Instr::Kind::Store, .operands = {value}, .tag = tag}, place,
+                           position);
+          });
+  };
+  const auto* concat = graph_[id].as<node::Concat>();
+  if (concat == nullptr || locations_[id]) {
+    store_part(id, target);
+    return;
+  }
+  TensorRef place = target;
+  for (const NodeId part : graph_[id].inputs) {
+    store_part(part, place);
+    place.offset += graph_[part].type.shape[concat->axis] * target.strides[concat->axis];
+  }
+}
+
+StageWriter::Fill StageWriter::reduction_into(NodeId id, const TensorRef& target, int tag) {
+  return [this, id, target, tag](Inliner& inliner, const Position& position) {
+    const auto& reduce = *graph_[id].as<node::Reduce>();
+    const InstrId value = inliner.element(graph_[id].inputs[0], position);
+    inliner.access({.kind = Instr::Kind::Reduce, .operands = {value}, .op = reduce.op, .tag = tag},
+                   target, without(position, reduce.axes));
+  };
+}
+
+void StageWriter::reduce(NodeId id, const TensorRef& target) {
+  const NodeId source = graph_[id].inputs[0];
+  const Shape& shape = graph_[source].type.shape;
+  Domain domain = whole(shape, natural_order(source));
+  for (const int axis : graph_[id].as<node::Reduce>()->axes) domain.kinds[axis] = Loop::Kind::Reduce;
+
+  AxisOrder moving = domain.order;
+  std::erase_if(moving, [&](int axis) { return shape[axis] == 1; });
+  const auto is_reduced = [&](int axis) { return domain.kinds[axis] == Loop::Kind::Reduce; };
+  const double results = estimates_.elements(target.type.shape);
+  const double elements = estimates_.elements(shape);
+  const bool by_columns = !moving.empty() && !is_reduced(moving.back());
+  if (results / (by_columns ? kColumnsPerRow : 1) < kFewRows &&
+      elements >= kLeastChunks * kChunkElements) {
+    // The outermost axis that is long enough, so that each chunk is a long run of memory.
+    for (const int axis : moving) {
+      const double extent = estimates_.size(shape[axis]);
+      const double chunk = std::max(std::ceil(kChunkElements * extent / elements), 1.0);
+      if (!is_reduced(axis) || extent < kLeastChunks * chunk) continue;
+      if (elements / extent * chunk < kColumnsPerRow * results) continue;
+      reduce_in_chunks(id, target, domain, axis, static_cast<std::int64_t>(chunk));
+      return;
+    }
+  }
+  write(domain, graph_[id].origin, reduction_into(id, target, tags_++));
+}
+
+void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, const Domain& domain,
+                                   int axis, std::int64_t chunk) {
+  const Node& node = graph_[id];
+  const Expr chunks = floor_div(domain.extents[axis], chunk);
+  const Expr left_over = mod(domain.extents[axis], chunk);
+  const Expr rows = left_over == 0 ? chunks : chunks + 1;
+  const Expr row_size = product(target.type.shape);
+  TensorRef row = new_temporary({node.type.dtype, {rows * row_size}}, {1});
+  row.type = target.type;
+  row.strides = dense_strides(target.type.shape,
+                              order_of(target.type.shape, target.strides, estimates_));
+  const auto row_at = [&](const Expr& index) {
+    TensorRef result = row;
+    result.offset = index * row_size;
+    return result;
+  };
+  /// The domain with one more axis, outermost, that counts chunks.
+  const auto by_chunk = [](Domain inner, const Expr& count, Loop::Kind kind) {
+    inner.order.insert(inner.order.begin(), static_cast<int>(inner.extents.size()));
+    inner.start.emplace_back(0);
+    inner.extents.push_back(count);
+    inner.kinds.push_back(kind);
+    return inner;
+  };
+
+  const int tag = tags_++;
+  Domain part = domain;
+  part.extents[axis] = chunk;
+  // Never cut: a seam's variable may be the chunk's, which is no axis of the source.
+  write(
+      by_chunk(part, chunks, Loop::Kind::Parallel), node.origin,
+      [&](Inliner& inliner, Position position) {
+        const Expr index = position.back();
+        position.pop_back();
+        position[axis] += index * chunk;
+        reduction_into(id, row_at(index), tag)(inliner, position);
+      },
+      0);
+  if (left_over != 0) {
+    part.start[axis] = chunks * chunk;
+    part.extents[axis] = left_over;
+    write(part, node.origin, reduction_into(id, row_at(chunks), tag));
+  }
+
+  const Shape& shape = target.type.shape;
+  const int final_tag = tags_++;
+  write(by_chunk(whole(shape, order_of(shape, target.strides, estimates_)), rows, Loop::Kind::Reduce),
+        node.origin, [&](Inliner& inliner, Position position) {
+          const TensorRef partial = row_at(position.back());
+          position.pop_back();
+          const InstrId value = inliner.access({.kind = Instr::Kind::Load}, partial, position);
+          inliner.access({.kind = Instr::Kind::Reduce,
+                          .operands = {value},
+                          .op = node.as<node::Reduce>()->op,
+                          .tag = final_tag},
+                         target, position);
+        });
+}
+
+void StageWriter::scan(NodeId id, const TensorRef& target) {
+  const Node& node = graph_[id];
+  const auto& scan = *node.as<node::Scan>();
+  Domain domain = whole(node.type.shape, order_of(node.type.shape, target.strides, estimates_));
+  domain.kinds[scan.axis] = Loop::Kind::Serial;
+  const int tag = tags_++;
+  write(domain, node.origin, [&](Inliner& inliner, const Position& position) {
+    const InstrId running = inliner.builder().add({.kind = Instr::Kind::Scan,
+                                                   .dtype = node.type.dtype,
+                                                   .operands = {inliner.element(node.inputs[0], position)},
+                                                   .op = scan.op});
+    inliner.access({.kind = Instr::Kind::Store, .operands = {running}, .tag = tag}, target, position);
+  });
+}
+
+void StageWriter::scatter(NodeId id, const TensorRef& target) {
+  const Node& node = graph_[id];
+  const auto& scatter = *node.as<node::Scatter>();
+  const Shape& shape = graph_[node.inputs[1]].type.shape;
+  Domain domain = whole(shape, row_major_order(shape.size()));
+  const std::vector<Expr> axes = axes_of(shape);
+  for (std::size_t k = 0; k < axes.size(); ++k) {
+    if (!separates(scatter.map.indices, axes[k])) domain.kinds[k] = Loop::Kind::Serial;
+  }
+  const int tag = tags_++;
+  write(domain, node.origin, [&](Inliner& inliner, const Position& position) {
+    const IndexMap map =
+        inliner.resolve(scatter.map, std::span(node.inputs).subspan(2), position, kAlways);
+    const InstrId applies = inliner.builder().guard(kAlways, map.conditions);
+    InstrId value = inliner.element(node.inputs[1], position);
+    if (scatter.combine) {
+      const InstrId old =
+          inliner.access({.kind = Instr::Kind::Load, .predicate = applies}, target, map.indices);
+      value = inliner.builder().apply(*scatter.combine, node.type.dtype, {old, value});
+    }
+    inliner.access(
+        {.kind = Instr::Kind::Store, .operands = {value}, .predicate = applies, .tag = tag}, target,
+        map.indices);
+  });
+}
+
+void StageWriter::check(NodeId id) {
+  const Node& node = graph_[id];
+  const NodeId condition = node.inputs[0];
+  const auto fault = static_cast<int>(program_.faults.size());
+  program_.faults.push_back(*node.as<node::Assert>());
+  write(whole(graph_[condition].type.shape, natural_order(condition)), node.origin,
+        [&](Inliner& inliner, const Position& position) {
+          inliner.builder().add({.kind = Instr::Kind::Assert,
+                                 .dtype = DType::Bool,
+                                 .operands = {inliner.element(condition, position)},
+                                 .tag = fault});
+        });
+}
+
+std::vector<Instr> StageWriter::loads_of(NodeId id) const {
+  Inliner inliner(graph_, locations_);
+  inliner.element(id, axes_of(graph_[id].type.shape));
+  std::vector<Instr> loads = inliner.builder().body();
+  std::erase_if(loads, [](const Instr& instr) { return instr.kind != Instr::Kind::Load; });
+  return loads;
+}
+
+AxisOrder StageWriter::natural_order(NodeId id) const {
+  const Node& node = graph_[id];
+  if (node.as<node::Concat>() && !locations_[id]) return natural_order(node.inputs[0]);
+  const std::vector<Expr> axes = axes_of(node.type.shape);
+  Expr largest;
+  double most = 0;
+  for (const Instr& load : loads_of(id)) {
+    double elements = 1;
+    for (std::size_t k = 0; k < axes.size(); ++k) {
+      if (load.expr.uses(axes[k])) elements *= estimates_.size(node.type.shape[k]);
+    }
+    if (elements > most) std::tie(most, largest) = std::pair(elements, load.expr);
+  }
+  return order_of(largest, axes, estimates_);
+}
+
+TensorRef StageWriter::new_temporary(const TensorType& type, Strides strides) {
+  program_.buffers.push_back({Buffer::Kind::Temporary, 0, type, strides});
+  return {static_cast<BufferId>(program_.buffers.size()) - 1, 0, type, std::move(strides)};
+}
+
+}  // namespace braze

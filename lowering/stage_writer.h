@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "lowering/inliner.h"
+#include "lowering/layout.h"
+
+namespace braze {
+
+/// Appends kernels of one stage each to a program. Fusion joins them later.
+class StageWriter {
+ public:
+  StageWriter(const Graph& graph, const Locations& locations, const Estimates& estimates,
+              Program& program)
+      : graph_(graph), locations_(locations), estimates_(estimates), program_(program) {}
+
+  /// Computes every element of a node into `target`.
+  void store(NodeId id, const TensorRef& target);
+  void reduce(NodeId id, const TensorRef& target);
+  void scan(NodeId id, const TensorRef& target);
+  /// `target` already holds the base.
+  void scatter(NodeId id, const TensorRef& target);
+  void check(NodeId id);
+
+  /// The loads that computing a node takes, with offsets in terms of its axes.
+  [[nodiscard]] std::vector<Instr> loads_of(NodeId id) const;
+  /// The layout that follows that of the largest tensor that computing a node reads.
+  [[nodiscard]] AxisOrder natural_order(NodeId id) const;
+  TensorRef new_temporary(const TensorType& type, Strides strides);
+
+ private:
+  /// A box of positions, and the kind of loop along each axis.
+  struct Domain {
+    Position start;
+    Shape extents;
+    std::vector<Loop::Kind> kinds;
+    AxisOrder order;
+  };
+  using Fill = std::function<void(Inliner&, const Position&)>;
+
+  static Domain whole(const Shape& shape, AxisOrder order);
+  /// Adds a kernel, or up to 2^`cuts` if cutting the domain at seams removes conditions.
+  void write(const Domain& domain, int origin, const Fill& fill, int cuts);
+  void write(const Domain& domain, int origin, const Fill& fill);
+  void reduce_in_chunks(NodeId id, const TensorRef& target, const Domain& domain, int axis,
+                        std::int64_t chunk);
+  Fill reduction_into(NodeId id, const TensorRef& target, int tag);
+
+  const Graph& graph_;
+  const Locations& locations_;
+  const Estimates& estimates_;
+  Program& program_;
+  int tags_ = 0;
+};
+
+}  // namespace braze
