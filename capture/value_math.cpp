@@ -100,7 +100,6 @@ Value sign(Value x) {
 }
 
 Value is_inf(Value x) { return is_float(x.dtype()) ? eq(abs(x), kInfinity) : is_nan(x); }
-Value scaled(Value x, Value factor) { return is_literal(factor, 1) ? x : x * factor; }
 
 Value power(Value x, Operand exponent) {
   const Value y = exponent.beside(x);

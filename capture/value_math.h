@@ -83,8 +83,6 @@ Value square(Value x);
 Value sign(Value x);
 Value is_nan(Value x);
 Value is_inf(Value x);
-/// x * factor, without the product where the factor is the constant 1.
-Value scaled(Value x, Value factor);
 /// x to a power, with eager's shortcuts for some constant exponents.
 Value power(Value x, Operand exponent);
 

@@ -28,8 +28,7 @@ Value gelu_backward(Call& c) {
 }
 
 Value elu(Value x, Value alpha, Value scale, Value input_scale) {
-  return where(x < 0, apply(Op::Expm1, {scaled(x, input_scale)}) * (alpha * scale),
-               scaled(x, scale));
+  return where(x < 0, apply(Op::Expm1, {x * input_scale}) * (alpha * scale), x * scale);
 }
 
 Value celu(Call& c) {
@@ -43,8 +42,8 @@ Value elu_backward(Call& c) {
   const Value scale = c.unrounded(2);
   const Value input_scale = c.unrounded(3);
   const Value height = c.unrounded(1) * scale;
-  const Value slope = c.flag(4) ? x + height : height * exp(scaled(x, input_scale));
-  return where(x <= 0, scaled(c[0], input_scale) * slope, scaled(c[0], scale));
+  const Value slope = c.flag(4) ? x + height : height * exp(x * input_scale);
+  return where(x <= 0, c[0] * input_scale * slope, c[0] * scale);
 }
 
 Value leaky_relu_backward(Call& c) {
@@ -54,12 +53,12 @@ Value leaky_relu_backward(Call& c) {
 
 Value softplus(Call& c) {
   const Value beta = c.unrounded(1);
-  const Value z = scaled(c[0], beta);
+  const Value z = c[0] * beta;
   return where(z > c.unrounded(2), c[0], log1p(exp(z)) / beta);
 }
 
 Value softplus_backward(Call& c) {
-  const Value z = scaled(c[1], c.unrounded(2));
+  const Value z = c[1] * c.unrounded(2);
   return where(z > c.unrounded(3), c[0], c[0] * sigmoid(z));
 }
 

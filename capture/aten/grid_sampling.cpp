@@ -30,7 +30,7 @@ class GridSampler {
     for (const auto& [position, weight] : taps_[positions.size()]) {
       Values more = positions;
       more.push_back(position);
-      const Value term = scaled(sample(more), weight);
+      const Value term = sample(more) * weight;
       blend = blend ? *blend + term : term;
     }
     return *blend;

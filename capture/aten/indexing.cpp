@@ -166,7 +166,7 @@ Value index_add(Call& c) {
   const bool scatters = c.rank() > 1 && (axis == 0 || axis == c.rank() - 1) &&
                         c.tensor(2).dtype() == DType::I64 && is_literal(c[4], 1);
   Writes writes = slice_writes(c, scatters ? ErrorKind::Runtime : ErrorKind::Index);
-  writes.update = scaled(widen(writes.update), c[4]);
+  writes.update = widen(writes.update) * c[4];
   return writes.combined(Op::Add);
 }
 

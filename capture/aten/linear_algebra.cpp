@@ -22,9 +22,9 @@ Value matmul(Call& c, int first) {
 Value accumulate(Call& c, Value product) {
   refuse_if(c.tensor(0).dtype() != c.tensor(1).dtype(), "the dtypes differ");
   const Value beta = c.unrounded(3);
-  product = scaled(product, c.unrounded(4));
+  product = product * c.unrounded(4);
   if (is_literal(beta, 0)) return product;
-  return product + (c.is_constant(3) ? scaled(c[0], beta) : where(eq(beta, 0), 0, c[0] * beta));
+  return product + (c.is_constant(3) ? c[0] * beta : where(eq(beta, 0), 0, c[0] * beta));
 }
 
 Value add_matmul(Call& c) { return accumulate(c, matmul(c, 1)); }

@@ -50,7 +50,7 @@ Targets targets_of(Call& c, int first) {
 
 Values nll_loss(Call& c) {
   const auto [axis, classes, counted, weights] = targets_of(c, 0);
-  const Value losses = where(counted, -scaled(gather(c[0], axis, classes), weights), 0);
+  const Value losses = where(counted, -gather(c[0], axis, classes) * weights, 0);
   const Value weight = total(where(counted, weights, 0));
   if (reduction(c, 3) == Reduction::None) return {losses, axis == 0 ? weight : c.filled(0, 1)};
   return {reduction(c, 3) == Reduction::Sum ? total(losses) : total(losses) / weight, weight};
@@ -60,7 +60,7 @@ Value nll_loss_backward(Call& c) {
   const auto [axis, classes, counted, weights] = targets_of(c, 1);
   Value gradient = count(c[0]) == 1 ? reshape(c[0], {}) : reshape(c[0], classes.shape());
   if (reduction(c, 4) == Reduction::Mean) gradient = gradient / c[6];
-  return where(counted & eq(positions(c[1], axis), classes), -scaled(gradient, weights), 0);
+  return where(counted & eq(positions(c[1], axis), classes), -gradient * weights, 0);
 }
 
 Value smooth_l1_loss(Call& c) {

@@ -63,6 +63,11 @@ Value power_of_scalar(Call& c) {
     c.require(c.as(1, DType::I64) >= 0, ErrorKind::Runtime,
               "Integers to negative integer powers are not allowed.");
   }
+  if (c.dtype() == DType::BF16) {
+    // Eager rounds the square.
+    if (is_literal(c[1], 3)) return c.rounded(square(c[0])) * c[0];
+    if (is_literal(c[1], -2)) return 1 / c.rounded(square(c[0]));
+  }
   return power(c[0], widen(c.fitting(1)));
 }
 
@@ -157,8 +162,8 @@ Lowerings pointwise_ops() {
       {"fmod.Tensor fmod.Scalar", [](Call& c) { return divide(c, Op::Fmod, c[1]); }},
       {"pow.Tensor_Scalar", power_of_scalar},
       {"pow.Tensor_Tensor pow.Scalar", binary<Op::Pow>},
-      {"addcmul", [](Call& c) { return c[0] + scaled(c[1], c.unrounded(3)) * c[2]; }},
-      {"addcdiv", [](Call& c) { return c[0] + scaled(c[1], c.unrounded(3)) / c[2]; }},
+      {"addcmul", [](Call& c) { return c[0] + c[1] * c.unrounded(3) * c[2]; }},
+      {"addcdiv", [](Call& c) { return c[0] + c[1] * c.unrounded(3) / c[2]; }},
       {"lerp.Scalar lerp.Tensor", lerp},
       {"neg", unary<Op::Neg>},
       {"abs", unary<Op::Abs>},

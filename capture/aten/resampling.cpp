@@ -66,7 +66,7 @@ Value upsample(Call& c) {
     }
     std::optional<Value> blend;
     for (const auto& [position, weight] : taps_of(c, mode, resize)) {
-      const Value term = scaled(index_select(x, axis, position), placed_at(weight, axis, x.rank()));
+      const Value term = index_select(x, axis, position) * placed_at(weight, axis, x.rank());
       blend = blend ? *blend + term : term;
     }
     x = *blend;
@@ -82,7 +82,7 @@ Value upsample_backward(Call& c) {
     Value sums = constant(gradient, 0.0, with_extent(gradient.shape(), axis, resize.from));
     for (const auto& [position, weight] : taps_of(c, mode, resize)) {
       sums = scatter(sums, axis, placed_at(position, axis, c.rank()),
-                     scaled(gradient, placed_at(weight, axis, c.rank())), Op::Add);
+                     gradient * placed_at(weight, axis, c.rank()), Op::Add);
     }
     gradient = sums;
   }
