@@ -21,9 +21,10 @@ void enter(Table& table, const aten::Lowerings& lowerings, bool are_views = fals
   for (const aten::Lowering& lowering : lowerings) {
     std::istringstream names{std::string(lowering.ops)};
     for (std::string name; names >> name;) {
-      if (name.find('.') == std::string::npos) name += ".default";
+      if (!name.starts_with("prims.")) name.insert(0, "aten.");
+      if (std::ranges::count(name, '.') == 1) name += ".default";
       const Entry entry{lowering, are_views && name.find("_copy.") == std::string::npos};
-      ensure(table.emplace("aten." + name, entry).second, "{} has two lowerings", name);
+      ensure(table.emplace(name, entry).second, "{} has two lowerings", name);
     }
   }
 }
@@ -36,7 +37,7 @@ const Table& table() {
          {activation_ops, attention_ops, convolution_ops, creation_ops, embedding_ops,
           grid_sampling_ops, indexing_ops, linear_algebra_ops, loss_ops, norm_ops, pointwise_ops,
           pooling_ops, random_ops, rearranging_ops, reduction_ops, resampling_ops, sorting_ops,
-          view_update_ops}) {
+          special_function_ops, view_update_ops}) {
       enter(all, family());
     }
     enter(all, view_ops(), true);

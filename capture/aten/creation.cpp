@@ -54,7 +54,8 @@ Value eye(Call& c) {
 
 Lowerings creation_ops() {
   return {
-      {"clone _to_copy _lazy_clone", [](Call& c) { return c.tensor(0); }},
+      {"clone _to_copy _lazy_clone prims.convert_element_type",
+       [](Call& c) { return c.tensor(0); }},
       {"copy", [](Call& c) { return broadcast(c.as(1, c.dtype()), c.shape()); }},
       {"zeros zeros_like new_zeros zero _efficientzerotensor empty.memory_format empty_like "
        "empty_strided empty_permuted new_empty new_empty_strided",
@@ -66,6 +67,7 @@ Lowerings creation_ops() {
       {"arange", arange<-1, -1>},
       {"arange.start", arange<0, -1>},
       {"arange.start_step", arange<0, 2>},
+      {"prims.iota", arange<1, 2>},
       {"linspace linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor", linspace},
       {"logspace logspace.Tensor_Tensor logspace.Tensor_Scalar logspace.Scalar_Tensor", logspace},
       {"eye eye.m", eye},

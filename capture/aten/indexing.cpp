@@ -207,6 +207,20 @@ Value masked_scatter(Call& c) {
   return where(reshape(mask, c.shape()), reshape(gather(source, 0, taken - 1), c.shape()), c[0]);
 }
 
+/// Repeats each position by its count. The number of results has to be given.
+Value repeat_positions(Call& c) {
+  refuse_if(!c.has(1) || is_empty(c.tensor(0).shape()), "the result's size depends on data");
+  const Value counts = c.as(0, DType::I64);
+  const Expr length = c.shape()[0];
+  c.require(counts >= 0, ErrorKind::Runtime, "repeats can not be negative");
+  c.require(eq(total(counts), number(counts, length)), ErrorKind::Runtime,
+            "allocated size does not match required size");
+  const Value ends =
+      scatter(constant(counts, 0.0, {length + 1}), 0, c.builder().scan(Op::Add, counts, 0),
+              constant(counts, 1.0, counts.shape()), Op::Add);
+  return c.builder().scan(Op::Add, slice(ends, 0, 0, length), 0);
+}
+
 }  // namespace
 
 Lowerings indexing_ops() {
@@ -221,6 +235,7 @@ Lowerings indexing_ops() {
       {"gather", gather_elements},
       {"take", take},
       {"put", put},
+      {"repeat_interleave.Tensor", repeat_positions},
       {"masked_scatter", masked_scatter},
       {"scatter.src scatter.value", [](Call& c) { return element_writes(c).assigned(); }},
       {"scatter_add", [](Call& c) { return element_writes(c).combined(Op::Add); }},

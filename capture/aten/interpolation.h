@@ -17,15 +17,18 @@ inline std::vector<Tap> linear_taps(Value coordinate) {
   return {{below, 1 - (coordinate - below)}, {below + 1, coordinate - below}};
 }
 
-/// Keys' cubic convolution, with PyTorch's parameter.
+/// Keys' cubic kernel with parameter `a`, at a distance of up to 1, and from 1 to 2.
+inline Value cubic_near(Value d, double a) { return ((a + 2) * d - (a + 3)) * d * d + 1; }
+inline Value cubic_far(Value d, double a) { return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a; }
+
 inline std::vector<Tap> cubic_taps(Value coordinate) {
   constexpr double kA = -0.75;
-  const auto near = [](Value d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
-  const auto far = [](Value d) { return ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA; };
   const Value below = floor(coordinate);
   const Value t = coordinate - below;
-  return {
-      {below - 1, far(t + 1)}, {below, near(t)}, {below + 1, near(1 - t)}, {below + 2, far(2 - t)}};
+  return {{below - 1, cubic_far(t + 1, kA)},
+          {below, cubic_near(t, kA)},
+          {below + 1, cubic_near(1 - t, kA)},
+          {below + 2, cubic_far(2 - t, kA)}};
 }
 
 }  // namespace braze::aten

@@ -13,7 +13,8 @@ using Values = std::vector<Value>;
 /// drops axes of extent 1 to reach its promised shape. It ignores results that the call lacks, and
 /// skips the lowering if all results are empty.
 struct Lowering {
-  /// `ops` is a list such as "relu add.Tensor". An op without an overload means the default one.
+  /// `ops` is a list such as "relu add.Tensor prims.iota". The usual namespace and overload, "aten"
+  /// and "default", go without saying.
   Lowering(std::string_view ops, Value (*lower)(Call&)) : ops(ops), one(lower) {}
   Lowering(std::string_view ops, Values (*lower)(Call&)) : ops(ops), many(lower) {}
 
@@ -41,6 +42,7 @@ Lowerings rearranging_ops();
 Lowerings reduction_ops();
 Lowerings resampling_ops();
 Lowerings sorting_ops();
+Lowerings special_function_ops();
 /// The ops whose results share the storage of their first argument, and their `_copy` twins.
 Lowerings view_ops();
 /// The ops that write into a view.

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "capture/aten/interpolation.h"
 #include "capture/aten/lowering.h"
@@ -74,6 +76,38 @@ Value upsample(Call& c) {
   return x;
 }
 
+Value antialias_filter(Mode mode, Value distance) {
+  constexpr double kA = -0.5;
+  if (mode == Mode::Linear) return at_least(1 - distance, 0);
+  return where(distance < 1, cubic_near(distance, kA),
+               where(distance < 2, cubic_far(distance, kA), 0));
+}
+
+/// Shrinking widens the filter, so that every source element counts.
+template <Mode mode>
+Value upsample_antialiased(Call& c) {
+  Value x = c[0];
+  for (int axis = c.rank() - 1; axis >= 2; --axis) {
+    const Resize resize = resize_of(c, mode, 2, axis, x.size(axis), c.shape()[axis]);
+    if (resize.from == resize.to) continue;
+    const Value step = resize.step(x);
+    refuse_if(!literal_of(step), "the filter's width is symbolic");
+    const double stretch = std::max(to_double(*literal_of(step)), 1.0);
+    const double reach = stretch * (mode == Mode::Linear ? 1 : 2);
+    const Expr taps = 2 * static_cast<std::int64_t>(std::ceil(reach)) + 1;
+    const Value centre = unsqueeze(step * (cast(iota(c.builder(), resize.to), x.dtype()) + 0.5), 1);
+    const Value position =
+        at_least(floor(centre - reach + 0.5), 0) + cast(iota(c.builder(), taps), x.dtype());
+    const Value inside = position < at_most(floor(centre + reach + 0.5), number(x, resize.from));
+    Value weight = where(inside, antialias_filter(mode, abs(position - centre + 0.5) / stretch), 0);
+    weight = weight / sum(weight, {1});
+    const Value terms = index_select(x, axis, position) * placed_at(weight, axis, c.rank() + 1);
+    x = c.builder().reduce(Op::Add, where(placed_at(inside, axis, c.rank() + 1), terms, 0),
+                           {axis + 1});
+  }
+  return x;
+}
+
 template <Mode mode>
 Value upsample_backward(Call& c) {
   Value gradient = c[0];
@@ -98,6 +132,8 @@ Lowerings resampling_ops() {
        upsample<Mode::NearestExact>},
       {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", upsample<Mode::Linear>},
       {"upsample_bicubic2d", upsample<Mode::Cubic>},
+      {"_upsample_bilinear2d_aa", upsample_antialiased<Mode::Linear>},
+      {"_upsample_bicubic2d_aa", upsample_antialiased<Mode::Cubic>},
       {"upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward",
        upsample_backward<Mode::Nearest>},
       {"_upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward "

@@ -11,6 +11,7 @@ def test_reads(dynamic):
         lambda x, i: (x[i - 2], x[:, i, i[0]], x[i, :, i - 4], x[..., i[0, 0]] + 1),
         lambda x, i: (x.index_select(1, i[0].int()), x[0].gather(1, i), x.take(i - 9)),
         lambda x, i: F.embedding(i, x[0]),
+        lambda x, i: x[:4].repeat_interleave(torch.arange(4), 0, output_size=6),
     ]
     check(cases, randn(4, 5, 7), randint(0, 4, 3, 6), dynamic=dynamic, exact=True)
 

@@ -79,6 +79,14 @@ def test_interpolation_and_its_gradients():
     check(cases, randn(2, 3, 5, 6), backward=True)
 
 
+def test_antialiased_interpolation():
+    cases = [
+        lambda x: F.interpolate(x, (5, 23), mode="bilinear", antialias=True),
+        lambda x: F.interpolate(x, scale_factor=0.4, mode="bicubic", antialias=True),
+    ]
+    check(cases, randn(2, 3, 17, 14))
+
+
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_grid_sampling(padding):
     cases = [

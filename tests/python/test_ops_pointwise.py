@@ -40,6 +40,16 @@ def test_functions_at_special_values(dtype):
     check(cases, *special_pairs(dtype))
 
 
+def test_special_functions():
+    special = torch.special
+    cases = [
+        lambda x: (x.erfinv(), x.tanh().erfinv(), special.ndtri(x), special.ndtri(x.sigmoid())),
+        lambda x: (special.erfcx(x), special.log_ndtr(x), special.entr(x), x.digamma()),
+    ]
+    x = torch.cat((torch.tensor(SPECIAL), randn(99) * 9)).double()
+    check(cases, x, rtol=1e-11, atol=1e-14)
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.int64])
 def test_integers_wrap_and_divide(dtype):
     x, y = randint(-128, 128, 67, dtype=dtype), randint(-9, 9, 67, dtype=dtype, seed=1) | 1
