@@ -1,8 +1,13 @@
 #include "lowering/loop_ir.h"
 
+#include <algorithm>
 #include <set>
 
 namespace braze {
+
+bool Stage::accumulates() const { return std::ranges::any_of(body, &Instr::accumulates); }
+
+bool Stage::has_loop(Loop::Kind kind) const { return std::ranges::count(loops, kind, &Loop::kind) > 0; }
 
 Footprint footprint_of(const ProgramStep& step) {
   std::set<BufferId> reads;

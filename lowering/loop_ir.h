@@ -62,6 +62,9 @@ struct Loop {
 struct Stage {
   std::vector<Loop> loops;
   std::vector<Instr> body;
+
+  [[nodiscard]] bool accumulates() const;
+  [[nodiscard]] bool has_loop(Loop::Kind kind) const;
 };
 
 /// Parallel outer loops around stages that run in order. One iteration of them is a row, and each

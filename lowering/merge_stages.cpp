@@ -7,12 +7,6 @@
 namespace braze {
 namespace {
 
-bool has_loop(const Stage& stage, Loop::Kind kind) {
-  return std::ranges::count(stage.loops, kind, &Loop::kind) > 0;
-}
-
-bool accumulates(const Stage& stage) { return std::ranges::any_of(stage.body, &Instr::accumulates); }
-
 bool any_conflict(const Stage& first, const Stage& second,
                   const std::function<bool(const Instr&, const Instr&)>& matters) {
   return std::ranges::any_of(first.body, [&](const Instr& a) {
@@ -22,9 +16,9 @@ bool any_conflict(const Stage& first, const Stage& second,
 }
 
 std::optional<Stage> merged(const Stage& first, Stage second) {
-  if (has_loop(first, Loop::Kind::Serial) || has_loop(second, Loop::Kind::Serial)) return {};
+  if (first.has_loop(Loop::Kind::Serial) || second.has_loop(Loop::Kind::Serial)) return {};
   if (!std::ranges::equal(first.loops, second.loops, {}, &Loop::extent, &Loop::extent)) return {};
-  if (accumulates(first) && accumulates(second) &&
+  if (first.accumulates() && second.accumulates() &&
       !std::ranges::equal(first.loops, second.loops, {}, &Loop::kind, &Loop::kind)) {
     return {};
   }
@@ -43,7 +37,7 @@ std::optional<Stage> merged(const Stage& first, Stage second) {
   if (any_conflict(first, second, crosses_iterations)) return {};
 
   Stage result{first.loops, {}};
-  if (accumulates(second)) {
+  if (second.accumulates()) {
     for (std::size_t k = 0; k < result.loops.size(); ++k) result.loops[k].kind = second.loops[k].kind;
   }
   BodyBuilder builder;

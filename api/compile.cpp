@@ -1,0 +1,74 @@
+#include "api/compile.h"
+
+#include <chrono>
+
+#include "api/dump.h"
+#include "api/report.h"
+#include "api/stats.h"
+#include "codegen_cpu/prelude_source.h"
+#include "graph/passes.h"
+#include "graph/printer.h"
+#include "graph/verifier.h"
+#include "lowering/lower.h"
+#include "lowering/memory_plan.h"
+#include "lowering/merge_stages.h"
+#include "lowering/printer.h"
+#include "runtime/executable.h"
+#include "support/log.h"
+
+namespace braze {
+namespace {
+
+void count(const LoadedKernels& loaded) {
+  ++stats().graphs_compiled;
+  stats().kernels_compiled += loaded.compiled;
+  stats().cache_hits += loaded.cache_hits;
+  stats().cache_misses += loaded.cache_misses;
+}
+
+void dump_sources(const Dump& dump, const std::vector<KernelReport>& kernels) {
+  dump.write("prelude.h", [] { return std::string(prelude_source()); });
+  for (const KernelReport& kernel : kernels) {
+    if (kernel.source.empty()) continue;
+    dump.write(fmt::format("step_{}_{}.cpp", kernel.step, kernel.name),
+               [&] { return "#include \"prelude.h\"\n" + kernel.source; });
+  }
+}
+
+}  // namespace
+
+Compiled compile(Graph graph, const Options& options) {
+  const auto start = std::chrono::steady_clock::now();
+  set_log_levels(options.log);
+  const Dump dump(options.dump_dir);
+  Compiled result;
+
+  graph = eliminate_dead_code(std::move(graph));
+  verify(graph);
+  dump.write("1_graph.txt", [&] { return to_string(graph); });
+
+  Program program = lower(graph, options.fuse);
+  dump.write("2_loops.txt", [&] { return to_string(program); });
+
+  if (options.fuse) result.fusion_refusals = refusal_texts(graph, fuse_kernels(program));
+  for (const std::string& refusal : result.fusion_refusals) log_debug("fusion", "{}", refusal);
+  merge_stages(program);
+  shrink_temporaries(program);
+  dump.write("3_fused.txt", [&] { return to_string(program); });
+
+  const Store cache(options.cache_dir);
+  CpuCode code = generate_for_cpu(program, step_names(graph, program), options.isa,
+                                  options.cache ? &cache : nullptr);
+  result.kernels = kernel_reports(graph, program, code);
+  dump_sources(dump, result.kernels);
+  result.executable = std::make_shared<const Executable>(std::move(code.plan));
+
+  count(code.loaded);
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  log_info("compile", "{} nodes became {} kernels in {:.3f} s; {} compiled, {} from the cache",
+           graph.nodes.size(), result.kernels.size(), result.seconds, code.loaded.compiled,
+           code.loaded.cache_hits);
+  return result;
+}
+
+}  // namespace braze

@@ -1,0 +1,233 @@
+#include "codegen_cpu/schedule.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "lowering/expression_printer.h"
+#include "lowering/loop_transforms.h"
+
+namespace braze {
+namespace {
+
+// Costs, in vector instructions.
+constexpr double kLoopCost = 2;
+constexpr double kTransposeCost = 5;
+constexpr double kFoldCost = 12;
+constexpr double kInstructionsPerCycle = 2;
+
+/// The Local buffers of a run should stay in the second-level cache.
+constexpr double kRunBytes = 192 * 1024;
+constexpr std::int64_t kLongestRun = 1024;
+
+bool is_plain(const Stage& stage) {
+  return !stage.accumulates() && !stage.has_loop(Loop::Kind::Serial);
+}
+
+std::optional<std::size_t> tile_loop_for(const Stage& stage, const Loop& along,
+                                         std::span<const Loop> candidates) {
+  if (!is_plain(stage)) return std::nullopt;
+  for (std::size_t k = 0; k < candidates.size(); ++k) {
+    const auto crosses = [&](const Instr& instr) { return is_transposed(instr, along, candidates[k]); };
+    if (std::ranges::any_of(stage.body, crosses)) return k;
+  }
+  return std::nullopt;
+}
+
+class Scheduler {
+ public:
+  Scheduler(Isa isa, const Estimates& estimates)
+      : lanes_(vector_bytes(isa) / 4), estimates_(estimates) {}
+
+  [[nodiscard]] Schedule best_for(const DetachedKernel& detached) const {
+    Schedule best = with_runs(detached, {});
+    const std::vector<Loop>& outer = detached.kernel.outer;
+    for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop) {
+      consider(best, with_runs(detached, {*loop}));
+      for (const Stage& stage : detached.kernel.stages) {
+        if (const auto across = tile_loop_for(stage, *loop, outer)) {
+          consider(best, with_runs(detached, {outer[*across], *loop}));
+          break;
+        }
+      }
+    }
+    if (best.runs.empty()) prefetch_across_stages(best);
+    return best;
+  }
+
+ private:
+  static void consider(Schedule& best, Schedule candidate) {
+    if (candidate.cycles < best.cycles) best = std::move(candidate);
+  }
+
+  [[nodiscard]] double instructions(const Stage& stage, const StageSchedule& plan) const {
+    const Loop* along = plan.lanes > 1 ? &stage.loops[*plan.vector_loop] : nullptr;
+    const Variation variation(stage, along != nullptr ? along->variable : Expr());
+    double count = kLoopCost;
+    for (const Instr& instr : stage.body) {
+      if (instr.kind == Instr::Kind::Constant) continue;
+      const auto stride = variation.stride(instr.expr);
+      if (instr.kind == Instr::Kind::Apply) {
+        count += op_info(instr.op).cost;
+      } else if (!instr.accesses()) {
+        count += variation.varies(instr.expr) ? 4 : 1;  // Indices are 64 bits wide.
+      } else if (stride == Expr(0) || stride == Expr(1)) {
+        count += 1;
+      } else if (plan.tile_loop && is_transposed(instr, *along, stage.loops[*plan.tile_loop])) {
+        count += kTransposeCost;
+      } else {
+        count += (stride ? 1.5 : 2.5) * plan.lanes;
+      }
+    }
+    return count;
+  }
+
+  [[nodiscard]] StageSchedule priced(const Stage& stage, StageSchedule plan) const {
+    double steps = 1;
+    double folds = 1;
+    for (std::size_t k = 0; k < stage.loops.size(); ++k) {
+      const double extent = estimates_.size(stage.loops[k].extent());
+      steps *= k == plan.vector_loop ? std::ceil(extent / plan.lanes) : extent;
+      if (stage.loops[k].kind == Loop::Kind::Parallel) folds *= extent;
+    }
+    const bool folds_lanes =
+        plan.lanes > 1 && stage.loops[*plan.vector_loop].kind == Loop::Kind::Reduce;
+    plan.cycles = (steps * instructions(stage, plan) + (folds_lanes ? folds * kFoldCost : 0)) /
+                  kInstructionsPerCycle;
+    return plan;
+  }
+
+  [[nodiscard]] StageSchedule best_for(const Stage& stage) const {
+    StageSchedule scalar;
+    for (std::size_t k = 0; k < stage.loops.size(); ++k) {
+      if (stage.loops[k].kind == Loop::Kind::Reduce) scalar.vector_loop = k;
+    }
+    StageSchedule best = priced(stage, scalar);
+    for (std::size_t k = stage.loops.size(); k-- > 0;) {
+      if (stage.loops[k].kind == Loop::Kind::Serial) continue;
+      for (const auto across : {std::optional<std::size_t>(), tile_loop_for(stage, stage.loops[k], stage.loops)}) {
+        StageSchedule candidate = priced(stage, {k, lanes_, across});
+        if (candidate.cycles < best.cycles) best = std::move(candidate);
+      }
+    }
+    return best;
+  }
+
+  [[nodiscard]] std::int64_t longest_run(const DetachedKernel& detached, const Loop& loop,
+                                         double other_runs) const {
+    double row_bytes = 0;
+    for (const Buffer& buffer : detached.buffers) {
+      if (buffer.kind != Buffer::Kind::Local) continue;
+      row_bytes += estimates_.elements(buffer.type.shape) * byte_size(buffer.type.dtype);
+    }
+    if (row_bytes == 0) return detached.kernel.stages.size() > 1 ? kLongestRun : 0;
+    const auto fitting = static_cast<std::int64_t>(kRunBytes / (row_bytes * other_runs));
+    const std::int64_t useful = std::min(loop.extent().as_constant().value_or(kLongestRun), kLongestRun);
+    return std::max<std::int64_t>(std::min(fitting, useful + kRunGranule - 1) / kRunGranule, 1) *
+           kRunGranule;
+  }
+
+  /// Gives each Local buffer an innermost axis that the run's iterations index.
+  static void widen_locals(DetachedKernel& detached, const Run& run) {
+    for (Stage& stage : detached.kernel.stages) {
+      for (Instr& instr : stage.body) {
+        if (!instr.accesses() || detached.buffers[instr.buffer].kind != Buffer::Kind::Local) continue;
+        instr.expr = instr.expr * run.longest + run.loop.variable - run.start;
+      }
+    }
+    for (Buffer& buffer : detached.buffers) {
+      if (buffer.kind == Buffer::Kind::Local) buffer.type.shape[0] *= run.longest;
+    }
+  }
+
+  /// Only the last of `loops` has runs longer than a granule.
+  [[nodiscard]] Schedule with_runs(const DetachedKernel& detached,
+                                   const std::vector<Loop>& loops) const {
+    Schedule schedule{detached, {}, {}, 0};
+    Kernel& kernel = schedule.detached.kernel;
+    for (const Loop& loop : loops) {
+      const Expr start = Expr::variable(AtomKind::Loop, schedule.detached.loop_count++, loop.extent());
+      const std::int64_t longest =
+          &loop == &loops.back() ? longest_run(detached, loop, loops.size() > 1 ? kRunGranule : 1)
+                                 : kRunGranule;
+      schedule.runs.push_back({loop, start, longest});
+      widen_locals(schedule.detached, schedule.runs.back());
+    }
+    for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
+      push_loop_inward(kernel, loop->variable);
+    }
+    for (const Stage& stage : kernel.stages) {
+      schedule.stages.push_back(best_for(stage));
+      schedule.cycles += schedule.stages.back().cycles * estimates_.iterations(kernel.outer);
+    }
+    return schedule;
+  }
+
+  /// While a row's slowest stage computes, memory would be idle: it fetches the rest of this row
+  /// and the start of the next.
+  void prefetch_across_stages(Schedule& schedule) const {
+    const Kernel& kernel = schedule.detached.kernel;
+    const auto slowest = static_cast<std::size_t>(
+        std::ranges::max_element(schedule.stages, {}, &StageSchedule::cycles) - schedule.stages.begin());
+    const auto is_one_sweep = [&](std::size_t k) {
+      return kernel.stages[k].loops.size() == 1 && schedule.stages[k].lanes > 1;
+    };
+    if (kernel.outer.empty() || !is_one_sweep(slowest)) return;
+    const Loop& sweep = kernel.stages[slowest].loops[0];
+    const Expr& row = kernel.outer.back().variable;
+    std::vector<bool> seen(schedule.detached.buffers.size());
+    for (std::size_t k = 0; k < kernel.stages.size(); ++k) {
+      const Stage& stage = kernel.stages[k];
+      if (!is_one_sweep(k) || stage.loops[0].extent() != sweep.extent()) continue;
+      for (const Instr& instr : stage.body) {
+        if (!instr.accesses() || seen[instr.buffer]) continue;
+        seen[instr.buffer] = true;
+        const bool streams = instr.expr.stride_along(stage.loops[0].variable) == Expr(1) &&
+                             instr.expr.uses(row) && !instr.expr.uses(AtomKind::Value);
+        if (k == slowest || !streams) continue;
+        const Expr offset = instr.expr.substitute(stage.loops[0].variable, sweep.variable);
+        schedule.stages[slowest].prefetches.push_back(
+            {instr.buffer, k < slowest ? offset + offset.stride_along(row).value_or(0) : offset});
+      }
+    }
+  }
+
+  int lanes_;
+  const Estimates& estimates_;
+};
+
+}  // namespace
+
+bool is_transposed(const Instr& access, const Loop& along, const Loop& across) {
+  if (!access.accesses() || access.predicate != kAlways || access.expr.uses(AtomKind::Value)) {
+    return false;
+  }
+  const auto stride = access.expr.stride_along(along.variable);
+  return stride && *stride != 0 && *stride != 1 && !stride->uses(AtomKind::Loop) &&
+         access.expr.stride_along(across.variable) == Expr(1);
+}
+
+Schedule schedule_kernel(const DetachedKernel& detached, Isa isa, const Estimates& estimates) {
+  return Scheduler(isa, estimates).best_for(detached);
+}
+
+std::string describe(const Schedule& schedule) {
+  std::vector<std::string> parts;
+  for (std::size_t k = 0; k < schedule.stages.size(); ++k) {
+    const StageSchedule& plan = schedule.stages[k];
+    const Stage& stage = schedule.detached.kernel.stages[k];
+    if (plan.lanes == 1) {
+      parts.emplace_back("scalar");
+      continue;
+    }
+    const Loop& loop = stage.loops[*plan.vector_loop];
+    const char* column_form = stage.accumulates() ? "column reduction" : "map";
+    const char* form = loop.kind == Loop::Kind::Reduce ? "row reduction" : column_form;
+    parts.push_back(fmt::format("{}, {} lanes along {}", plan.tile_loop ? "tiled transpose" : form,
+                                plan.lanes, to_string(loop.extent())));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+}  // namespace braze
