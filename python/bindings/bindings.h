@@ -1,0 +1,16 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace braze {
+
+namespace nb = nanobind;
+
+/// Each adds one part of the module `braze._core`.
+void bind_cli(nb::module_& module);
+void bind_compiled_graph(nb::module_& module);
+void bind_expr(nb::module_& module);
+void bind_framework(nb::module_& module);
+void bind_graph_builder(nb::module_& module);
+
+}  // namespace braze

@@ -1,0 +1,263 @@
+#include "python/bindings/compiled_graph.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "runtime/executable.h"
+
+namespace braze {
+namespace {
+
+Layout layout_of(const DLTensor& tensor) {
+  return {from_dlpack(tensor.dtype).value(),
+          {tensor.shape, tensor.shape + tensor.ndim},
+          {tensor.strides, tensor.strides + tensor.ndim}};
+}
+
+bool lacks_memory(const DLTensor& tensor) {
+  return tensor.data == nullptr &&
+         std::find(tensor.shape, tensor.shape + tensor.ndim, 0) == tensor.shape + tensor.ndim;
+}
+
+/// One call of a compiled graph. It is made and destroyed with the GIL held.
+class Invocation final : public Host {
+ public:
+  Invocation(const CompiledGraph& graph, const nb::list& arguments);
+  nb::object run(std::span<double> step_seconds);
+
+  void* allocate_output(int index, const Layout& layout) override;
+  void call(const Call& call) override;
+  DLTensor result(int id, int index, const Layout& layout) override;
+  void release(int id, int index) override;
+  void begin_steps() noexcept override { thread_state_ = PyEval_SaveThread(); }
+  void end_steps() noexcept override { PyEval_RestoreThread(thread_state_); }
+
+ private:
+  [[nodiscard]] nb::handle get(Slot slot) const { return PyList_GET_ITEM(slots_.ptr(), slot); }
+  void set(Slot slot, nb::object value) {
+    PyList_SetItem(slots_.ptr(), slot, value.release().ptr());
+  }
+  void run_python(nb::handle function) const {
+    if (!function.is_none()) function(slots_);
+  }
+  std::int64_t bind(const Signature::Symbol& symbol);
+  void* allocate(const Signature::Fresh& fresh, const Layout& layout);
+  void read_inputs();
+  void copy_input(int input);
+  void execute(std::span<double> step_seconds);
+
+  const Signature& signature_;
+  const Script& script_;
+  const Framework& framework_;
+  const Executable& executable_;
+  nb::object slots_;
+  std::vector<std::int64_t> symbols_;
+  std::vector<DLTensor> inputs_;
+  std::vector<nb::object> keepers_;
+  std::vector<std::pair<int, BorrowedTensor>> copied_inputs_;
+  std::vector<nb::object> result_keepers_;  ///< By host call.
+  PyThreadState* thread_state_ = nullptr;
+};
+
+Invocation::Invocation(const CompiledGraph& graph, const nb::list& arguments)
+    : signature_(graph.signature),
+      script_(graph.script),
+      framework_(graph.framework),
+      executable_(*graph.compiled.executable),
+      slots_(nb::steal(PyList_GetSlice(script_.initial_slots.ptr(), 0, PY_SSIZE_T_MAX))),
+      symbols_(signature_.symbol_count),
+      result_keepers_(signature_.host_calls.size()) {
+  if (!slots_.is_valid()) nb::raise_python_error();
+  if (arguments.size() != script_.argument_count) {
+    fail(ErrorKind::InvalidArgument, "the graph takes {} arguments, not {}", script_.argument_count,
+         arguments.size());
+  }
+  Slot slot = 0;
+  for (const nb::handle argument : arguments) set(slot++, nb::borrow(argument));
+  PyList_SetSlice(arguments.ptr(), 0, PY_SSIZE_T_MAX, nullptr);
+}
+
+nb::object Invocation::run(std::span<double> step_seconds) {
+  run_python(script_.prologue);
+  for (const Signature::Symbol& symbol : signature_.symbols) bind(symbol);
+  read_inputs();
+  execute(step_seconds);
+  for (const auto& [input, copy] : copied_inputs_) {
+    if (executable_.updates_input(input)) Framework::copy_back(get(signature_.inputs[input]), copy);
+  }
+  run_python(script_.epilogue);
+  nb::list results;
+  for (const Slot slot : script_.results) results.append(get(slot));
+  return results;
+}
+
+std::int64_t Invocation::bind(const Signature::Symbol& symbol) {
+  const std::int64_t value = PyLong_AsLongLong(get(symbol.slot).ptr());
+  if (value == -1 && PyErr_Occurred() != nullptr) nb::raise_python_error();
+  // The kernels' indices were simplified with this bound.
+  if (symbol.least && value < *symbol.least) {
+    fail(ErrorKind::Runtime, "a size is {}, but the graph was traced for sizes of {} or more",
+         value, *symbol.least);
+  }
+  return symbols_[symbol.id] = value;
+}
+
+void Invocation::read_inputs() {
+  inputs_.resize(signature_.inputs.size());
+  for (int input = 0; input < std::ssize(inputs_); ++input) {
+    const nb::handle tensor = get(signature_.inputs[input]);
+    if (script_.inputs_may_be_lazy && framework_.is_lazy(tensor)) {
+      copy_input(input);
+      continue;
+    }
+    BorrowedTensor borrowed = framework_.borrow(tensor);
+    inputs_[input] = borrowed.tensor;
+    if (borrowed.keeper) keepers_.push_back(std::move(borrowed.keeper));
+    if (lacks_memory(borrowed.tensor)) copy_input(input);
+  }
+}
+
+void Invocation::copy_input(int input) {
+  BorrowedTensor copy = framework_.conforming_copy(get(signature_.inputs[input]),
+                                                   executable_.input_layout(input, symbols_));
+  inputs_[input] = copy.tensor;
+  copied_inputs_.emplace_back(input, std::move(copy));
+}
+
+void Invocation::execute(std::span<double> step_seconds) {
+  const int threads = framework_.thread_count();
+  try {
+    executable_.run(inputs_, symbols_, *this, threads, step_seconds);
+  } catch (const InputMismatch&) {
+    for (int input = 0; input < std::ssize(inputs_); ++input) {
+      if (!conforms(inputs_[input], executable_.input_layout(input, symbols_))) copy_input(input);
+    }
+    executable_.run(inputs_, symbols_, *this, threads, step_seconds);
+  }
+}
+
+void* Invocation::allocate(const Signature::Fresh& fresh, const Layout& layout) {
+  set(fresh.slot, framework_.allocate(layout, fresh.offset.evaluate(symbols_)));
+  return data_of(framework_.borrow(get(fresh.slot)).tensor);
+}
+
+void* Invocation::allocate_output(int index, const Layout& layout) {
+  const nb::gil_scoped_acquire gil;
+  return allocate(signature_.outputs[index], layout);
+}
+
+void Invocation::call(const Call& call) {
+  const nb::gil_scoped_acquire gil;
+  const Signature::HostCall& signature = signature_.host_calls[call.id];
+  // Python gets copies: an op, or an exception's traceback, may keep a tensor past the call.
+  for (std::size_t k = 0; k < call.arguments.size(); ++k) {
+    const Layout layout = layout_of(call.arguments[k]);
+    void* copy = allocate(signature.arguments[k], layout);
+    if (!layout.empty()) std::memcpy(copy, data_of(call.arguments[k]), layout.byte_span());
+  }
+  run_python(PyTuple_GET_ITEM(script_.host_calls.ptr(), call.id));
+  if (signature.defines) call.defined[0] = bind(*signature.defines);
+  if (signature.result && call.wanted.empty()) set(*signature.result, nb::none());
+}
+
+DLTensor Invocation::result(int id, int /*index*/, const Layout& layout) {
+  const nb::gil_scoped_acquire gil;
+  const Slot slot = *signature_.host_calls[id].result;
+  const nb::handle tensor = get(slot);
+  const bool lazy = framework_.is_lazy(tensor);
+  BorrowedTensor borrowed = lazy ? BorrowedTensor{} : framework_.borrow(tensor);
+  if (lazy || lacks_memory(borrowed.tensor) || !conforms(borrowed.tensor, layout)) {
+    borrowed = framework_.conforming_copy(tensor, layout);
+    set(slot, nb::none());
+  }
+  result_keepers_[id] = std::move(borrowed.keeper);
+  return borrowed.tensor;
+}
+
+void Invocation::release(int id, int /*index*/) {
+  const nb::gil_scoped_acquire gil;
+  set(*signature_.host_calls[id].result, nb::none());
+  result_keepers_[id].reset();
+}
+
+std::array<nb::object*, 4> python_objects(PyObject* self) {
+  Script& script = nb::inst_ptr<CompiledGraph>(self)->script;
+  return {&script.initial_slots, &script.prologue, &script.host_calls, &script.epilogue};
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  for (const nb::object* object : python_objects(self)) Py_VISIT(object->ptr());
+  return 0;
+}
+
+int clear(PyObject* self) {
+  if (!nb::inst_ready(self)) return 0;
+  for (nb::object* object : python_objects(self)) object->reset();
+  return 0;
+}
+
+void bind_reports(nb::module_& module) {
+  nb::class_<Origin>(module, "Origin")
+      .def_ro("op", &Origin::op)
+      .def_ro("name", &Origin::name)
+      .def_ro("location", &Origin::location);
+  nb::class_<KernelReport>(module, "KernelReport")
+      .def_ro("name", &KernelReport::name)
+      .def_ro("kind", &KernelReport::kind)
+      .def_ro("schedule", &KernelReport::schedule)
+      .def_ro("loops", &KernelReport::loops)
+      .def_ro("source", &KernelReport::source)
+      .def_ro("origins", &KernelReport::origins)
+      .def_ro("step", &KernelReport::step)
+      .def_ro("flops", &KernelReport::flops)
+      .def_ro("bytes", &KernelReport::bytes);
+}
+
+}  // namespace
+
+Script::Script(nb::handle script)
+    : argument_count(nb::cast<std::size_t>(script.attr("argument_count"))),
+      initial_slots(nb::cast<nb::list>(script.attr("initial_slots"))),
+      prologue(script.attr("prologue")),
+      host_calls(nb::cast<nb::tuple>(script.attr("host_calls"))),
+      epilogue(script.attr("epilogue")),
+      results(nb::cast<std::vector<Slot>>(script.attr("results"))),
+      inputs_may_be_lazy(nb::cast<bool>(script.attr("inputs_may_be_lazy"))) {}
+
+nb::object CompiledGraph::call(const nb::list& arguments) {
+  std::vector<double> seconds(profile ? compiled.executable->plan().steps.size() : 0);
+  nb::object results = Invocation(*this, arguments).run(seconds);
+  if (profile) {
+    step_seconds.resize(seconds.size());
+    for (std::size_t step = 0; step < seconds.size(); ++step) step_seconds[step] += seconds[step];
+    ++profiled_calls;
+  }
+  return results;
+}
+
+void bind_compiled_graph(nb::module_& module) {
+  bind_reports(module);
+  static const std::array<PyType_Slot, 3> kSlots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse)},
+       {Py_tp_clear, reinterpret_cast<void*>(clear)},
+       {0, nullptr}}};
+  nb::class_<CompiledGraph>(module, "CompiledGraph", nb::type_slots(kSlots.data()),
+                            nb::is_weak_referenceable())
+      .def("__call__", &CompiledGraph::call)
+      .def_prop_ro("_boxed_call", [](const CompiledGraph&) { return true; })
+      .def_prop_ro("kernels", [](const CompiledGraph& self) { return self.compiled.kernels; })
+      .def_prop_ro("fusion_refusals",
+                   [](const CompiledGraph& self) { return self.compiled.fusion_refusals; })
+      .def_prop_ro("seconds", [](const CompiledGraph& self) { return self.compiled.seconds; })
+      .def_rw("step_seconds", &CompiledGraph::step_seconds)
+      .def_rw("profiled_calls", &CompiledGraph::profiled_calls);
+}
+
+}  // namespace braze

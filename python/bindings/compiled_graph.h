@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "api/compile.h"
+#include "python/bindings/framework.h"
+#include "python/bindings/signature.h"
+
+namespace braze {
+
+/// The Python half of a compiled graph, read from a braze.slots.Script. Each function takes the
+/// list of slots, and is None where there is nothing to do.
+struct Script {
+  explicit Script(nb::handle script);
+
+  std::size_t argument_count = 0;
+  nb::object initial_slots;  ///< A list: constants in their slots, None elsewhere.
+  nb::object prologue;
+  nb::object host_calls;  ///< A tuple, by id.
+  nb::object epilogue;
+  std::vector<Slot> results;
+  /// No guard rules out negated views and zero tensors among the inputs.
+  bool inputs_may_be_lazy = true;
+};
+
+/// The boxed function that AOTAutograd calls.
+struct CompiledGraph {
+  Compiled compiled;
+  Signature signature;
+  Script script;
+  Framework framework;
+
+  bool profile = false;
+  /// Totals over the profiled calls. The GIL guards them.
+  std::vector<double> step_seconds = {};
+  std::int64_t profiled_calls = 0;
+
+  /// Empties `arguments`, as the boxed convention asks, and returns the list of results.
+  nb::object call(const nb::list& arguments);
+};
+
+}  // namespace braze

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "python/bindings/bindings.h"
+#include "runtime/tensor.h"
+
+namespace braze {
+
+/// A view of a Python tensor. It is valid while that tensor and `keeper` live.
+struct BorrowedTensor {
+  DLTensor tensor{};
+  nb::object keeper;
+};
+
+/// PyTorch as the core uses it, through functions that the package hands over. Needs the GIL.
+class Framework {
+ public:
+  /// `functions` is a braze.tensors.Functions.
+  explicit Framework(nb::handle functions);
+
+  [[nodiscard]] int thread_count() const;
+  [[nodiscard]] BorrowedTensor borrow(nb::handle tensor) const;
+  /// Whether the tensor's memory does not hold its values: a negated view or a zero tensor.
+  [[nodiscard]] bool is_lazy(nb::handle tensor) const;
+  /// An uninitialised tensor that starts `offset` elements into its storage.
+  [[nodiscard]] nb::object allocate(const Layout& layout, std::int64_t offset) const;
+  /// A copy with these strides, kept alive by the result. Another dtype or shape is an error.
+  [[nodiscard]] BorrowedTensor conforming_copy(nb::handle tensor, const Layout& layout) const;
+  /// Gives `tensor` the values of its conforming copy.
+  static void copy_back(nb::handle tensor, const BorrowedTensor& copy);
+
+ private:
+  [[nodiscard]] nb::handle dtype_object(DType dtype) const;
+
+  const DLPackExchangeAPI* exchange_ = nullptr;
+  nb::object to_dlpack_;
+  nb::object empty_strided_;
+  nb::object conforming_copy_;
+  nb::object thread_count_;
+  std::vector<nb::object> laziness_tests_;
+  std::array<nb::object, static_cast<std::size_t>(DType::F64) + 1> dtypes_;
+};
+
+}  // namespace braze

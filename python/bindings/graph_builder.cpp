@@ -1,0 +1,167 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <tuple>
+#include <utility>
+
+#include "capture/aten.h"
+#include "python/bindings/compiled_graph.h"
+
+namespace braze {
+namespace {
+
+Argument to_argument(nb::handle object) {
+  if (object.is_none()) return {};
+  if (nb::isinstance<AtenTensor>(object)) return {nb::cast<AtenTensor>(object)};
+  if (PyBool_Check(object.ptr())) return {object.is(Py_True)};
+  if (PyLong_Check(object.ptr())) {
+    std::int64_t number = 0;
+    return nb::try_cast(object, number) ? Argument{Expr(number)} : Argument{OpaqueArgument{}};
+  }
+  if (PyFloat_Check(object.ptr())) return {nb::cast<double>(object)};
+  if (nb::isinstance<nb::list>(object)) {
+    Argument::List items;
+    for (const nb::handle item : object) items.push_back(to_argument(item));
+    return {std::move(items)};
+  }
+  if (nb::isinstance<Argument>(object)) return nb::cast<Argument>(object);
+  if (nb::isinstance<Expr>(object)) return {nb::cast<Expr>(object)};
+  if (nb::isinstance<nb::str>(object)) return {nb::cast<std::string>(object)};
+  return {OpaqueArgument{}};
+}
+
+/// A graph under construction, and which slots it meets Python in.
+class GraphBuilder {
+ public:
+  GraphBuilder()
+      : importer_(builder_, [this] { return nb::cast<AtenTensor>(make_seed_()).value; }) {}
+  GraphBuilder(const GraphBuilder&) = delete;
+  GraphBuilder& operator=(const GraphBuilder&) = delete;
+
+  void set_origin(std::string op, std::string name, std::string location) {
+    builder_.set_origin({std::move(op), std::move(name), std::move(location)});
+  }
+
+  /// The int that is in `slot` before the first step, or with `late`, after a new host call.
+  Expr read_symbol(Slot slot, bool late, std::int64_t hint, std::optional<std::int64_t> least) {
+    const Signature::Symbol symbol{slot, signature_.symbol_count++, least};
+    Expr value = builder_.symbol(hint, least);
+    if (late) {
+      add_host_call("read_size", {}, {}, {{}, std::nullopt, symbol});
+    } else {
+      signature_.symbols.push_back(symbol);
+    }
+    return value;
+  }
+
+  /// Like read_symbol. A late read empties its slot once the tensor is no longer needed.
+  AtenTensor read_tensor(Slot slot, bool late, const ResultInfo& layout) {
+    Value value;
+    if (late) {
+      const Value call = add_host_call("read_tensor", {}, {}, {{}, slot, std::nullopt});
+      value = builder_.host_result(call, 0, layout.type, layout.strides);
+    } else {
+      signature_.inputs.push_back(slot);
+      value = builder_.input(layout.type, layout.strides);
+    }
+    return AtenTensor::owning(value, layout.strides, layout.offset);
+  }
+
+  /// A host call that first copies each tensor to its slot.
+  void call_python(std::string name,
+                   const std::vector<std::tuple<Slot, AtenTensor, ResultInfo>>& tensors) {
+    Signature::HostCall call;
+    std::vector<Value> values;
+    std::vector<Strides> strides;
+    for (const auto& [slot, tensor, layout] : tensors) {
+      call.arguments.push_back({slot, layout.offset});
+      values.push_back(tensor.value);
+      strides.push_back(layout.strides);
+    }
+    add_host_call(std::move(name), values, std::move(strides), std::move(call));
+  }
+
+  /// The op's results, or why it has no lowering.
+  nb::object lower(std::string op, const nb::list& arguments,
+                   std::vector<std::optional<ResultInfo>> results, nb::handle make_seed) {
+    make_seed_ = make_seed;
+    const AtenCall call{std::move(op), std::get<Argument::List>(to_argument(arguments).value),
+                        std::move(results)};
+    std::optional<AtenResults> lowered = importer_.lower(call);
+    return lowered ? nb::cast(std::move(*lowered)) : nb::cast(importer_.refusal());
+  }
+
+  void output(Slot slot, const AtenTensor& tensor, const ResultInfo& layout) {
+    signature_.outputs.push_back({slot, layout.offset});
+    builder_.output(tensor.value, layout.strides);
+  }
+
+  void update(const AtenTensor& input, const AtenTensor& value) {
+    const Value cast = builder_.cast(value.value, input.value.dtype());
+    builder_.update(input.value, builder_.broadcast(cast, input.value.shape()));
+  }
+
+  /// Ends this builder's life.
+  CompiledGraph compile(nb::handle script, const Framework& framework, const Options& options) {
+    Compiled compiled;
+    {
+      const nb::gil_scoped_release unlocked;
+      compiled = braze::compile(std::move(builder_).finish(), options);
+    }
+    return {std::move(compiled), std::move(signature_), Script(script), framework, options.profile};
+  }
+
+ private:
+  Value add_host_call(std::string name, const std::vector<Value>& arguments,
+                      std::vector<Strides> strides, Signature::HostCall call) {
+    node::HostCall node{
+        static_cast<int>(signature_.host_calls.size()), std::move(name), std::move(strides), {}};
+    if (call.defines) node.defines.push_back(call.defines->id);
+    signature_.host_calls.push_back(std::move(call));
+    return builder_.host_call(std::move(node), arguments);
+  }
+
+  Builder builder_;
+  Importer importer_;
+  Signature signature_;
+  nb::handle make_seed_;  ///< Valid during lower().
+};
+
+void bind_arguments(nb::module_& module) {
+  const nb::class_<AtenTensor> tensor(module, "Tensor");
+  nb::class_<ResultInfo>(module, "Layout")
+      .def("__init__",
+           [](ResultInfo* self, const std::string& dtype, Shape shape, Strides strides,
+              Expr offset) {
+             new (self) ResultInfo{{parse_dtype(dtype).value(), std::move(shape)},
+                                   std::move(strides),
+                                   std::move(offset)};
+           });
+  nb::class_<Argument>(module, "Argument")
+      .def_static("ignored", [] { return Argument{IgnoredArgument{}}; })
+      .def_static("dtype",
+                  [](const std::string& name) { return Argument{parse_dtype(name).value()}; })
+      .def_static("runtime_float",
+                  [](const AtenTensor& scalar) { return Argument{RuntimeFloat{scalar.value}}; });
+}
+
+}  // namespace
+
+void bind_graph_builder(nb::module_& module) {
+  bind_arguments(module);
+  nb::class_<GraphBuilder>(module, "GraphBuilder")
+      .def(nb::init<>())
+      .def("set_origin", &GraphBuilder::set_origin)
+      .def("read_symbol", &GraphBuilder::read_symbol, nb::arg("slot"), nb::arg("late"),
+           nb::arg("hint"), nb::arg("least").none())
+      .def("read_tensor", &GraphBuilder::read_tensor)
+      .def("call_python", &GraphBuilder::call_python)
+      .def("lower", &GraphBuilder::lower)
+      .def("output", &GraphBuilder::output)
+      .def("update", &GraphBuilder::update)
+      .def("compile", &GraphBuilder::compile);
+}
+
+}  // namespace braze

@@ -1,0 +1,97 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/options.h"
+#include "api/stats.h"
+#include "capture/aten.h"
+#include "python/bindings/bindings.h"
+#include "support/error.h"
+#include "support/version.h"
+
+namespace braze {
+namespace {
+
+PyObject* exception_type(ErrorKind kind, PyObject* out_of_memory) {
+  switch (kind) {
+    case ErrorKind::Unsupported:
+      return PyExc_NotImplementedError;
+    case ErrorKind::InvalidArgument:
+      return PyExc_ValueError;
+    case ErrorKind::Index:
+      return PyExc_IndexError;
+    case ErrorKind::OutOfMemory:
+      return out_of_memory;
+    case ErrorKind::Io:
+      return PyExc_OSError;
+    case ErrorKind::Internal:
+    case ErrorKind::Runtime:
+      break;
+  }
+  return PyExc_RuntimeError;
+}
+
+void translate_error(const std::exception_ptr& thrown, void* out_of_memory) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    // A message may quote a path that is not UTF-8.
+    const nb::object message = nb::steal(PyUnicode_DecodeFSDefault(error.what()));
+    PyErr_SetObject(exception_type(error.kind(), static_cast<PyObject*>(out_of_memory)),
+                    message.ptr());
+  }
+}
+
+void bind_errors(nb::module_& module) {
+  // Eager reports a failed allocation as RuntimeError, and Python as MemoryError.
+  const nb::tuple bases =
+      nb::make_tuple(nb::handle(PyExc_RuntimeError), nb::handle(PyExc_MemoryError));
+  PyObject* out_of_memory =
+      PyErr_NewException("braze._core.OutOfMemoryError", bases.ptr(), nullptr);
+  if (out_of_memory == nullptr) nb::raise_python_error();
+  module.attr("OutOfMemoryError") = nb::handle(out_of_memory);
+  nb::register_exception_translator(translate_error, out_of_memory);
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def_ro("fallback", &Options::fallback)
+      .def_ro("disable", &Options::disable)
+      .def_ro("verify", &Options::verify)
+      .def_ro("profile", &Options::profile)
+      .def_ro("dump_dir", &Options::dump_dir);
+  module.def("parse_options", [](const std::map<std::string, nb::bytes>& encoded) {
+    std::map<std::string, std::string> arguments;
+    for (const auto& [key, value] : encoded) arguments[key].assign(value.c_str(), value.size());
+    return parse_options(arguments);
+  });
+}
+
+void bind_stats(nb::module_& module) {
+  module.def("stats", [] {
+    nb::dict counts;
+    for (const auto& [name, count] : stats().snapshot()) counts[nb::cast(name)] = count;
+    return counts;
+  });
+  module.def("count_fallbacks", [](std::int64_t count) { stats().fallbacks += count; });
+}
+
+}  // namespace
+}  // namespace braze
+
+NB_MODULE(_core, module) {
+  // Dynamo's caches keep compiled graphs alive past the end of the interpreter.
+  nanobind::set_leak_warnings(false);
+  module.attr("__version__") = braze::version();
+  module.def("lowered_ops", &braze::lowered_ops);
+  braze::bind_errors(module);
+  braze::bind_options(module);
+  braze::bind_stats(module);
+  braze::bind_expr(module);
+  braze::bind_framework(module);
+  braze::bind_compiled_graph(module);
+  braze::bind_graph_builder(module);
+  braze::bind_cli(module);
+}
