@@ -132,13 +132,11 @@ class GraphBuilder {
 void bind_arguments(nb::module_& module) {
   const nb::class_<AtenTensor> tensor(module, "Tensor");
   nb::class_<ResultInfo>(module, "Layout")
-      .def("__init__",
-           [](ResultInfo* self, const std::string& dtype, Shape shape, Strides strides,
-              Expr offset) {
-             new (self) ResultInfo{{parse_dtype(dtype).value(), std::move(shape)},
-                                   std::move(strides),
-                                   std::move(offset)};
-           });
+      .def("__init__", [](ResultInfo* self, const std::string& dtype, Shape shape, Strides strides,
+                          Expr offset) {
+        new (self) ResultInfo{
+            {parse_dtype(dtype).value(), std::move(shape)}, std::move(strides), std::move(offset)};
+      });
   nb::class_<Argument>(module, "Argument")
       .def_static("ignored", [] { return Argument{IgnoredArgument{}}; })
       .def_static("dtype",

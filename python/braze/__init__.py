@@ -1,0 +1,77 @@
+"""A just-in-time compiler for PyTorch. Importing it does not import PyTorch."""
+
+from collections.abc import Callable
+from typing import Any
+
+from braze import _core
+from braze.errors import FallbackWarning, UnsupportedError, VerificationError
+from braze.options import parse_options
+from braze.report import Kernel, Report, profile
+
+__all__ = [
+    "FallbackWarning",
+    "Kernel",
+    "Report",
+    "UnsupportedError",
+    "VerificationError",
+    "compile",
+    "explain",
+    "profile",
+    "stats",
+]
+__version__ = _core.__version__
+
+_PROFILED_CALLS = 5
+
+
+def compile(
+    model: Callable[..., Any],
+    *,
+    dynamic: bool | None = None,
+    fullgraph: bool = False,
+    **options: Any,
+) -> Callable[..., Any]:
+    """Short for `torch.compile(model, backend="braze", options=options)`."""
+    import torch
+
+    from braze.backend import backend
+
+    parse_options(options)  # A bad option fails here, not at the first call.
+    return torch.compile(
+        model, backend=backend, dynamic=dynamic, fullgraph=fullgraph, options=options
+    )
+
+
+def explain(
+    fn: Callable[..., Any], *args: Any, dynamic: bool | None = None, **options: Any
+) -> Report:
+    """Compiles and calls `fn(*args)`, and says what it became.
+
+    With `profile=True` it calls `fn` a few more times, to time each kernel.
+    """
+    import torch
+
+    from braze.backend import compile_module
+    from braze.report import GraphRecord
+
+    parsed = parse_options(options)
+    records: list[GraphRecord] = []
+
+    def recording_backend(module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        return compile_module(module, inputs, parsed, records.append)
+
+    compiled = torch.compile(
+        fn, backend=recording_backend, dynamic=dynamic, isolate_recompiles=True
+    )
+    compiled(*args)
+    if parsed.profile:
+        for record in records:
+            record.forget_times()
+        for _ in range(_PROFILED_CALLS):
+            compiled(*args)
+    return Report.of(records)
+
+
+def stats() -> dict[str, int]:
+    """Counts since the process began."""
+    return _core.stats()

@@ -1,0 +1,96 @@
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+__version__: str
+
+class OutOfMemoryError(RuntimeError, MemoryError): ...
+
+class Options:
+    fallback: bool
+    disable: bool
+    verify: bool
+    profile: bool
+    dump_dir: Path
+
+class Expr:
+    def __init__(self, constant: int, /) -> None: ...
+    def __add__(self, other: Expr | int, /) -> Expr: ...
+    def __mul__(self, other: Expr | int, /) -> Expr: ...
+    def __floordiv__(self, other: Expr | int, /) -> Expr: ...
+    def __mod__(self, other: Expr | int, /) -> Expr: ...
+    def min(self, other: Expr | int, /) -> Expr: ...
+    def max(self, other: Expr | int, /) -> Expr: ...
+    def is_positive(self) -> bool: ...
+
+class Tensor: ...
+
+class Layout:
+    def __init__(
+        self,
+        dtype: str,
+        shape: Sequence[Expr | int],
+        strides: Sequence[Expr | int],
+        offset: Expr | int,
+        /,
+    ) -> None: ...
+
+class Argument:
+    @staticmethod
+    def ignored() -> Argument: ...
+    @staticmethod
+    def dtype(name: str, /) -> Argument: ...
+    @staticmethod
+    def runtime_float(scalar: Tensor, /) -> Argument: ...
+
+class Framework:
+    def __init__(self, functions: object, /) -> None: ...
+
+class Origin:
+    op: str
+    name: str
+    location: str
+
+class KernelReport:
+    name: str
+    kind: str
+    schedule: str
+    loops: str
+    source: str
+    origins: list[Origin]
+    step: int
+    flops: int
+    bytes: int
+
+class CompiledGraph:
+    kernels: list[KernelReport]
+    fusion_refusals: list[str]
+    seconds: float
+    step_seconds: list[float]
+    profiled_calls: int
+    def __call__(self, arguments: list[Any], /) -> list[Any]: ...
+
+class GraphBuilder:
+    def set_origin(self, op: str, name: str, location: str, /) -> None: ...
+    def read_symbol(self, slot: int, late: bool, hint: int, least: int | None) -> Expr: ...
+    def read_tensor(self, slot: int, late: bool, layout: Layout, /) -> Tensor: ...
+    def call_python(self, name: str, tensors: Sequence[tuple[int, Tensor, Layout]], /) -> None: ...
+    def lower(
+        self,
+        op: str,
+        arguments: list[Any],
+        results: Sequence[Layout | None],
+        make_seed: Callable[[], Tensor],
+        /,
+    ) -> list[Tensor | None] | str: ...
+    def output(self, slot: int, tensor: Tensor, layout: Layout, /) -> None: ...
+    def update(self, input: Tensor, value: Tensor, /) -> None: ...
+    def compile(
+        self, script: object, framework: Framework, options: Options, /
+    ) -> CompiledGraph: ...
+
+def count_fallbacks(count: int, /) -> None: ...
+def lowered_ops() -> list[str]: ...
+def parse_options(arguments: dict[str, bytes], /) -> Options: ...
+def run_cli(arguments: list[bytes], /) -> int: ...
+def stats() -> dict[str, int]: ...

@@ -1,0 +1,110 @@
+"""The `torch.compile` backend: takes graphs from Dynamo through AOTAutograd to the core."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from braze import _core, nodes, tensors, torch_private
+from braze.decompose import decompose
+from braze.errors import FallbackWarning, UnsupportedError
+from braze.options import parse_options
+from braze.report import Fallback, GraphRecord, add_to_profile
+from braze.slots import Boxed
+from braze.translate import Translator
+from braze.verify import VerifiedGraph
+
+
+def backend(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Callable[..., Any]:
+    parsed = parse_options(options or {}, mode)
+    return compile_module(module, inputs, parsed, add_to_profile if parsed.profile else _ignore)
+
+
+def compile_module(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    options: _core.Options,
+    on_graph: Callable[[GraphRecord], None],
+) -> Callable[..., Any]:
+    """Compiles Dynamo's graph, and tells `on_graph` of each ATen graph that comes of it."""
+    if options.disable:
+        return module.forward
+    # Dynamo's guards hold the inputs of a forward graph to what they are now.
+    lazy = any(isinstance(value, torch.Tensor) and tensors.is_lazy(value) for value in inputs)
+    forward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=lazy, may_add_guards=True)
+    backward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=True, may_add_guards=False)
+
+    def compile_forward(graph: GraphModule, _inputs: object) -> Boxed:
+        return forward.compile(graph)
+
+    def compile_backward(graph: GraphModule, _inputs: object) -> Boxed:
+        return torch_private.boxed(backward.compile(graph))
+
+    return torch_private.trace_to_aten(module, inputs, compile_forward, compile_backward)
+
+
+@dataclass(frozen=True)
+class _GraphCompiler:
+    options: _core.Options
+    on_graph: Callable[[GraphRecord], None]
+    inputs_may_be_lazy: bool
+    may_add_guards: bool
+
+    def compile(self, module: GraphModule) -> Boxed:
+        try:
+            compiled, fallbacks = self._translate(module)
+        except Exception as problem:
+            if not self.options.fallback:
+                raise
+            return self._run_in_pytorch(module, str(problem) or repr(problem))
+        self._record(GraphRecord(compiled, fallbacks))
+        if self.options.verify:
+            probe = replace(self, may_add_guards=False)
+            checked = VerifiedGraph(
+                module, compiled, lambda graph: probe._translate(graph)[0], self.options.dump_dir
+            )
+            return torch_private.boxed(checked)
+        return compiled
+
+    def _translate(self, module: GraphModule) -> tuple[_core.CompiledGraph, list[Fallback]]:
+        def on_fallback(fallback: Fallback, location: str) -> None:
+            if not self.options.fallback:
+                place = f" at {location}" if location else ""
+                raise UnsupportedError(
+                    f"braze cannot compile {fallback.op}{place}: {fallback.reason}."
+                    " With fallback=True it runs in PyTorch."
+                )
+            fallbacks.append(fallback)
+
+        fallbacks: list[Fallback] = []
+        nested = replace(self, inputs_may_be_lazy=True)
+        translator = Translator(module, on_fallback, nested.compile)
+        graph = decompose(module.graph, self.may_add_guards)
+        return translator.compile(graph, self.options, self.inputs_may_be_lazy), fallbacks
+
+    def _run_in_pytorch(self, module: GraphModule, reason: str) -> Boxed:
+        warnings.warn(
+            f"braze cannot compile a graph, so it runs in PyTorch: {reason}",
+            FallbackWarning,
+            stacklevel=1,
+        )
+        ops = [nodes.op_name(node) for node in module.graph.nodes if nodes.is_op(node)]
+        self._record(GraphRecord(None, [Fallback(op, reason) for op in ops]))
+        return torch_private.boxed(lambda arguments: module.forward(*arguments))
+
+    def _record(self, record: GraphRecord) -> None:
+        _core.count_fallbacks(len(record.fallbacks))
+        self.on_graph(record)
+
+
+def _ignore(record: GraphRecord) -> None:
+    pass

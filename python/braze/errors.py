@@ -1,0 +1,19 @@
+"""The exceptions and warnings that are braze's own."""
+
+from pathlib import Path
+
+
+class UnsupportedError(NotImplementedError):
+    """Something would have to run in PyTorch, and `fallback=False` forbids it."""
+
+
+class FallbackWarning(UserWarning):
+    """A whole graph runs in PyTorch, because braze could not compile it."""
+
+
+class VerificationError(RuntimeError):
+    """With `verify=True`, a result differed from eager's."""
+
+    def __init__(self, message: str, reproducer: Path | None = None) -> None:
+        super().__init__(message)
+        self.reproducer = reproducer

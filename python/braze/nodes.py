@@ -1,0 +1,87 @@
+"""Questions about the nodes of an FX graph of ATen ops."""
+
+import functools
+import operator
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from braze import tensors, torch_private
+
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
+_TORCH_FOLDER = Path(torch.__file__).parent
+
+
+def traced_value(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def is_op(node: Node) -> bool:
+    """False for inputs, constants, tuple indexing and arithmetic on sizes."""
+    return torch_private.is_operator(node.target) or bool(
+        torch_private.higher_order_name(node.target)
+    )
+
+
+def op_name(node: Node) -> str:
+    if name := torch_private.higher_order_name(node.target):
+        return f"higher_order.{name}"
+    return str(node.target) if is_op(node) else getattr(node.target, "__name__", node.name)
+
+
+def is_item_of_tuple(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def first_input(node: Node) -> Node:
+    return node.all_input_nodes[0]
+
+
+def is_view(node: Node) -> bool:
+    if is_item_of_tuple(node):
+        return is_view(first_input(node))
+    return torch_private.is_operator(node.target) and getattr(node.target, "is_view", False)
+
+
+def storage_owner(node: Node) -> Node:
+    while is_view(node):
+        node = first_input(node)
+    return node
+
+
+def tensors_around(node: Node) -> list[torch.Tensor]:
+    """The traced values of the tensors that `node` reads and makes."""
+    found = []
+    for neighbour in (*node.all_input_nodes, node):
+        value = traced_value(neighbour)
+        items = torch_private.leaves(value) if isinstance(value, list | tuple) else [value]
+        found += [item for item in items if isinstance(item, torch.Tensor)]
+    return found
+
+
+def why_opaque(node: Node) -> str | None:
+    return next(filter(None, map(tensors.why_opaque, tensors_around(node))), None)
+
+
+def original(node: Node) -> Node:
+    """The node of the user's program that this one stands for."""
+    source: Node = node.meta.get("decomposed_from", node)
+    return source
+
+
+def location(node: Node) -> str:
+    """The user's source line, such as "model.py:12"."""
+    return _innermost_user_frame(original(node).meta.get("stack_trace") or "")
+
+
+@functools.lru_cache(maxsize=1024)
+def _innermost_user_frame(trace: str) -> str:
+    frames = [(Path(path), line) for path, line in _FRAME.findall(trace)]
+    outside = [frame for frame in frames if not frame[0].is_relative_to(_TORCH_FOLDER)]
+    if not frames:
+        return ""
+    path, line = (outside or frames)[-1]
+    return f"{path.name}:{line}".encode(errors="replace").decode()

@@ -1,0 +1,20 @@
+"""Hands options to the core's table as text."""
+
+import os
+from collections.abc import Mapping
+
+from braze import _core
+
+# The modes of torch.compile. They choose among settings that braze does not have.
+MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+def parse_options(options: Mapping[str, object], mode: str | None = None) -> _core.Options:
+    if mode is not None and mode not in MODES:
+        raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(MODES)}")
+    given = {str(key): value for key, value in options.items() if value is not None}
+    return _core.parse_options({key: _encode(value) for key, value in given.items()})
+
+
+def _encode(value: object) -> bytes:
+    return os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))

@@ -1,0 +1,130 @@
+"""What graphs were compiled to, for people."""
+
+import weakref
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from braze import _core
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One native step. `flops` and `bytes` are for the sizes that the graph was traced with."""
+
+    name: str
+    kind: str
+    schedule: str
+    ops: list[str]
+    locations: list[str]
+    flops: int
+    bytes: int
+    seconds: float | None  # The mean over the profiled calls.
+    loops: str = field(repr=False)
+    source: str = field(repr=False)
+
+    def __str__(self) -> str:
+        heading = f"{self.name} ({self.kind})"
+        if self.seconds:
+            heading += (
+                f": {self.seconds * 1e6:.1f} us, {self.flops / self.seconds / 1e9:.1f} GFLOP/s,"
+                f" {self.bytes / self.seconds / 1e9:.1f} GB/s"
+            )
+        details = {
+            "ops": ", ".join(self.ops),
+            "from": ", ".join(self.locations),
+            "schedule": self.schedule,
+        }
+        return heading + "".join(f"\n  {key}: {text}" for key, text in details.items() if text)
+
+
+@dataclass(frozen=True)
+class Fallback:
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class GraphRecord:
+    """What became of one graph. `compiled` is None if all of it runs in PyTorch."""
+
+    compiled: _core.CompiledGraph | None
+    fallbacks: list[Fallback]
+
+    def forget_times(self) -> None:
+        if self.compiled is not None:
+            self.compiled.step_seconds = []
+            self.compiled.profiled_calls = 0
+
+
+@dataclass(frozen=True)
+class Report:
+    graphs: int
+    kernels: list[Kernel]
+    fallbacks: list[str]  # One entry for each op that runs in PyTorch.
+    fallback_reasons: dict[str, str]
+    fusion_refusals: list[str]
+    compile_seconds: float
+
+    @classmethod
+    def of(cls, records: list[GraphRecord]) -> Self:
+        graphs = [record.compiled for record in records if record.compiled is not None]
+        fallbacks = [fallback for record in records for fallback in record.fallbacks]
+        return cls(
+            graphs=len(records),
+            kernels=[kernel for graph in graphs for kernel in _kernels(graph)],
+            fallbacks=[fallback.op for fallback in fallbacks],
+            fallback_reasons={fallback.op: fallback.reason for fallback in fallbacks},
+            fusion_refusals=[refusal for graph in graphs for refusal in graph.fusion_refusals],
+            compile_seconds=sum(graph.seconds for graph in graphs),
+        )
+
+    def __str__(self) -> str:
+        lines = [
+            f"graphs: {self.graphs}, kernels: {len(self.kernels)},"
+            f" fallbacks: {len(self.fallbacks)}, compiled in {self.compile_seconds:.2f} s"
+        ]
+        if total := sum(kernel.seconds or 0 for kernel in self.kernels):
+            lines.append(f"time in kernels: {total * 1e6:.1f} us")
+        lines += map(str, self.kernels)
+        for op, count in Counter(self.fallbacks).items():
+            lines.append(f"runs in PyTorch: {count} x {op}: {self.fallback_reasons[op]}")
+        lines += [f"not fused: {refusal}" for refusal in _distinct(self.fusion_refusals)]
+        return "\n".join(lines)
+
+
+_profiled: weakref.WeakKeyDictionary[_core.CompiledGraph, list[Fallback]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def add_to_profile(record: GraphRecord) -> None:
+    if record.compiled is not None:
+        _profiled[record.compiled] = record.fallbacks
+
+
+def profile() -> Report:
+    """The kernels of every living graph compiled with `profile=True`, with their times so far."""
+    return Report.of([GraphRecord(*entry) for entry in list(_profiled.items())])
+
+
+def _kernels(graph: _core.CompiledGraph) -> Iterable[Kernel]:
+    calls, seconds = graph.profiled_calls, graph.step_seconds
+    for kernel in graph.kernels:
+        yield Kernel(
+            name=kernel.name,
+            kind=kernel.kind,
+            schedule=kernel.schedule,
+            ops=_distinct(origin.op for origin in kernel.origins),
+            locations=_distinct(origin.location for origin in kernel.origins),
+            flops=kernel.flops,
+            bytes=kernel.bytes,
+            seconds=seconds[kernel.step] / calls if calls else None,
+            loops=kernel.loops,
+            source=kernel.source,
+        )
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return [text for text in dict.fromkeys(texts) if text]

@@ -1,0 +1,78 @@
+"""Which tensors the core can hold, and the PyTorch functions that it calls on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.utils.dlpack
+
+from braze import _core, torch_private
+
+DTYPES = {
+    torch.bool: "bool",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "u8",
+    torch.uint16: "u16",
+    torch.uint32: "u32",
+    torch.uint64: "u64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+
+_LAZINESS_TESTS = (torch.Tensor.is_neg, torch_private.is_zero_tensor)
+
+
+def is_strided(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
+def why_opaque(tensor: torch.Tensor) -> str | None:
+    """Why only PyTorch can compute with this tensor, if that is so."""
+    if tensor.dtype not in DTYPES:
+        return f"braze has no {tensor.dtype}"
+    return None if is_strided(tensor) else "braze has only plain strided tensors"
+
+
+def is_lazy(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's memory does not hold its values."""
+    return any(test(tensor) for test in _LAZINESS_TESTS)
+
+
+def conforming_copy(
+    tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    if (tensor.shape, tensor.dtype) != (tuple(sizes), dtype) or not tensor.is_cpu:
+        raise RuntimeError(
+            f"the graph was traced for a {dtype} CPU tensor of shape {list(sizes)}, but has met a"
+            f" {tensor.dtype} tensor of shape {list(tensor.shape)} on {tensor.device}"
+        )
+    copy = torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+    source, target = tensor.detach(), copy
+    for axis, stride in enumerate(strides):
+        # Only a tensor that is itself expanded fits: for any other, copy_ raises.
+        if stride == 0 and sizes[axis] > 1 and source.stride(axis) == 0:
+            source, target = source.narrow(axis, 0, 1), target.narrow(axis, 0, 1)
+    target.copy_(source)
+    return copy
+
+
+@dataclass(frozen=True)
+class Functions:
+    """What `_core.Framework` is made from."""
+
+    exchange_api: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    to_dlpack: Callable[..., Any] = torch.utils.dlpack.to_dlpack
+    empty_strided: Callable[..., Any] = torch_private.empty_strided_cpu
+    conforming_copy: Callable[..., Any] = conforming_copy
+    thread_count: Callable[[], int] = torch.get_num_threads
+    laziness_tests: Sequence[Callable[..., bool]] = _LAZINESS_TESTS
+    dtypes: dict[torch.dtype, str] = field(default_factory=DTYPES.copy)
+
+
+FRAMEWORK = _core.Framework(Functions())

@@ -1,0 +1,133 @@
+"""Every use of a name that PyTorch does not promise to keep."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+import torch._decomp
+import torch._dynamo.backends.common
+import torch._functorch.partitioners
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves
+from torch.utils._sympy import functions
+from torch.utils._sympy.printers import PythonPrinter
+
+aten = torch.ops.aten
+
+leaves: Callable[[Any], list[Any]] = tree_leaves
+empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu
+is_zero_tensor = torch.Tensor._is_zerotensor
+
+COPY_WITH_DTYPE = aten._to_copy.default
+ITEM = aten._local_scalar_dense.default
+ASSERT_SCALAR = aten._assert_scalar.default
+ASSERT_METADATA = aten._assert_tensor_metadata.default
+
+FLOOR_DIVISIONS = (functions.FloorDiv,)
+REMAINDERS = (functions.Mod, functions.PythonMod, sympy.Mod)
+MINIMA = (functions.Min, sympy.Min)
+MAXIMA = (functions.Max, sympy.Max)
+POWERS = (functions.PowByNatural, sympy.Pow)
+
+type Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+
+
+def trace_to_aten(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    compile_forward: Callable[..., Any],
+    compile_backward: Callable[..., Any],
+) -> Callable[..., Any]:
+    """Runs AOTAutograd, which calls the compilers with graphs of functional ATen ops."""
+    return torch._dynamo.backends.common.aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=compile_backward,
+        partition_fn=torch._functorch.partitioners.min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(module, inputs)
+
+
+def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Marks a function of one list in the way that survives AOTAutograd's wrappers."""
+
+    def call(arguments: list[Any]) -> Any:
+        return function(arguments)
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
+
+
+def is_operator(target: object) -> bool:
+    return isinstance(target, OpOverload)
+
+
+def higher_order_name(target: object) -> str | None:
+    return target.name() if isinstance(target, HigherOrderOperator) else None
+
+
+def is_mutating(target: object) -> bool:
+    return isinstance(target, OpOverload) and target._schema.is_mutable
+
+
+@functools.cache
+def parameters(op: Any) -> list[tuple[str, Any]]:
+    """The name and default of each of an operator's parameters."""
+    return [(argument.name, argument.default_value) for argument in op._schema.arguments]
+
+
+def decomposition_table() -> Mapping[Any, Callable[..., Any]]:
+    return torch._decomp.decomposition_table
+
+
+def trace_on_fakes(
+    function: Callable[..., Any],
+    values: Sequence[Any],
+    decompositions: Mapping[Any, Callable[..., Any]],
+    context: Any,
+    may_add_guards: bool,
+) -> torch.fx.Graph:
+    """Traces `function(*values)` in the fake mode of the tensors in `context`."""
+    mode = detect_fake_mode(context)
+    if mode is None:
+        raise NotImplementedError("there is no fake tensor to trace with")
+    guards: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    if mode.shape_env is not None and not may_add_guards:
+        guards = mode.shape_env.error_on_new_guards()
+    with mode, guards, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
+        # The tracer tells tensors apart by identity, and two nodes may share one fake tensor.
+        distinct = [v.detach() if isinstance(v, torch.Tensor) else v for v in values]
+        traced: GraphModule = make_fx(function, decompositions)(*distinct)
+    return traced.graph
+
+
+def expression(value: Symbolic) -> sympy.Basic:
+    return value.node.expr
+
+
+def shape_environment(value: Symbolic) -> Any:
+    return value.node.shape_env
+
+
+def lower_bound(environment: Any, expr: sympy.Basic) -> int | None:
+    """A bound that guards, or the graph's own assertions, hold `expr` to."""
+    lower = environment.bound_sympy(expr).lower
+    return int(lower) if isinstance(lower, sympy.Integer) else None
+
+
+def typical_value(environment: Any, expr: sympy.Basic, default: int) -> int:
+    return int(environment.optimization_hint(expr, fallback=default))
+
+
+def python_function(expr: sympy.Basic, symbols: Sequence[sympy.Basic]) -> Callable[..., Any]:
+    """Evaluates `expr` with Python's arithmetic, as Dynamo's guards do."""
+    source = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(expr)}"
+    function: Callable[..., Any] = eval(source, {"math": math, "torch": torch})
+    return function

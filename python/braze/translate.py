@@ -1,0 +1,230 @@
+"""Walks an FX graph of functional ATen ops once, and hands each node to the core or to Python."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+from braze import _core, nodes, tensors, torch_private
+from braze.boundary import NUMBERS, SIZE_QUERIES, Boundary
+from braze.control_flow import STEERING
+from braze.report import Fallback
+from braze.sizes import Sizes
+from braze.slots import EPILOGUE, Boxed, ScriptBuilder, Slot
+
+aten = torch.ops.aten
+
+# Ops that the importer knows under another name. Their positional arguments agree.
+SYNONYMS: dict[Any, Any] = {
+    torch.ops.prims.convert_element_type.default: torch_private.COPY_WITH_DTYPE
+}
+# Ops that only read or check numbers. Python does them, which is no fallback.
+BOOKKEEPING = {
+    torch_private.ITEM,
+    torch_private.ASSERT_SCALAR,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+}
+
+_IGNORED = _core.Argument.ignored()
+_DTYPE_ARGUMENTS = {dtype: _core.Argument.dtype(name) for dtype, name in tensors.DTYPES.items()}
+
+
+class Translator:
+    def __init__(
+        self,
+        module: GraphModule,
+        on_fallback: Callable[[Fallback, str], None],
+        compile_subgraph: Callable[[GraphModule], Boxed],
+    ) -> None:
+        self._module = module
+        self._on_fallback = on_fallback
+        self._compile_subgraph = functools.cache(compile_subgraph)
+        self._builder = _core.GraphBuilder()
+        self._script = ScriptBuilder()
+        self._sizes = Sizes(self._builder, self._script)
+        self._values = Boundary(self._builder, self._script, self._sizes)
+        self._arguments: dict[Node, Slot] = {}
+        self._writes: dict[Node, Node] = {}  # The last copy_ into each input.
+
+    def compile(
+        self, graph: Graph, options: _core.Options, inputs_may_be_lazy: bool
+    ) -> _core.CompiledGraph:
+        self._take_arguments(graph)
+        for node in graph.nodes:
+            if node.op == "get_attr":
+                self._take_constant(node)
+            elif node.op == "call_function":
+                self._visit(node)
+            elif node.op not in ("placeholder", "output"):
+                raise NotImplementedError(f"the graph has a {node.op} node")
+        self._write_inputs()
+        results = self._values.results(torch_private.leaves(graph.output_node().args[0]))
+        lazy = inputs_may_be_lazy or self._values.met_lazy_input
+        script = self._script.finish(len(self._arguments), results, lazy)
+        return self._builder.compile(script, tensors.FRAMEWORK, options)
+
+    def _take_arguments(self, graph: Graph) -> None:
+        self._arguments = {node: self._script.slot() for node in graph.find_nodes(op="placeholder")}
+        # Numbers first: the core can read a symbol from one without any Python.
+        for node in sorted(self._arguments, key=_is_tensor):
+            _require_cpu(nodes.traced_value(node))
+            self._values.define(node, self._arguments[node])
+        for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+            target = nodes.first_input(write)
+            if target in self._values.slots and not nodes.why_opaque(write):
+                # The core may overwrite this input early, so Python reads it through the core.
+                self._values.to_core(target)
+                del self._values.slots[target]
+
+    def _take_constant(self, node: Node) -> None:
+        constant = operator.attrgetter(str(node.target))(self._module)
+        if isinstance(constant, torch.Tensor):
+            _require_cpu(constant)
+            node.meta.setdefault("val", constant)
+        self._values.slots[node] = self._script.slot(initial=constant)
+
+    def _visit(self, node: Node) -> None:
+        target: Any = node.target
+        value = nodes.traced_value(node)
+        _require_cpu(value)
+        if nodes.is_item_of_tuple(node):
+            self._take_item(node)
+        elif target in SIZE_QUERIES or (isinstance(value, NUMBERS) and not nodes.is_op(node)):
+            pass  # Computed only if Python comes to need it.
+        elif target is torch_private.ASSERT_METADATA:
+            pass  # Tracing has checked it.
+        elif target in BOOKKEEPING:
+            self._values.define(node, self._values.call(target, node.args, node.kwargs))
+        elif target is aten.copy_.default and nodes.first_input(node) in self._arguments:
+            self._writes[nodes.first_input(node)] = node
+        elif torch_private.is_mutating(target):
+            raise NotImplementedError(f"{target} changes a tensor in place")
+        elif steer := STEERING.get(torch_private.higher_order_name(target)):
+            self._run_in_python(node, steer, map_arg(node.args, self._compiled_if_subgraph))
+        elif reason := self._lower(node):
+            self._report(node, reason)
+            self._run_in_python(node, target, node.args)
+
+    def _take_item(self, node: Node) -> None:
+        source: Any
+        position: Any
+        source, position = node.args
+        if source in self._values.native:
+            if (tensor := self._values.native[source][position]) is not None:
+                self._values.native[node] = tensor
+            else:
+                self._values.slots[node] = self._script.slot()
+        else:
+            self._values.define(node, self._values.call(operator.getitem, node.args))
+
+    def _lower(self, node: Node) -> str | None:
+        """Adds the node to the core's graph, or says why that cannot be done."""
+        op = SYNONYMS.get(node.target, node.target)
+        if str(op) not in lowered_ops():
+            return "it has no lowering"
+        if reason := nodes.why_opaque(node):
+            return reason
+        value = nodes.traced_value(node)
+        is_tuple = isinstance(value, list | tuple)
+        results = value if is_tuple else [] if value is None else [value]
+        if not all(result is None or isinstance(result, torch.Tensor) for result in results):
+            return "its result is not a tensor"
+
+        source = nodes.original(node)
+        self._builder.set_origin(nodes.op_name(source), source.name, nodes.location(node))
+        arguments = [
+            self._argument(node.args[k] if k < len(node.args) else node.kwargs.get(name, default))
+            for k, (name, default) in enumerate(torch_private.parameters(op))
+        ]
+        layouts = [None if result is None else self._sizes.layout(result) for result in results]
+        lowered = self._builder.lower(str(op), arguments, layouts, self._read_seed)
+        if isinstance(lowered, str):
+            return lowered
+        self._values.native[node] = lowered[0] if results and not is_tuple else lowered
+        return None
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, Node):
+            value = nodes.traced_value(argument)
+            if isinstance(value, torch.Tensor):
+                return self._values.to_core(argument)
+            if isinstance(value, torch.SymFloat):
+                slot = self._values.call(_float_tensor, [argument])
+                scalar = self._values.read(slot, _core.Layout("f64", [], [], 0))
+                return _core.Argument.runtime_float(scalar)
+            if isinstance(value, torch.SymInt | torch.SymBool):
+                return self._sizes.in_core(value)
+            return value if isinstance(value, int | float) else argument
+        if isinstance(argument, list | tuple):
+            return [self._argument(item) for item in argument]
+        if isinstance(argument, torch.dtype):
+            return _DTYPE_ARGUMENTS.get(argument, argument)
+        if isinstance(argument, torch.device | torch.layout | torch.memory_format):
+            return _IGNORED
+        return argument
+
+    def _read_seed(self) -> _core.Tensor:
+        return self._values.read(self._script.call(_draw_seed, []), _core.Layout("i64", [], [], 0))
+
+    def _compiled_if_subgraph(self, node: Node) -> Any:
+        if node.op == "get_attr":
+            attribute = operator.attrgetter(str(node.target))(self._module)
+            if isinstance(attribute, GraphModule):
+                return self._compile_subgraph(attribute)
+        return node
+
+    def _run_in_python(self, node: Node, function: Callable[..., Any], args: Any) -> None:
+        previous = self._script.last_stage
+        args, kwargs = map_arg((args, node.kwargs), self._values.to_python)
+        if self._script.last_stage == previous:
+            # An earlier stage would do, but the result would take up memory from then on.
+            self._script.open_stage()
+            self._builder.call_python(nodes.op_name(node), [])
+        self._values.define(
+            node, self._script.call(function, args, kwargs, self._script.last_stage)
+        )
+
+    def _write_inputs(self) -> None:
+        for target, write in self._writes.items():
+            source: Any = write.args[1]
+            if reason := nodes.why_opaque(write):
+                self._report(write, reason)
+                self._values.call(torch.Tensor.copy_, [target, source], stage=EPILOGUE)
+            else:
+                self._builder.update(self._values.to_core(target), self._values.to_core(source))
+        # From here on, a changed input and its views mean the caller's tensor, not a copy.
+        for node in list(self._values.slots):
+            if nodes.storage_owner(node) in self._writes:
+                del self._values.slots[node]
+        for target, write in self._writes.items():
+            self._values.slots[target] = self._values.slots[write] = self._arguments[target]
+
+    def _report(self, node: Node, reason: str) -> None:
+        self._on_fallback(Fallback(nodes.op_name(node), reason), nodes.location(node))
+
+
+@functools.cache
+def lowered_ops() -> frozenset[str]:
+    return frozenset(_core.lowered_ops())
+
+
+def _is_tensor(node: Node) -> bool:
+    return isinstance(nodes.traced_value(node), torch.Tensor)
+
+
+def _require_cpu(value: object) -> None:
+    if isinstance(value, torch.Tensor) and value.device.type != "cpu":
+        raise NotImplementedError(f"it has a tensor on {value.device}, and braze targets the CPU")
+
+
+def _float_tensor(number: float) -> torch.Tensor:
+    return torch.scalar_tensor(number, dtype=torch.float64, device="cpu")
+
+
+def _draw_seed() -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu").random_()

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+import torch
+
+pytest.register_assert_rewrite("eager")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """Keeps the tests away from the user's cache and BRAZE_ variables."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("BRAZE_")]:
+            patch.delenv(name)
+        patch.setenv("BRAZE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    """Without a reset, Dynamo stops compiling a function that many tests share."""
+    torch.compiler.reset()
+    torch.manual_seed(0)

@@ -1,0 +1,80 @@
+"""Compares a compiled function with eager in everything that a caller can see."""
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import braze
+
+
+def copy_arguments(args):
+    """Copies with the same strides, offsets and sharing of storage."""
+    storages, copies = {}, {}
+
+    def copy(tensor):
+        if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+            return tensor
+        if id(tensor) not in copies:
+            source = tensor.untyped_storage()
+            storage = storages.setdefault(source._cdata, source.clone())
+            layout = (tensor.storage_offset(), tensor.shape, tensor.stride())
+            fresh = torch.empty(0, dtype=tensor.dtype).set_(storage, *layout)
+            copies[id(tensor)] = fresh.requires_grad_(tensor.requires_grad)
+        return copies[id(tensor)]
+
+    return tree_map_only(torch.Tensor, copy, args)
+
+
+def _layouts(values):
+    """Each tensor's strides that matter, its offset, and the first that shares its storage."""
+    tensors = [v for v in values if isinstance(v, torch.Tensor) and v.layout == torch.strided]
+    tensors = [t for t in tensors if t.numel()]
+    storages = [t.untyped_storage().data_ptr() for t in tensors]
+    return [
+        {
+            "strides": [s for s, n in zip(t.stride(), t.shape, strict=True) if n > 1],
+            "offset": t.storage_offset(),
+            "shares with": storages.index(storage),
+        }
+        for t, storage in zip(tensors, storages, strict=True)
+    ]
+
+
+def assert_same(compiled, fn, *args, layouts=True, **tolerances):
+    """Calls both on copies of `args`, and returns the compiled function's result."""
+    ours, theirs = copy_arguments(args), copy_arguments(args)
+    result, expected = compiled(*ours), fn(*theirs)
+    actual_values, expected_values = tree_leaves((ours, result)), tree_leaves((theirs, expected))
+    for actual, wanted in zip(actual_values, expected_values, strict=True):
+        if isinstance(wanted, torch.Tensor | float):
+            torch.testing.assert_close(actual, wanted, equal_nan=True, **tolerances)
+        else:
+            assert actual == wanted
+    if layouts:
+        assert _layouts(actual_values) == _layouts(expected_values)
+    return result
+
+
+def check(fn, *args, dynamic=False, fullgraph=True, options=None, layouts=True, **tolerances):
+    """Asserts that braze compiles `fn` with no fallback, and that it does what eager does.
+
+    `tolerances` are rtol and atol. Returns the compiled function, for assert_same on other inputs.
+    """
+    options = {"fallback": False} | (options or {})
+    compiled = braze.compile(fn, dynamic=dynamic, fullgraph=fullgraph, **options)
+    graphs = braze.stats()["graphs_compiled"]
+    assert_same(compiled, fn, *args, layouts=layouts, **tolerances)
+    assert braze.stats()["graphs_compiled"] > graphs, "nothing was compiled"
+    return compiled
+
+
+def check_raises(fn, *args, dynamic=False, options=None):
+    """Asserts that the compiled `fn` raises, when run, the type of exception that eager does."""
+    with pytest.raises(Exception) as expected:
+        fn(*copy_arguments(args))
+    options = {"fallback": False} | (options or {})
+    compiled = braze.compile(fn, dynamic=dynamic, fullgraph=True, **options)
+    with pytest.raises(expected.type) as raised:
+        compiled(*copy_arguments(args))
+    assert not isinstance(raised.value, torch._dynamo.exc.TorchDynamoException)
+    return compiled
