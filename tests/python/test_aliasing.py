@@ -1,0 +1,167 @@
+"""Layouts and aliasing of inputs and results, and mutation."""
+
+import dataclasses
+
+import pytest
+import torch
+from eager import assert_same, check
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import braze
+from braze import _core, tensors
+from braze.options import parse_options
+from braze.translate import Translator
+
+
+def shared(x):
+    y = x + 1
+    return y, y, y.t(), y[1:, ::2], y[2].expand(3, -1), *y.split(2)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        shared,
+        lambda x: (x, x[1], x.t(), x + 0, x.clone(), x * 1),
+        lambda x: (x.sin(), x.sin()),
+        lambda x: ((x * 2).t(), (x * 3)[:, -1], (x * 4).flatten(), x.sum(0).expand(2, -1)),
+        lambda x: ((x * 2).view(torch.int32)[1:], (x * 3).as_strided((2, 2), (1, 1), 3)),
+        lambda x: (x.t() * 2, None, 3, torch.tensor([1.0, 2.0]), x[:0] + 1, x.sum()),
+    ],
+)
+def test_results_have_eagers_layout_and_aliasing(fn, dynamic):
+    check(fn, torch.randn(4, 6), dynamic=dynamic)
+
+
+def test_results_are_ordinary_tensors():
+    compiled = braze.compile(lambda x: (x + 1, torch.tensor([1.0, 2.0])), fallback=False)
+    result, constant = compiled(torch.ones(3))
+    assert result.resize_(1000)[:3].tolist() == [2, 2, 2]
+    constant.zero_()
+    assert compiled(torch.ones(3))[1].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.randn(9, 11)[2:, 1::2],
+        lambda: torch.randn(5).expand(3, 5),
+        lambda: torch.randn(20).unfold(0, 5, 2),
+        lambda: torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last),
+        lambda: torch.randn(0, 3),
+        lambda: torch.tensor(2.0),
+        lambda: torch.nn.Parameter(torch.randn(4)),
+    ],
+)
+def test_inputs_of_any_layout(make):
+    check(lambda x: x * 2 + 1, make())
+
+
+def test_a_negated_view_as_input():
+    def fn(x):
+        return x * 2 + 1
+
+    z = torch.randn(9, dtype=torch.cfloat)
+    compiled = check(fn, z.conj().imag)
+    assert_same(compiled, fn, z.imag)
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_a_zero_tensor_as_input(offset):
+    zeros = torch._efficientzerotensor(9)[offset:]
+    x = torch.randn(zeros.shape)
+    assert torch.equal(braze.compile(lambda x, z: x - 2 * z, fallback=False)(x, zeros), x)
+
+
+@pytest.mark.parametrize(
+    "gradient",
+    [
+        lambda: torch.randn(4, 3).t(),
+        lambda: torch.ones(()).expand(3, 4),
+        lambda: torch.randn(3, 4)._neg_view(),
+        lambda: torch._efficientzerotensor(3, 4),
+    ],
+)
+def test_gradients_that_no_guard_has_seen(gradient):
+    x, g = torch.randn(3, 4, requires_grad=True), gradient()
+    ours = torch.autograd.grad(braze.compile(lambda x: x.sin(), fallback=False)(x), x, g)
+    torch.testing.assert_close(ours[0], x.cos() * g.clone())
+
+
+def scale_row(cache, row, x):
+    cache[row] = x * 2
+    return cache.sum(0)
+
+
+def swap(a, b):
+    kept = a.clone()
+    a.copy_(b)
+    b.copy_(kept)
+
+
+@pytest.mark.parametrize(
+    ("fn", "make"),
+    [
+        (lambda x: x.mul_(2), lambda: [torch.randn(3, 4).t()]),
+        (lambda x: (x + 1, x.zero_()[1]), lambda: [torch.randn(6, 4)[2:, ::2]]),
+        (lambda x: x.copy_(x.t().clone()), lambda: [torch.randn(5, 5)]),
+        (lambda x, y: x.copy_(y), lambda: [torch.zeros(2, 3).long(), torch.randn(3) * 9]),
+        (scale_row, lambda: [torch.randn(5, 4), torch.tensor([3]), torch.randn(1, 4)]),
+        (swap, lambda: [torch.randn(7), torch.randn(7)]),
+        (lambda a, b: a.add_(1) * b, lambda: [torch.randn(7)] * 2),
+        (lambda a, b: a.add_(1) * b, lambda: list(torch.randn(8).unfold(0, 7, 1))),
+    ],
+)
+def test_mutation(fn, make):
+    check(fn, *make())
+
+
+def test_only_changed_inputs_get_a_new_version():
+    compiled = braze.compile(lambda x, y: x.add_(y).sum(), fallback=False)
+    weight, x, y = torch.randn(3, requires_grad=True), torch.randn(3), torch.randn(3)
+    saved_x, saved_y = (weight * x).sum(), (weight * y).sum()
+    compiled(x, y)
+    saved_y.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved_x.backward()
+
+
+def test_changed_weights_are_seen():
+    model, x = torch.nn.Linear(4, 3).requires_grad_(False), torch.randn(2, 4)
+    compiled = check(model, x)
+    model.weight.data.mul_(2)
+    assert_same(compiled, model, x)
+
+
+def unguarded(fn, *args):
+    """The boxed function itself, which no guard protects."""
+    module = make_fx(torch.func.functionalize(fn), tracing_mode="fake")(*args)
+    return Translator(module, pytest.fail, pytest.fail).compile(
+        module.graph, parse_options({}), inputs_may_be_lazy=True
+    )
+
+
+@pytest.mark.parametrize("exchange", [True, False])
+def test_inputs_with_other_strides_are_copied_in_and_out(exchange, monkeypatch):
+    if not exchange:
+        functions = dataclasses.replace(tensors.Functions(), exchange_api=None)
+        monkeypatch.setattr(tensors, "FRAMEWORK", _core.Framework(functions))
+
+    def fn(x, y):
+        return x.add_(y) * 2
+
+    compiled = unguarded(fn, torch.ones(3, 4), torch.ones(3, 4))
+    for x in (torch.randn(3, 4), torch.randn(4, 3).t()):
+        y = torch.randn(4).expand(3, 4)
+        assert_same(lambda *args: compiled(list(args))[0], fn, x, y, layouts=False)
+
+
+@pytest.mark.parametrize(
+    "arguments", [[], [torch.ones(4)], [torch.ones(3).long()], [torch.ones(3, device="meta")], [3]]
+)
+def test_arguments_that_cannot_fit_are_an_error(arguments):
+    compiled = unguarded(lambda x: x + 1, torch.ones(3))
+    with pytest.raises((RuntimeError, TypeError, ValueError, BufferError)):
+        compiled(list(arguments))
+    assert compiled([torch.ones(3)])[0].tolist() == [2, 2, 2]

@@ -1,0 +1,158 @@
+"""Threads, other processes, and memory."""
+
+import gc
+import json
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from eager import assert_same, check
+
+import braze
+from braze.backend import compile_module
+from braze.options import parse_options
+
+
+def layer(x, w):
+    return (x @ w).softmax(-1).cumsum(0)
+
+
+def with_fallback(x, w):
+    return torch.fft.fft(layer(x, w)).abs() + 1
+
+
+def run_python(code, **variables):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_any_thread_count(set_threads):
+    args = torch.randn(301, 64), torch.randn(64, 200) / 8
+    compiled = check(layer, *args)
+    for threads in (1, 3, 16):
+        set_threads(threads)
+        assert_same(compiled, layer, *args)
+
+
+@pytest.mark.parametrize("fn", [layer, with_fallback])
+def test_many_threads_call_one_function(fn):
+    w = torch.randn(16, 40)
+    compiled = check(fn, torch.randn(9, 16), w, dynamic=True, options={"fallback": True})
+
+    def work(rows):
+        x = torch.randn(rows, 16)
+        for _ in range(20):
+            torch.testing.assert_close(compiled(x, w), fn(x, w), rtol=1e-4, atol=1e-4)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(20, 32)))
+
+
+def in_worker(compiled):
+    torch.set_num_threads(1)  # As DataLoader does: OpenMP's threads do not survive a fork.
+    args = torch.randn(64, 64), torch.randn(64, 300) / 8
+    if compiled is not None:
+        assert_same(compiled, layer, *args)
+    check(lambda x: x.sin() + 1, args[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers(method):
+    compiled = check(layer, torch.randn(64, 64), torch.randn(64, 300) / 8)
+    worker = multiprocessing.get_context(method).Process(
+        target=in_worker, args=(compiled if method == "fork" else None,), daemon=True
+    )
+    worker.start()
+    worker.join(timeout=120)
+    assert worker.exitcode == 0
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.parametrize(
+    ("fn", "calls"),
+    [
+        (layer, 20_000),
+        (with_fallback, 10_000),
+        pytest.param(layer, 100_000, marks=pytest.mark.slow),
+    ],
+)
+def test_memory_stays_flat(fn, calls):
+    args = torch.randn(3, 4), torch.randn(4, 5)
+    compiled = braze.compile(fn)
+    for _ in range(1000):
+        compiled(*args)
+    references, before = sys.getrefcount(args[0]), resident_bytes()
+    for _ in range(calls):
+        compiled(*args)
+    assert resident_bytes() - before < 16 * calls
+    assert sys.getrefcount(args[0]) == references
+
+
+def test_a_graph_is_freed_with_its_function():
+    graphs = []
+
+    def backend(module, inputs):
+        def record(graph):
+            graphs.append(weakref.ref(graph.compiled))
+
+        return compile_module(module, inputs, parse_options({}), record)
+
+    torch.compile(with_fallback, backend=backend)(torch.randn(3, 4), torch.randn(4, 5))
+    (graph,) = graphs
+    assert graph() is not None
+    # A cycle through the graph's own slots must not keep it alive.
+    next(held for held in gc.get_referents(graph()) if type(held) is list).append(graph())
+    torch.compiler.reset()
+    gc.collect()
+    assert not any(type(o).__name__ == "CompiledGraph" and o is graph() for o in gc.get_objects())
+    assert graph() is None
+
+
+def test_importing_braze_does_not_import_torch():
+    assert run_python("import braze, sys; braze.stats(); print(int('torch' in sys.modules))") == 0
+
+
+PROGRAM = """
+import json, re, torch
+x = torch.randn(300, 300)
+fn = lambda x: (x @ x.t() / 300).softmax(-1)
+torch.testing.assert_close(torch.compile(fn, backend="braze", options={"fallback": False})(x), fn(x))
+import braze
+maps = open("/proc/self/maps").read()
+print(json.dumps(braze.stats() | {"openmp": sorted(set(re.findall(r"/\\S*/lib[gi]?omp\\S*", maps)))}))
+"""
+
+
+def test_fresh_processes_need_no_tools_and_share_the_cache(tmp_path):
+    first, second = (run_python(PROGRAM, PATH="", BRAZE_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert first["kernels_compiled"] > 0
+    assert (second["kernels_compiled"], second["cache_misses"]) == (0, 0)
+    assert second["cache_hits"] > 0
+    assert len(first["openmp"]) == 1
+
+
+def test_private_pytorch_names_stay_in_one_module():
+    private = re.compile(r"\b(torch|aten|Tensor)(\.\w+)*\._[a-zA-Z]|\._schema|torch\.fx\.experimental")
+    users = [p.name for p in Path(braze.__file__).parent.glob("*.py") if private.search(p.read_text())]
+    assert users == ["torch_private.py"]
