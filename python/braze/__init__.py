@@ -60,9 +60,9 @@ def explain(
     def recording_backend(module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         return compile_module(module, inputs, parsed, records.append)
 
-    compiled = torch.compile(
-        fn, backend=recording_backend, dynamic=dynamic, isolate_recompiles=True
-    )
+    # Isolated, so that explaining a function does not use up its limit of recompilations.
+    settings: dict[str, Any] = {"dynamic": dynamic, "isolate_recompiles": True}
+    compiled = torch.compile(fn, backend=recording_backend, **settings)
     compiled(*args)
     if parsed.profile:
         for record in records:

@@ -52,15 +52,19 @@ class Boundary:
     def read(self, slot: Slot, layout: _core.Layout) -> _core.Tensor:
         return self._builder.read_tensor(*self._script.hand_over(slot), layout)
 
-    def to_python(self, node: Node) -> Slot:
-        """A slot that later stages can read `node` from."""
-        return self._materialise(node, self._copy_out)
+    def in_slots(self, arguments: Any) -> Any:
+        """`arguments` with each node replaced by a slot that later stages can read it from."""
+
+        def slot_of(node: Node) -> Any:
+            return self._materialise(node, self._copy_out)
+
+        return map_arg(arguments, slot_of)
 
     def call(
         self, function: Callable[..., Any], args: Any, kwargs: Any = None, stage: int = PROLOGUE
     ) -> Slot:
         """Adds a Python step whose arguments may hold nodes."""
-        return self._script.call(function, *map_arg((args, kwargs), self.to_python), stage)
+        return self._script.call(function, self.in_slots(args), self.in_slots(kwargs), stage)
 
     def results(self, values: Sequence[Any]) -> list[Slot]:
         """Slots that hold these nodes and constants when the call ends."""

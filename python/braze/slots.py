@@ -5,11 +5,9 @@ the kernels, one for each host call, and one after. Most graphs have no step at 
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from torch.fx.node import map_aggregate
 
 type Boxed = Callable[[list[Any]], Any]
 
@@ -33,9 +31,16 @@ class _Step:
     expired: list[int] = field(default_factory=list)
 
 
-def _fill(template: Any, slots: list[Any]) -> Any:
-    kind = type(template)
-    if kind is Slot:
+def _slots_in(template: object) -> Iterator[Slot]:
+    if isinstance(template, Slot):
+        yield template
+    elif isinstance(template, list | tuple | dict):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from _slots_in(item)
+
+
+def _fill(template: object, slots: list[Any]) -> Any:
+    if isinstance(template, Slot):
         return slots[template.index]
     if isinstance(template, list):
         return [_fill(item, slots) for item in template]
@@ -98,10 +103,7 @@ class ScriptBuilder:
         self, function: Callable[..., Any], args: Any, kwargs: Any = None, stage: int = PROLOGUE
     ) -> Slot:
         """Adds a step to `stage`, or to the first later one in which its arguments exist."""
-        reads: list[Slot] = []
-        map_aggregate(
-            (args, kwargs), lambda item: reads.append(item) if type(item) is Slot else None
-        )
+        reads = list(_slots_in((args, kwargs)))
         result = self.slot(max([stage, *(slot.stage for slot in reads)]))
         steps = self._epilogue if result.stage == EPILOGUE else self._stages[result.stage]
         steps.append(_Step(result.index, function, args, kwargs or {}, reads))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.utils.dlpack
 
 from braze import _core, torch_private
 
@@ -67,7 +66,7 @@ class Functions:
     """What `_core.Framework` is made from."""
 
     exchange_api: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    to_dlpack: Callable[..., Any] = torch.utils.dlpack.to_dlpack
+    to_dlpack: Callable[..., Any] = torch_private.to_dlpack
     empty_strided: Callable[..., Any] = torch_private.empty_strided_cpu
     conforming_copy: Callable[..., Any] = conforming_copy
     thread_count: Callable[[], int] = torch.get_num_threads

@@ -23,7 +23,8 @@ from torch.utils._sympy.printers import PythonPrinter
 aten = torch.ops.aten
 
 leaves: Callable[[Any], list[Any]] = tree_leaves
-empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu
+empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+to_dlpack = torch._C._to_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
 
 COPY_WITH_DTYPE = aten._to_copy.default

@@ -180,7 +180,7 @@ class Translator:
 
     def _run_in_python(self, node: Node, function: Callable[..., Any], args: Any) -> None:
         previous = self._script.last_stage
-        args, kwargs = map_arg((args, node.kwargs), self._values.to_python)
+        args, kwargs = self._values.in_slots((args, node.kwargs))
         if self._script.last_stage == previous:
             # An earlier stage would do, but the result would take up memory from then on.
             self._script.open_stage()

@@ -4,13 +4,13 @@ import dataclasses
 
 import pytest
 import torch
-from eager import assert_same, check
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import braze
 from braze import _core, tensors
 from braze.options import parse_options
 from braze.translate import Translator
+from eager import assert_same, check
 
 
 def shared(x):

@@ -4,9 +4,9 @@ import math
 
 import pytest
 import torch
-from eager import assert_same, check
 
 import braze
+from eager import assert_same, check
 
 
 def check_all(fn, *argument_lists, **settings):
@@ -36,7 +36,9 @@ def test_arithmetic_on_sizes(fn):
 
 def test_ints_and_floats_as_inputs():
     x = torch.randn(5)
-    check_all(lambda x, n, s: (x * n + n // 3 + n % 4) * s, (x, 7, 0.5), (x, -11, 2.25), (x, 2, -1.5))
+    check_all(
+        lambda x, n, s: (x * n + n // 3 + n % 4) * s, (x, 7, 0.5), (x, -11, 2.25), (x, 2, -1.5)
+    )
 
 
 def test_strides_and_offsets_that_vary():

@@ -4,11 +4,11 @@ import weakref
 
 import pytest
 import torch
-from eager import assert_same, check, check_raises
 from torch._higher_order_ops import while_loop
 
 import braze
 from braze import translate
+from eager import assert_same, check, check_raises
 
 FALLBACK = {"fallback": True}
 seen = []

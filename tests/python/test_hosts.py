@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from eager import assert_same, check
 
 import braze
 from braze.backend import compile_module
 from braze.options import parse_options
+from eager import assert_same, check
 
 
 def layer(x, w):
@@ -125,7 +125,6 @@ def test_a_graph_is_freed_with_its_function():
     next(held for held in gc.get_referents(graph()) if type(held) is list).append(graph())
     torch.compiler.reset()
     gc.collect()
-    assert not any(type(o).__name__ == "CompiledGraph" and o is graph() for o in gc.get_objects())
     assert graph() is None
 
 
@@ -137,10 +136,11 @@ PROGRAM = """
 import json, re, torch
 x = torch.randn(300, 300)
 fn = lambda x: (x @ x.t() / 300).softmax(-1)
-torch.testing.assert_close(torch.compile(fn, backend="braze", options={"fallback": False})(x), fn(x))
+compiled = torch.compile(fn, backend="braze", options={"fallback": False})
+torch.testing.assert_close(compiled(x), fn(x))
 import braze
-maps = open("/proc/self/maps").read()
-print(json.dumps(braze.stats() | {"openmp": sorted(set(re.findall(r"/\\S*/lib[gi]?omp\\S*", maps)))}))
+openmp = set(re.findall(r"/\\S*/lib[gi]?omp\\S*", open("/proc/self/maps").read()))
+print(json.dumps(braze.stats() | {"openmp": sorted(openmp)}))
 """
 
 
@@ -153,6 +153,10 @@ def test_fresh_processes_need_no_tools_and_share_the_cache(tmp_path):
 
 
 def test_private_pytorch_names_stay_in_one_module():
-    private = re.compile(r"\b(torch|aten|Tensor)(\.\w+)*\._[a-zA-Z]|\._schema|torch\.fx\.experimental")
-    users = [p.name for p in Path(braze.__file__).parent.glob("*.py") if private.search(p.read_text())]
+    private = re.compile(
+        r"\b(torch|aten|Tensor)(\.\w+)*\._[a-zA-Z]|\._schema|torch\.fx\.experimental"
+    )
+    users = [
+        p.name for p in Path(braze.__file__).parent.glob("*.py") if private.search(p.read_text())
+    ]
     assert users == ["torch_private.py"]

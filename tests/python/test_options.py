@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from eager import assert_same, check
 
 import braze
 from braze.options import MODES
+from eager import assert_same, check
 
 
 def normalise(x):

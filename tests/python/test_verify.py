@@ -4,10 +4,10 @@ import runpy
 
 import pytest
 import torch
-from eager import check
 
 import braze
 from braze import translate
+from eager import check
 
 aten = torch.ops.aten
 
