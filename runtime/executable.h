@@ -24,10 +24,18 @@ class InputMismatch : public Error {
   int input_;
 };
 
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 /// A compiled graph. Any number of threads may run it at once, and so may its own host calls.
 class Executable {
  public:
-  explicit Executable(Plan plan);
+  /// With `check_overruns`, a step that writes just past the end of a temporary is an internal
+  /// error. That is slow, but sanitizers see neither into generated code nor inside the arena.
+  explicit Executable(Plan plan, bool check_overruns = kSanitized);
   ~Executable();
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
@@ -46,6 +54,7 @@ class Executable {
 
  private:
   struct State;
+  class Call;
   std::unique_ptr<State> state_;
 };
 

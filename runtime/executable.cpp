@@ -1,0 +1,277 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+#include "runtime/arena.h"
+#include "runtime/host_call.h"
+#include "runtime/phase.h"
+#include "runtime/scratch_pool.h"
+
+namespace braze {
+namespace {
+
+constexpr std::int64_t kGapBytes = kCacheLine;
+constexpr std::byte kGapPattern{0xA5};
+
+/// When the host may free one of its results.
+struct Release {
+  int after_step = 0;
+  int call = 0;
+  int result = 0;
+};
+
+std::vector<Release> schedule_releases(const Plan& plan) {
+  std::vector<Release> releases;
+  for (int k = 0; k < std::ssize(plan.steps); ++k) {
+    const auto* call = std::get_if<HostStep>(&plan.steps[k].action);
+    if (call == nullptr) continue;
+    for (const BufferId id : call->results) {
+      releases.push_back({std::max(k, plan.lifetimes[id].last), call->id, plan.buffers[id].index});
+    }
+  }
+  std::ranges::stable_sort(releases, {}, &Release::after_step);
+  return releases;
+}
+
+int count_of(Buffer::Kind kind, const Plan& plan) {
+  int count = 0;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.kind == kind) count = std::max(count, buffer.index + 1);
+  }
+  return count;
+}
+
+class StepsScope {
+ public:
+  explicit StepsScope(Host& host) : host_(host) { host_.begin_steps(); }
+  ~StepsScope() { host_.end_steps(); }
+
+ private:
+  Host& host_;
+};
+
+}  // namespace
+
+struct Executable::State {
+  State(Plan whole_plan, bool check) : plan(std::move(whole_plan)), check_overruns(check) {
+    for (const PlannedStep& step : plan.steps) {
+      for (const BufferId id : step.writes) {
+        const Buffer& buffer = plan.buffers.at(id);
+        if (buffer.kind == Buffer::Kind::Input) updated_inputs[buffer.index] = true;
+      }
+    }
+  }
+
+  std::shared_ptr<const BoundPhase> bind(std::size_t index, std::span<const std::int64_t> symbols,
+                                         int threads) {
+    const Phase& phase = phases[index];
+    if (auto found = bindings[index].find(phase, symbols, threads)) return found;
+    std::vector<std::int64_t> known(symbols.size(), 0);
+    for (const int symbol : phase.known_symbols) known[symbol] = symbols[symbol];
+    auto bound = std::make_shared<const BoundPhase>(
+        bind_phase(plan, phase, known, threads, check_overruns ? kGapBytes : 0));
+    bindings[index].insert(known, threads, bound);
+    return bound;
+  }
+
+  const Plan plan;
+  const bool check_overruns;
+  const std::vector<Phase> phases = split_into_phases(plan);
+  const std::vector<Release> releases = schedule_releases(plan);
+  const int input_count = count_of(Buffer::Kind::Input, plan);
+  const int output_count = count_of(Buffer::Kind::Output, plan);
+  std::vector<bool> updated_inputs = std::vector<bool>(input_count);
+  std::vector<BindingCache> bindings = std::vector<BindingCache>(phases.size());
+};
+
+/// One run of an executable. Its tables lie in the first phase's scratch memory, before the arena,
+/// so that it allocates nothing.
+class Executable::Call {
+ public:
+  Call(State& state, Host& host, int threads, std::span<double> step_seconds)
+      : state_(state), plan_(state.plan), host_(host), threads_(threads), seconds_(step_seconds) {}
+
+  void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols) {
+    start(inputs, symbols);
+    const StepsScope scope(host_);
+    run_segments();
+    for (std::size_t index = 1; index < state_.phases.size(); ++index) {
+      start_later_phase(index);
+      run_segments();
+    }
+    // The last steps may have had no work, and so no segment.
+    release_results(static_cast<int>(plan_.steps.size()));
+  }
+
+ private:
+  void start(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols) {
+    const Phase& phase = state_.phases.front();
+    bound_ = state_.bind(0, symbols, threads_);
+    const std::int64_t tables =
+        aligned_size(std::ssize(plan_.buffers) * sizeof(void*) + symbols.size_bytes());
+    first_memory_ = Scratch(tables + bound_->arena_bytes + bound_->scratch_bytes);
+    symbols_ = {reinterpret_cast<std::int64_t*>(first_memory_.data()), symbols.size()};
+    buffers_ = {reinterpret_cast<void**>(first_memory_.data() + symbols.size_bytes()),
+                plan_.buffers.size()};
+    std::ranges::copy(symbols, symbols_.begin());
+    std::ranges::fill(buffers_, usable_address(nullptr));
+
+    for (std::size_t k = 0; k < phase.inputs.size(); ++k) {
+      const int index = plan_.buffers[phase.inputs[k]].index;
+      if (!conforms(inputs[index], bound_->inputs[k])) {
+        throw InputMismatch(index, fmt::format("input {} is {}, but was compiled as {}", index,
+                                               to_string(inputs[index]),
+                                               to_string(bound_->inputs[k])));
+      }
+      buffers_[phase.inputs[k]] = usable_address(data_of(inputs[index]));
+    }
+    place_buffers(phase, first_memory_.data() + tables);
+  }
+
+  void start_later_phase(std::size_t index) {
+    const Phase& phase = state_.phases[index];
+    std::erase_if(later_memory_, [&](const auto& held) { return held.first < phase.first_step; });
+    bound_ = state_.bind(index, symbols_, threads_);
+    later_memory_.emplace_back(phase.arena_last_step,
+                               Scratch(bound_->arena_bytes + bound_->scratch_bytes));
+    place_buffers(phase, later_memory_.back().second.data());
+  }
+
+  void place_buffers(const Phase& phase, std::byte* arena) {
+    for (std::size_t k = 0; k < phase.temporaries.size(); ++k) {
+      buffers_[phase.temporaries[k]] = arena + bound_->offsets[k];
+    }
+    step_scratch_ = arena + bound_->arena_bytes;
+    for (std::size_t k = 0; k < phase.outputs.size(); ++k) {
+      const int index = plan_.buffers[phase.outputs[k]].index;
+      void* data = host_.allocate_output(index, bound_->outputs[k]);
+      if (data == nullptr && !bound_->outputs[k].empty()) {
+        fail(ErrorKind::OutOfMemory, "cannot allocate output {}, {}", index,
+             to_string(bound_->outputs[k]));
+      }
+      buffers_[phase.outputs[k]] = usable_address(data);
+    }
+  }
+
+  void run_segments() {
+    for (const BoundPhase::Segment& segment : bound_->segments) {
+      if (segment.host_step != nullptr) {
+        timed(segment.last_step, [&] {
+          run_host_step(plan_, plan_.steps[segment.last_step], host_, buffers_, symbols_);
+        });
+      } else if (seconds_.empty() && !state_.check_overruns) {
+        run_native(segment.tasks, segment.team);
+      } else {
+        for (const Task& task : segment.tasks) run_observed(task, segment.team);
+      }
+      release_results(segment.last_step);
+    }
+  }
+
+  void run_native(std::span<const Task> tasks, int team) {
+    run_tasks(tasks, team, {buffers_.data(), symbols_.data(), &status_}, step_scratch_);
+    if (status_ == 0) return;
+    ensure(status_ > 0 && status_ <= std::ssize(plan_.faults), "unknown fault {}", status_);
+    const Fault& fault = plan_.faults[status_ - 1];
+    throw Error(fault.kind, fault.message);
+  }
+
+  void run_observed(const Task& task, int team) {
+    const std::vector<std::span<std::byte>> gaps = gaps_after_writes(task.position);
+    for (const std::span<std::byte> gap : gaps) std::ranges::fill(gap, kGapPattern);
+    timed(task.position, [&] { run_native({&task, 1}, task.threads > 1 ? team : 1); });
+    for (const std::span<std::byte> gap : gaps) {
+      ensure(std::ranges::count(gap, kGapPattern) == kGapBytes,
+             "{} wrote past the end of a buffer", plan_.steps[task.position].description);
+    }
+  }
+
+  [[nodiscard]] std::vector<std::span<std::byte>> gaps_after_writes(int position) const {
+    std::vector<std::span<std::byte>> gaps;
+    if (!state_.check_overruns) return gaps;
+    for (const BufferId id : plan_.steps[position].writes) {
+      const Buffer& buffer = plan_.buffers[id];
+      if (buffer.kind != Buffer::Kind::Temporary) continue;
+      const std::int64_t bytes = evaluate_layout(buffer.type, buffer.strides, symbols_).byte_span();
+      gaps.emplace_back(static_cast<std::byte*>(buffers_[id]) + bytes, kGapBytes);
+    }
+    return gaps;
+  }
+
+  template <class Action>
+  void timed(int position, const Action& action) {
+    if (seconds_.empty()) return action();
+    const auto start = std::chrono::steady_clock::now();
+    action();
+    seconds_[position] +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+  void release_results(int last_step) {
+    const std::vector<Release>& releases = state_.releases;
+    while (next_release_ < releases.size() && releases[next_release_].after_step <= last_step) {
+      const Release& release = releases[next_release_++];
+      host_.release(release.call, release.result);
+    }
+  }
+
+  State& state_;
+  const Plan& plan_;
+  Host& host_;
+  int threads_;
+  std::span<double> seconds_;
+
+  std::shared_ptr<const BoundPhase> bound_;
+  Scratch first_memory_;
+  std::vector<std::pair<int, Scratch>> later_memory_;  ///< With the last step that uses each.
+  std::span<void*> buffers_;
+  std::span<std::int64_t> symbols_;
+  std::byte* step_scratch_ = nullptr;
+  std::size_t next_release_ = 0;
+  std::int32_t status_ = 0;
+};
+
+Executable::Executable(Plan plan, bool check_overruns)
+    : state_(std::make_unique<State>(std::move(plan), check_overruns)) {}
+
+Executable::~Executable() = default;
+
+const Plan& Executable::plan() const { return state_->plan; }
+
+int Executable::input_count() const { return state_->input_count; }
+
+int Executable::output_count() const { return state_->output_count; }
+
+Layout Executable::input_layout(int input, std::span<const std::int64_t> symbols) const {
+  for (const BufferId id : state_->phases.front().inputs) {
+    const Buffer& buffer = plan().buffers[id];
+    if (buffer.index == input) return evaluate_layout(buffer.type, buffer.strides, symbols);
+  }
+  fail(ErrorKind::InvalidArgument, "the graph has no input {}", input);
+}
+
+bool Executable::updates_input(int input) const {
+  return input >= 0 && input < input_count() && state_->updated_inputs[input];
+}
+
+void Executable::run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols,
+                     Host& host, int threads, std::span<double> step_seconds) const {
+  if (std::ssize(inputs) != input_count() || std::ssize(symbols) != plan().symbol_count) {
+    fail(ErrorKind::InvalidArgument, "the graph takes {} tensors and {} symbols, not {} and {}",
+         input_count(), plan().symbol_count, inputs.size(), symbols.size());
+  }
+  if (threads < 1) fail(ErrorKind::InvalidArgument, "cannot run on {} threads", threads);
+  if (!step_seconds.empty() && step_seconds.size() != plan().steps.size()) {
+    fail(ErrorKind::InvalidArgument, "the graph has {} steps to time, not {}", plan().steps.size(),
+         step_seconds.size());
+  }
+  try {
+    Call(*state_, host, threads, step_seconds).run(inputs, symbols);
+  } catch (const std::bad_alloc&) {
+    fail(ErrorKind::OutOfMemory, "out of memory while running a graph");
+  }
+}
+
+}  // namespace braze

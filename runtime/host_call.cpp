@@ -1,0 +1,74 @@
+#include "runtime/host_call.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "runtime/arena.h"
+
+namespace braze {
+namespace {
+
+DLTensor view_of(const TensorRef& ref, Layout& layout, std::span<void* const> buffers,
+                 std::span<const std::int64_t> symbols) {
+  const std::int64_t offset = layout.empty() ? 0 : ref.offset.evaluate(symbols);
+  return {.data = static_cast<std::byte*>(buffers[ref.buffer]) + offset * byte_size(layout.dtype),
+          .device = {kDLCPU, 0},
+          .ndim = static_cast<std::int32_t>(layout.sizes.size()),
+          .dtype = to_dlpack(layout.dtype),
+          .shape = layout.sizes.data(),
+          .strides = layout.strides.data(),
+          .byte_offset = 0};
+}
+
+bool overlap(const void* a, const Layout& a_layout, const void* b, const Layout& b_layout) {
+  const auto a_begin = reinterpret_cast<std::intptr_t>(a);
+  const auto b_begin = reinterpret_cast<std::intptr_t>(b);
+  return std::max(a_begin, b_begin) <
+         std::min(a_begin + a_layout.byte_span(), b_begin + b_layout.byte_span());
+}
+
+}  // namespace
+
+void* usable_address(void* data) {
+  alignas(kCacheLine) static std::array<std::byte, kCacheLine> dummy;
+  return data != nullptr ? data : dummy.data();
+}
+
+void run_host_step(const Plan& plan, const PlannedStep& step, Host& host, std::span<void*> buffers,
+                   std::span<std::int64_t> symbols) {
+  const auto& call = std::get<HostStep>(step.action);
+  std::vector<Layout> layouts(call.arguments.size());
+  std::vector<DLTensor> arguments(call.arguments.size());
+  for (std::size_t k = 0; k < arguments.size(); ++k) {
+    const TensorRef& ref = call.arguments[k];
+    layouts[k] = evaluate_layout(ref.type, ref.strides, symbols);
+    arguments[k] = view_of(ref, layouts[k], buffers, symbols);
+  }
+  std::vector<int> wanted(call.results.size());
+  std::ranges::transform(call.results, wanted.begin(),
+                         [&](BufferId id) { return plan.buffers[id].index; });
+  std::vector<std::int64_t> defined(call.defines.size());
+
+  host.call({.id = call.id, .arguments = arguments, .wanted = wanted, .defined = defined});
+
+  for (std::size_t k = 0; k < defined.size(); ++k) symbols[call.defines[k]] = defined[k];
+  for (const BufferId id : call.results) {
+    const Buffer& buffer = plan.buffers[id];
+    const Layout layout = evaluate_layout(buffer.type, buffer.strides, symbols);
+    const DLTensor result = host.result(call.id, buffer.index, layout);
+    if (!conforms(result, layout)) {
+      fail(ErrorKind::Runtime, "result {} of {} is {}, but was compiled as {}", buffer.index,
+           step.description, to_string(result), to_string(layout));
+    }
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      if (overlap(data_of(result), layout, arguments[k].data, layouts[k])) {
+        fail(ErrorKind::Runtime, "result {} of {} shares memory with its argument {}", buffer.index,
+             step.description, k);
+      }
+    }
+    buffers[id] = usable_address(data_of(result));
+  }
+}
+
+}  // namespace braze

@@ -1,0 +1,129 @@
+#include "runtime/team.h"
+
+#include <omp.h>
+#include <sched.h>
+#include <xmmintrin.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "runtime/arena.h"
+
+namespace braze {
+namespace {
+
+/// A few times what it costs to start and join a thread that is waiting for work.
+constexpr std::int64_t kCyclesPerThread = 8192;
+
+/// OpenMP's own barrier cannot leave out the threads that a region has no work for.
+class Barrier {
+ public:
+  void arrive_and_wait(int members) {
+    const std::uint32_t round = round_.load(std::memory_order_relaxed);
+    if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == members) {
+      arrived_.store(0, std::memory_order_relaxed);
+      round_.store(round + 1);
+      round_.notify_all();
+      return;
+    }
+    // The thread that we wait for may need this very core: spin, then offer the core, then sleep.
+    for (int tries = 0; round_.load(std::memory_order_acquire) == round; ++tries) {
+      if (tries < kSpins) {
+        _mm_pause();
+      } else if (tries < kSpins + kYields) {
+        sched_yield();
+      } else {
+        round_.wait(round, std::memory_order_acquire);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kSpins = 256;
+  static constexpr int kYields = 1024;
+
+  alignas(kCacheLine) std::atomic<int> arrived_ = 0;
+  alignas(kCacheLine) std::atomic<std::uint32_t> round_ = 0;
+};
+
+/// Gives this thread another's rounding and denormal modes for a while.
+class ScopedFloatMode {
+ public:
+  explicit ScopedFloatMode(unsigned mode) : differs_(((own_ ^ mode) & ~_MM_EXCEPT_MASK) != 0) {
+    if (differs_) _mm_setcsr(mode);
+  }
+  ~ScopedFloatMode() {
+    if (differs_) _mm_setcsr(own_);
+  }
+
+ private:
+  unsigned own_ = _mm_getcsr();
+  bool differs_;
+};
+
+bool faulted(const Frame& frame) {
+  return std::atomic_ref(*frame.status).load(std::memory_order_relaxed) != 0;
+}
+
+void run_share(const Task& task, int thread, int members, const Frame& frame, std::byte* scratch) {
+  const int sharers = std::min(task.threads, members);
+  if (thread >= sharers) return;
+  const std::int64_t each = task.units / sharers;
+  const std::int64_t extra = task.units % sharers;
+  const std::int64_t begin = thread * each + std::min<std::int64_t>(thread, extra);
+  task.step->run(frame, begin, begin + each + (thread < extra ? 1 : 0),
+                 scratch + thread * task.scratch_per_thread);
+}
+
+void run_as_member(std::span<const Task> tasks, int thread, int members, Barrier& barrier,
+                   const Frame& frame, std::byte* scratch) {
+  for (std::size_t k = 0; k < tasks.size(); ++k) {
+    if (k > 0 && (tasks[k - 1].threads > 1 || tasks[k].threads > 1)) {
+      barrier.arrive_and_wait(members);
+    }
+    // Threads may notice a fault at different steps, so all of them go on to meet at each barrier.
+    if (!faulted(frame)) run_share(tasks[k], thread, members, frame, scratch);
+  }
+}
+
+}  // namespace
+
+int useful_threads(std::int64_t cycles, int threads) {
+  return static_cast<int>(std::clamp<std::int64_t>(cycles / kCyclesPerThread, 1, threads));
+}
+
+Task::Task(std::unique_ptr<const BoundStep> bound, int position, int available_threads)
+    : step(std::move(bound)), position(position) {
+  const BoundStep::Work work = step->work();
+  units = work.units;
+  self_threaded = work.self_threaded;
+  scratch_per_thread = aligned_size(static_cast<std::int64_t>(work.scratch_bytes));
+  if (!self_threaded && units > 1) {
+    threads = static_cast<int>(
+        std::min<std::int64_t>(useful_threads(work.cycles, available_threads), units));
+  }
+}
+
+void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::byte* scratch) {
+  if (team == 1) {
+    for (const Task& task : tasks) {
+      if (faulted(frame)) return;
+      task.step->run(frame, 0, task.units, scratch);
+    }
+    return;
+  }
+  const int wanted = std::ranges::max_element(tasks, {}, &Task::threads)->threads;
+  const unsigned float_mode = _mm_getcsr();
+  Barrier barrier;
+#pragma omp parallel num_threads(team)
+  {
+    const int members = std::min(wanted, omp_get_num_threads());
+    const int thread = omp_get_thread_num();
+    if (thread < members) {
+      const ScopedFloatMode mode(float_mode);
+      run_as_member(tasks, thread, members, barrier, frame, scratch);
+    }
+  }
+}
+
+}  // namespace braze

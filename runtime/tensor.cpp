@@ -1,0 +1,141 @@
+#include "runtime/tensor.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+namespace braze {
+namespace {
+
+struct DlpackType {
+  DType dtype;
+  DLDataTypeCode code;
+  std::uint8_t bits;
+};
+
+constexpr auto kDlpackTypes = std::to_array<DlpackType>({
+    {DType::Bool, kDLBool, 8},
+    {DType::I8, kDLInt, 8},
+    {DType::I16, kDLInt, 16},
+    {DType::I32, kDLInt, 32},
+    {DType::I64, kDLInt, 64},
+    {DType::U8, kDLUInt, 8},
+    {DType::U16, kDLUInt, 16},
+    {DType::U32, kDLUInt, 32},
+    {DType::U64, kDLUInt, 64},
+    {DType::F16, kDLFloat, 16},
+    {DType::BF16, kDLBfloat, 16},
+    {DType::F32, kDLFloat, 32},
+    {DType::F64, kDLFloat, 64},
+});
+static_assert(std::ranges::is_sorted(kDlpackTypes, {}, &DlpackType::dtype) &&
+              kDlpackTypes.size() == static_cast<std::size_t>(DType::F64) + 1);
+
+bool same_type(DLDataType a, DLDataType b) {
+  return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
+}
+
+[[noreturn]] void too_large(const Layout& layout) {
+  fail(ErrorKind::OutOfMemory, "a tensor of {} is too large to allocate", to_string(layout));
+}
+
+std::vector<std::int64_t> evaluate_all(std::span<const Expr> list,
+                                       std::span<const std::int64_t> symbols) {
+  std::vector<std::int64_t> values;
+  values.reserve(list.size());
+  try {
+    for (const Expr& expr : list) values.push_back(expr.evaluate(symbols));
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    fail(ErrorKind::OutOfMemory, "a tensor is too large to allocate: {}", error.what());
+  }
+  return values;
+}
+
+}  // namespace
+
+DLDataType to_dlpack(DType dtype) {
+  const DlpackType& type = kDlpackTypes[static_cast<std::size_t>(dtype)];
+  return {.code = static_cast<std::uint8_t>(type.code), .bits = type.bits, .lanes = 1};
+}
+
+std::optional<DType> from_dlpack(DLDataType dtype) {
+  for (const DlpackType& type : kDlpackTypes) {
+    if (same_type(to_dlpack(type.dtype), dtype)) return type.dtype;
+  }
+  return std::nullopt;
+}
+
+bool Layout::empty() const { return std::ranges::find(sizes, 0) != sizes.end(); }
+
+std::int64_t Layout::element_count() const {
+  if (empty()) return 0;
+  std::int64_t count = 1;
+  for (const std::int64_t size : sizes) {
+    if (__builtin_mul_overflow(count, size, &count)) too_large(*this);
+  }
+  return count;
+}
+
+std::int64_t Layout::byte_span() const {
+  if (empty()) return 0;
+  std::int64_t span = 1;
+  for (std::size_t k = 0; k < sizes.size(); ++k) {
+    std::int64_t reach = 0;
+    if (__builtin_mul_overflow(sizes[k] - 1, strides[k], &reach) ||
+        __builtin_add_overflow(span, reach, &span)) {
+      too_large(*this);
+    }
+  }
+  if (__builtin_mul_overflow(span, byte_size(dtype), &span)) too_large(*this);
+  return span;
+}
+
+Layout evaluate_layout(const TensorType& type, const Strides& strides,
+                       std::span<const std::int64_t> symbols) {
+  ensure(strides.size() == type.shape.size(), "a tensor needs one stride for each axis");
+  Layout layout{type.dtype, evaluate_all(type.shape, symbols), evaluate_all(strides, symbols)};
+  if (std::ranges::any_of(layout.sizes, [](std::int64_t size) { return size < 0; })) {
+    fail(ErrorKind::Runtime, "a tensor would have a negative size: {}", layout.sizes);
+  }
+  return layout;
+}
+
+bool conforms(const DLTensor& tensor, const Layout& layout) {
+  const int rank = static_cast<int>(layout.sizes.size());
+  if (tensor.device.device_type != kDLCPU || tensor.ndim != rank ||
+      !same_type(tensor.dtype, to_dlpack(layout.dtype))) {
+    return false;
+  }
+  bool empty = false;
+  bool same_strides = true;
+  std::uint64_t dense = 1;  // Null strides mean row-major.
+  for (int k = rank - 1; k >= 0; --k) {
+    const std::int64_t size = layout.sizes[k];
+    if (tensor.shape[k] != size) return false;
+    const auto stride = tensor.strides ? tensor.strides[k] : static_cast<std::int64_t>(dense);
+    empty |= size == 0;
+    same_strides &= size == 1 || stride == layout.strides[k];
+    dense *= size;
+  }
+  return empty || (same_strides && tensor.data != nullptr);
+}
+
+std::string to_string(const Layout& layout) {
+  return fmt::format("{}{} with strides {}", dtype_name(layout.dtype), layout.sizes,
+                     layout.strides);
+}
+
+std::string to_string(const DLTensor& tensor) {
+  const std::optional<DType> dtype = from_dlpack(tensor.dtype);
+  const auto rank = static_cast<std::size_t>(std::max(tensor.ndim, 0));
+  std::string text =
+      fmt::format("{}{}", dtype ? dtype_name(*dtype) : "unknown", std::span(tensor.shape, rank));
+  if (tensor.strides) text += fmt::format(" with strides {}", std::span(tensor.strides, rank));
+  if (tensor.device.device_type != kDLCPU) text += " on another device";
+  if (tensor.data == nullptr) text += " and no data";
+  return text;
+}
+
+}  // namespace braze
