@@ -12,3 +12,11 @@ add_custom_command(
 braze_library(
   USES braze_lowering braze_runtime braze_jit braze_cache DNNL::dnnl
   GENERATED ${embedded_prelude})
+
+# A library file that is named after an ISA is compiled for it.
+set(isa_names sse42 avx2 avx512)
+set(isa_levels x86-64-v2 x86-64-v3 x86-64-v4)
+foreach(isa level IN ZIP_LISTS isa_names isa_levels)
+  file(GLOB isa_sources CONFIGURE_DEPENDS library/*_${isa}.cpp)
+  set_source_files_properties(${isa_sources} PROPERTIES COMPILE_OPTIONS -march=${level})
+endforeach()

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Plain data only: this header is shared with files that are compiled for other processors.
+
+namespace braze {
+
+/// Consecutive queries of one head, with all of that head's keys. Strides are in elements.
+struct AttentionBlock {
+  const float* q;
+  const float* k;
+  const float* v;
+  const void* mask;  ///< Null if there is none.
+  float* out;
+  std::int64_t q_stride, k_stride, v_stride, out_stride;
+  std::int64_t mask_query_stride, mask_key_stride;
+  std::int64_t first_query;  ///< The position in the sequence of the row that `q` points to.
+  std::int64_t queries, keys, key_size, value_size;
+  float scale;
+  bool causal;
+  bool bool_mask;
+};
+
+struct AttentionKernel {
+  /// The most queries in a block. A multiple of `lanes` wastes no work.
+  std::int64_t max_queries;
+  std::int64_t lanes;
+  std::size_t (*scratch_bytes)(std::int64_t key_size, std::int64_t value_size);
+  void (*run)(const AttentionBlock& block, std::byte* scratch);
+};
+
+extern const AttentionKernel kAttentionSse42;
+extern const AttentionKernel kAttentionAvx2;
+extern const AttentionKernel kAttentionAvx512;
+
+}  // namespace braze

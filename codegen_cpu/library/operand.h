@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "runtime/step.h"
+#include "runtime/tensor.h"
+
+namespace braze {
+
+/// A TensorRef whose sizes are known.
+struct Operand : Layout {
+  BufferId buffer = 0;
+  std::int64_t offset = 0;
+
+  Operand(const TensorRef& ref, std::span<const std::int64_t> symbols);
+
+  /// The same memory, seen with other axes.
+  [[nodiscard]] Operand view(std::vector<std::int64_t> new_sizes,
+                             std::vector<std::int64_t> new_strides) const;
+  [[nodiscard]] int rank() const { return static_cast<int>(sizes.size()); }
+
+  /// `T` is as wide as the dtype.
+  template <class T = float>
+  [[nodiscard]] T* data(const Frame& frame) const {
+    return static_cast<T*>(frame.buffers[buffer]) + offset;
+  }
+};
+
+/// The offset of row-major position `flat` among the first `axes` axes of `layout`.
+std::int64_t offset_of(std::int64_t flat, const Layout& layout, int axes);
+
+/// An estimate for BoundStep::Work, which saturates.
+std::int64_t as_cycles(double estimate);
+
+/// Fills a dense float32 tensor, which may be empty, with zeros: the sum of no products.
+std::unique_ptr<const BoundStep> bind_zeros(const Operand& out);
+
+/// The step whose bind() is `bind(symbols, threads)`.
+template <class Bind>
+std::shared_ptr<const Step> make_step(Bind bind) {
+  class Made final : public Step {
+   public:
+    explicit Made(Bind bind) : bind_(std::move(bind)) {}
+    [[nodiscard]] std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
+                                                        int threads) const override {
+      return bind_(symbols, threads);
+    }
+
+   private:
+    Bind bind_;
+  };
+  return std::make_shared<const Made>(std::move(bind));
+}
+
+}  // namespace braze

@@ -1,0 +1,208 @@
+#pragma once
+
+#include "codegen_cpu/templates/attention_scores.h"
+#include "codegen_cpu/templates/tile.h"
+
+// Attention for many queries, one in each lane. With the scores transposed like this, the softmax
+// never works across lanes, keys and values are read as scalars where they lie, and only queries
+// and results are transposed, once each.
+
+namespace braze::simd::BRAZE_ISA {
+
+inline constexpr Index kBlockQueries = 64;
+inline constexpr Index kPanelQueries = kTileVectors * kLanes;
+/// Few enough that a panel's scores stay in the first-level cache.
+inline constexpr Index kPanelKeys = 96;
+
+constexpr Index floats_per_panel(Index key_size, Index value_size) {
+  return (key_size + value_size + 2) * kPanelQueries;
+}
+
+/// The running softmax of up to `Vectors` vectors of queries. Its state lies in `memory`, as rows
+/// of that many vectors.
+template <int Vectors>
+class QueryPanel {
+ public:
+  QueryPanel(const AttentionBlock& block, Index first, Index count, float* memory)
+      : block_(block),
+        first_(first),
+        count_(count),
+        peaks_(memory),
+        totals_(peaks_ + kWidth),
+        queries_(totals_ + kWidth),
+        results_(queries_ + block.key_size * kWidth) {}
+
+  void start() const {
+    for (int v = 0; v < Vectors; ++v) {
+      store(peaks_ + v * kLanes, splat(-kInfinity));
+      store(totals_ + v * kLanes, Floats{});
+    }
+    __builtin_memset(results_, 0, block_.value_size * kWidth * sizeof(float));
+    const AttentionBlock block = block_;
+    const float* rows = block.q + first_ * block.q_stride;
+    for_transposed(
+        count_, block.key_size,
+        [&](Index query, Index d) {
+          return load_first(rows + query * block.q_stride + d, block.key_size - d);
+        },
+        [&, to = queries_](Index d, Index query, Floats x) {
+          store(to + d * kWidth + query, x * block.scale);
+        });
+  }
+
+  /// Takes in the keys from `key` on, at most kPanelKeys. `values` holds theirs, one a column.
+  void advance(Index key, ScalarMatrix values, float* scores) const {
+    const Index keys = smaller(kPanelKeys, visible_keys(block_, first_ + count_) - key);
+    if (keys <= 0) return;
+    multiply_panel<Vectors>(
+        {block_.k + key * block_.k_stride, block_.k_stride, 1}, keys, block_.key_size,
+        [from = queries_](Index d, int v) { return load(at(from, d, v)); },
+        [scores](Index row, int v, Floats sum) { store(at(scores, row, v), sum); });
+    if (block_.mask != nullptr) add_mask(key, keys, scores);
+    if (block_.causal) hide_later_keys(key, keys, scores);
+
+    Floats decay[Vectors];
+    exponentiate(keys, scores, decay);
+    multiply_panel<Vectors>(
+        values, block_.value_size, keys,
+        [scores](Index row, int v) { return load(at(scores, row, v)); },
+        [&decay, results = results_](Index e, int v, Floats sum) {
+          store(at(results, e, v), multiply_add(load(at(results, e, v)), decay[v], sum));
+        });
+  }
+
+  void finish() const {
+    Floats factors[Vectors];
+    for (int v = 0; v < Vectors; ++v) factors[v] = normalizer(load(totals_ + v * kLanes));
+    const AttentionBlock block = block_;
+    float* rows = block.out + first_ * block.out_stride;
+    for_transposed(
+        block.value_size, count_,
+        [&, from = results_](Index e, Index query) {
+          return load(from + e * kWidth + query) * factors[query / kLanes];
+        },
+        [&](Index query, Index e, Floats x) {
+          store_first(rows + query * block.out_stride + e, x, block.value_size - e);
+        });
+  }
+
+ private:
+  static constexpr Index kWidth = Vectors * kLanes;
+
+  static float* at(float* rows, Index row, int vector) {
+    return rows + row * kWidth + vector * kLanes;
+  }
+
+  void add_mask(Index key, Index keys, float* scores) const {
+    const AttentionBlock block = block_;
+    const auto add = [scores](Index row, Index query, Floats x) {
+      float* score = scores + row * kWidth + query;
+      store(score, load(score) + x);
+    };
+    if (block.mask_query_stride != 0) {
+      for_transposed(
+          count_, keys,
+          [&, first = first_](Index query, Index row) __attribute__((always_inline)) {
+            return mask_values(block, first + query, key + row);
+          },
+          add);
+      return;
+    }
+    for (Index row = 0; row < keys; ++row) {
+      const float value = mask_value(block, 0, key + row);
+      if (value == 0) continue;
+      for (int v = 0; v < Vectors; ++v) add(row, v * kLanes, splat(value));
+    }
+  }
+
+  void hide_later_keys(Index key, Index keys, float* scores) const {
+    const Index lead = block_.first_query + first_ - key;
+    for (Index row = lead < 0 ? 0 : lead + 1; row < keys; ++row) {
+      for (int v = 0; v < Vectors; ++v) {
+        const Ints hidden = first_lanes(row - lead - v * kLanes);
+        store(at(scores, row, v), hidden ? splat(-kInfinity) : load(at(scores, row, v)));
+      }
+    }
+  }
+
+  /// Turns scores into weights relative to the new peak; `decay` brings older sums in line.
+  void exponentiate(Index keys, float* scores, Floats (&decay)[Vectors]) const {
+    Floats peak[Vectors];
+    BRAZE_UNROLL
+    for (int v = 0; v < Vectors; ++v) peak[v] = load(peaks_ + v * kLanes);
+    for (Index row = 0; row < keys; ++row) {
+      BRAZE_UNROLL
+      for (int v = 0; v < Vectors; ++v) peak[v] = larger(load(at(scores, row, v)), peak[v]);
+    }
+    BRAZE_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const Floats shift = shift_for(peak[v]);
+      Floats total{};
+      for (Index row = 0; row < keys; ++row) {
+        const Floats weight = exp_nonpositive(load(at(scores, row, v)) - shift);
+        store(at(scores, row, v), weight);
+        total += weight;
+      }
+      decay[v] = exp_nonpositive(load(peaks_ + v * kLanes) - shift);
+      store(peaks_ + v * kLanes, peak[v]);
+      store(totals_ + v * kLanes, multiply_add(load(totals_ + v * kLanes), decay[v], total));
+    }
+  }
+
+  const AttentionBlock& block_;
+  Index first_;
+  Index count_;
+  float* peaks_;
+  float* totals_;
+  float* queries_;
+  float* results_;
+};
+
+constexpr Index panel_scratch_floats(Index key_size, Index value_size) {
+  return kPanelKeys * (kPanelQueries + round_up(value_size, kLanes)) +
+         kBlockQueries / kPanelQueries * floats_per_panel(key_size, value_size);
+}
+
+/// The values of `keys` keys, one a column. The product walks down them once for each tile, and
+/// rows that lie far apart would evict each other from the cache: those are copied first.
+inline ScalarMatrix gather_values(const AttentionBlock& block, Index key, Index keys, float* copy) {
+  const float* rows = block.v + key * block.v_stride;
+  const Index size = block.value_size;
+  const Index stride = round_up(size, kLanes);
+  if (block.v_stride <= stride) return {rows, 1, block.v_stride};
+  for (Index row = 0; row < keys; ++row) {
+    const float* from = rows + row * block.v_stride;
+    for (Index e = 0; e < size; e += kLanes) {
+      store(copy + row * stride + e, load_first(from + e, size - e));
+    }
+  }
+  return {copy, 1, stride};
+}
+
+/// Does the first `queries` queries of the block.
+inline void attend_in_panels(const AttentionBlock& block, Index queries, float* scratch) {
+  float* scores = scratch;
+  float* value_copy = scores + kPanelKeys * kPanelQueries;
+  float* states = value_copy + kPanelKeys * round_up(block.value_size, kLanes);
+  const auto each_panel = [&](const auto& action) {
+    float* state = states;
+    for (Index first = 0; first < queries; first += kPanelQueries) {
+      const Index count = smaller(kPanelQueries, queries - first);
+      with_constant<kTileVectors>(round_up(count, kLanes) / kLanes, [&]<int Vectors>() {
+        action(QueryPanel<Vectors>(block, first, count, state));
+      });
+      state += floats_per_panel(block.key_size, block.value_size);
+    }
+  };
+
+  each_panel([](const auto& panel) { panel.start(); });
+  const Index keys = visible_keys(block, queries);
+  for (Index key = 0; key < keys; key += kPanelKeys) {
+    const ScalarMatrix values =
+        gather_values(block, key, smaller(kPanelKeys, keys - key), value_copy);
+    each_panel([&](const auto& panel) { panel.advance(key, values, scores); });
+  }
+  each_panel([](const auto& panel) { panel.finish(); });
+}
+
+}  // namespace braze::simd::BRAZE_ISA
