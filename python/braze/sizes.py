@@ -17,6 +17,10 @@ _HINT_FOR_UNKNOWN_SIZES = 64
 type Size = int | _core.Expr
 
 
+class UnknownSizeError(NotImplementedError):
+    pass
+
+
 class Sizes:
     """Knows where each symbol's value can be found during a call."""
 
@@ -105,7 +109,7 @@ class Sizes:
                         operator.sub, [self._evaluate(known), int(constant)]
                     )
                     return self._script.call(operator.floordiv, [multiple, int(factor)])
-        raise NotImplementedError(f"no input or result gives the value of the size {symbol}")
+        raise UnknownSizeError(f"no input or result gives the value of the size {symbol}")
 
     def _convert(self, expr: sympy.Basic) -> _core.Expr:
         if expr not in self._converted:

@@ -13,7 +13,7 @@ from braze import _core, nodes, tensors, torch_private
 from braze.boundary import NUMBERS, SIZE_QUERIES, Boundary
 from braze.control_flow import STEERING
 from braze.report import Fallback
-from braze.sizes import Sizes
+from braze.sizes import Sizes, UnknownSizeError
 from braze.slots import EPILOGUE, Boxed, ScriptBuilder, Slot
 
 aten = torch.ops.aten
@@ -134,6 +134,10 @@ class Translator:
         results = value if is_tuple else [] if value is None else [value]
         if not all(result is None or isinstance(result, torch.Tensor) for result in results):
             return "its result is not a tensor"
+        try:
+            layouts = [None if result is None else self._sizes.layout(result) for result in results]
+        except UnknownSizeError:
+            return "the size of its result depends on data"
 
         source = nodes.original(node)
         self._builder.set_origin(nodes.op_name(source), source.name, nodes.location(node))
@@ -141,7 +145,6 @@ class Translator:
             self._argument(node.args[k] if k < len(node.args) else node.kwargs.get(name, default))
             for k, (name, default) in enumerate(torch_private.parameters(op))
         ]
-        layouts = [None if result is None else self._sizes.layout(result) for result in results]
         lowered = self._builder.lower(str(op), arguments, layouts, self._read_seed)
         if isinstance(lowered, str):
             return lowered

@@ -6,6 +6,11 @@ import torch
 pytest.register_assert_rewrite("eager")
 
 
+def pytest_configure(config):
+    # A graph that ran in PyTorch would match eager whatever braze does.
+    config.addinivalue_line("filterwarnings", "error::braze.FallbackWarning")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_settings(tmp_path_factory):
     """Keeps the tests away from the user's cache and BRAZE_ variables."""

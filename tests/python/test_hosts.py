@@ -105,8 +105,9 @@ def test_memory_stays_flat(fn, calls):
     references, before = sys.getrefcount(args[0]), resident_bytes()
     for _ in range(calls):
         compiled(*args)
+    leaked_references = sys.getrefcount(args[0]) - references
     assert resident_bytes() - before < 16 * calls
-    assert sys.getrefcount(args[0]) == references
+    assert leaked_references == 0
 
 
 def test_a_graph_is_freed_with_its_function():
