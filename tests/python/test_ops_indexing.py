@@ -8,7 +8,7 @@ from op_checks import check, compile_natively, randint, randn
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_reads(dynamic):
     cases = [
-        lambda x, i: (x[i - 2], x[:, i, i[0]], x[i, :, i - 4], x[..., i[0, 0]] + 1),
+        lambda x, i: (x[i - 2], x[:, i, i[0]], x[i, :, i - 4], x[..., i[0, :1]]),
         lambda x, i: (x.index_select(1, i[0].int()), x[0].gather(1, i), x.take(i - 9)),
         lambda x, i: F.embedding(i, x[0]),
         lambda x, i: x[:4].repeat_interleave(torch.arange(4), 0, output_size=6),

@@ -79,7 +79,7 @@ def test_losses_and_their_gradients(reduction):
         lambda x, y, t: F.cross_entropy(x, t, ignore_index=2, **how),
         lambda x, y, t: F.nll_loss(x, t, y[0].detach().abs(), **how),
         lambda x, y, t: F.nll_loss(x[0], t[0], **how),
-        lambda x, y, t: F.nll_loss(x.t().reshape(1, 5, 2, 6), t.view(1, 2, 6), **how),
+        lambda x, y, t: F.nll_loss(x.view(1, 5, 2, 6), t.view(1, 2, 6), **how),
         lambda x, y, t: (F.mse_loss(x, y, **how), F.l1_loss(x, y, **how)),
         lambda x, y, t: (F.smooth_l1_loss(x, y, beta=0.7, **how), F.huber_loss(x, y, **how)),
         lambda x, y, t: F.binary_cross_entropy(x.sigmoid(), y.detach().sigmoid(), **how),
