@@ -1,7 +1,8 @@
 """Compares a graph's first call with eager, and on a difference finds where it starts."""
 
+import functools
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from braze.slots import Boxed
 # layer, so these are loose: they are to find faults, not to measure accuracy.
 _TOLERANCES = {torch.float64: 1e-7, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _DEFAULT_TOLERANCE = 1e-3
+# Where terms cancel, a result is mostly rounding error. This many times eager's own is allowed.
+_NOISE_ALLOWANCE = 30
 
 _REPRODUCER = '''\
 """Runs a few ops compiled and in eager. It fails while their results differ."""
@@ -78,10 +81,25 @@ class VerifiedGraph:
         steps = self._probe(arguments) if random else {}
         eager = _Reference(self._module, steps)
         eager.run(*arguments)
-        wrong_result = _first_difference(observed, eager.env)
+
+        @functools.cache
+        def shaken() -> Mapping[Node, Any]:
+            reference = _Reference(self._module, steps)
+            reference.run(*map(_shake, arguments))
+            return reference.env
+
+        def first_difference(values: Iterable[tuple[Any, Any]]) -> tuple[Node, str] | None:
+            for node, value in values:
+                if not isinstance(node, Node) or not _difference(value, eager.env[node]):
+                    continue
+                if difference := _difference(value, eager.env[node], shaken()[node]):
+                    return node, difference
+            return None
+
+        wrong_result = first_difference(observed)
         if wrong_result and not random:
             steps = self._probe(arguments)
-        if wrong_step := _first_difference(list(steps.items()), eager.env):
+        if wrong_step := first_difference(steps.items()):
             raise self._error(*wrong_step, eager.env, "")
         if wrong_result:
             raise self._error(*wrong_result, eager.env, " It is right if every step is stored.")
@@ -179,16 +197,24 @@ def _snapshot(tensor: torch.Tensor) -> torch.Tensor:
     return tensors.conforming_copy(tensor, tensor.shape, tensor.stride(), tensor.dtype)
 
 
-def _first_difference(
-    observed: Sequence[tuple[Any, Any]], eager: Mapping[Node, Any]
-) -> tuple[Node, str] | None:
-    for node, value in observed:
-        if isinstance(node, Node) and (difference := _difference(value, eager[node])):
-            return node, difference
-    return None
+def _shake(value: Any) -> Any:
+    """A float tensor with each element moved by about one rounding error."""
+    if not torch.is_tensor(value) or tensors.why_opaque(value):
+        return value
+    if value.dtype not in (torch.float32, torch.float64):
+        return value  # Sums of 16-bit floats are made in float32, so their noise is far smaller.
+    change = torch.empty_like(value).uniform_(-1, 1) * torch.finfo(value.dtype).eps
+    moved = value.detach() * (1 + 2 * change)
+    return torch.where(moved.isfinite(), moved, value.detach())
 
 
-def _difference(actual: object, expected: object) -> str | None:
+def _typical(values: torch.Tensor) -> float:
+    """A median, so that the huge values of a mask, or a few that cross a step, do not count."""
+    return float(values.abs().nan_to_num(0).median()) if values.numel() else 0
+
+
+def _difference(actual: object, expected: object, shaken: torch.Tensor | None = None) -> str | None:
+    """How `actual` is wrong. `shaken` is what eager gives after _shake of the inputs."""
     if not isinstance(actual, torch.Tensor) or not isinstance(expected, torch.Tensor):
         return None
     if actual.shape != expected.shape:
@@ -199,10 +225,11 @@ def _difference(actual: object, expected: object) -> str | None:
     if actual.is_floating_point():
         tolerance = _TOLERANCES.get(actual.dtype, _DEFAULT_TOLERANCE)
         actual, expected = actual.double(), expected.double()
-        magnitudes = expected[expected.isfinite()].abs()
-        # The median ignores the huge values of an attention mask.
-        scale = max(float(magnitudes.median()) if magnitudes.numel() else 0, 0.01)
-        same = torch.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
+        counted = expected.isfinite() & (expected != 0)
+        allowed = tolerance * max(_typical(expected[counted]), 0.01)
+        if shaken is not None and shaken.shape == expected.shape:
+            allowed += _NOISE_ALLOWANCE * _typical((shaken.detach() - expected)[counted])
+        same = torch.isclose(actual, expected, tolerance, allowed, equal_nan=True)
     else:
         same = actual == expected
     if same.all():

@@ -35,6 +35,16 @@ def test_a_right_graph_passes_and_changes_its_input_once():
     check(fn, torch.randn(5, 8), torch.randn(8, 8), options={"verify": True})
 
 
+def test_a_result_that_is_all_rounding_error_passes():
+    def fn(x):
+        return (x - x.mean(-1, keepdim=True)).sum(-1)
+
+    x = torch.randn(40, 300) * 1e4
+    unverified = braze.compile(fn)(x)
+    assert not torch.allclose(unverified, fn(x), rtol=1e-2, atol=1e-3)
+    assert torch.equal(braze.compile(fn, verify=True)(x), unverified)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_the_first_wrong_kernel_is_named_and_reproduced(fault, dynamic, tmp_path):
     args = torch.randn(5, 8), torch.randn(8, 8)
