@@ -47,7 +47,8 @@ class RangeAllocator {
   /// A warm hole, unless that would chip at one that a much larger buffer may need; else the
   /// tightest.
   [[nodiscard]] std::optional<std::int64_t> choose_hole(std::int64_t bytes) const {
-    for (const auto& [time, offset] : by_age_ | std::views::reverse | std::views::take(kWarmHoles)) {
+    for (const auto& [time, offset] :
+         by_age_ | std::views::reverse | std::views::take(kWarmHoles)) {
       const std::int64_t room = holes_.at(offset).bytes;
       if (bytes <= room && room <= 2 * bytes) return offset;
     }

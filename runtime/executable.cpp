@@ -121,9 +121,9 @@ class Executable::Call {
     for (std::size_t k = 0; k < phase.inputs.size(); ++k) {
       const int index = plan_.buffers[phase.inputs[k]].index;
       if (!conforms(inputs[index], bound_->inputs[k])) {
-        throw InputMismatch(index, fmt::format("input {} is {}, but was compiled as {}", index,
-                                               to_string(inputs[index]),
-                                               to_string(bound_->inputs[k])));
+        throw InputMismatch(index,
+                            fmt::format("input {} is {}, but was compiled as {}", index,
+                                        to_string(inputs[index]), to_string(bound_->inputs[k])));
       }
       buffers_[phase.inputs[k]] = usable_address(data_of(inputs[index]));
     }
@@ -183,8 +183,8 @@ class Executable::Call {
     for (const std::span<std::byte> gap : gaps) std::ranges::fill(gap, kGapPattern);
     timed(task.position, [&] { run_native({&task, 1}, task.threads > 1 ? team : 1); });
     for (const std::span<std::byte> gap : gaps) {
-      ensure(std::ranges::count(gap, kGapPattern) == kGapBytes,
-             "{} wrote past the end of a buffer", plan_.steps[task.position].description);
+      ensure(std::ranges::count(gap, kGapPattern) == kGapBytes, "{} wrote past the end of a buffer",
+             plan_.steps[task.position].description);
     }
   }
 

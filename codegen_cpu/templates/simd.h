@@ -197,7 +197,8 @@ BRAZE_INLINE void for_transposed(Index rows, Index columns, const Read& read, co
     for (Index column = 0; column < columns; column += kLanes) {
       Floats square[kLanes];
       BRAZE_UNROLL
-      for (int k = 0; k < kLanes; ++k) square[k] = row + k < rows ? read(row + k, column) : Floats{};
+      for (int k = 0; k < kLanes; ++k)
+        square[k] = row + k < rows ? read(row + k, column) : Floats{};
       transpose(square);
       BRAZE_UNROLL
       for (int k = 0; k < kLanes; ++k) {
