@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "codegen_cpu/library/direct_conv.h"
 #include "codegen_cpu/library/matmul.h"
 #include "codegen_cpu/library/onednn.h"
 #include "codegen_cpu/library/steps.h"
@@ -67,7 +68,7 @@ dnnl::primitive_desc describe_conv(const Layout& image, const Layout& weight, co
     return dnnl::convolution_forward::primitive_desc(
         onednn::engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
         channels_last(image), any_weight, channels_last(out), settings.stride, gaps,
-        settings.padding, padding_after, onednn::attributes());
+        settings.padding, padding_after, onednn::attributes(), /*allow_empty=*/true);
   }
   for (std::size_t k = 0; k < settings.output_padding.size(); ++k) {
     padding_after[k] -= settings.output_padding[k];
@@ -75,7 +76,7 @@ dnnl::primitive_desc describe_conv(const Layout& image, const Layout& weight, co
   return dnnl::deconvolution_forward::primitive_desc(
       onednn::engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
       channels_last(image), any_weight, channels_last(out), settings.stride, gaps, settings.padding,
-      padding_after, onednn::attributes());
+      padding_after, onednn::attributes(), /*allow_empty=*/true);
 }
 
 /// Gives axes of extent 1 the strides of a row-major tensor, by which oneDNN recognises layouts.
@@ -182,10 +183,12 @@ std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& 
   const onednn::ScopedThreads scope(threads);
   try {
     const dnnl::primitive_desc description = describe_conv(image, weight, out, settings);
-    log_at(onednn::is_reference(description) ? LogLevel::Warn : LogLevel::Debug, "library",
-           "convolution of {} by {} runs in oneDNN's {}{}", to_string(image),
-           to_string(given_weight), description.impl_info_str(),
-           onednn::is_reference(description) ? ", which is slow" : "");
+    const bool slow = !description || onednn::is_reference(description);
+    log_at(slow ? LogLevel::Warn : LogLevel::Debug, "library", "convolution of {} by {}: {}{}",
+           to_string(image), to_string(given_weight),
+           description ? description.impl_info_str() : "plain loops",
+           slow ? ", which is slow" : "");
+    if (!description) return bind_direct_conv(image, given_weight, out, settings);
     return std::make_unique<Convolution>(image, weight, out, description, threads);
   } catch (const dnnl::error& error) {
     fail(error.status == dnnl_out_of_memory ? ErrorKind::OutOfMemory : ErrorKind::Unsupported,

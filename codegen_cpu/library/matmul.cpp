@@ -98,7 +98,22 @@ std::optional<dnnl::memory::desc> describe_operand(Layout layout) {
   return onednn::describe(layout);
 }
 
+/// Running a primitive costs microseconds more than a call of sgemm. It is also the slower one on a
+/// single row, and on a large row-major `b`, which it does not pack.
+bool prefers_sgemm(const Product& product) {
+  constexpr double kSmallProducts = 1 << 18;
+  constexpr std::int64_t kCachedElements = 1 << 18;
+  constexpr std::int64_t kFewMatrices = 4;
+  const Matrix a = *as_matrix(product.a);
+  const Matrix b = *as_matrix(product.b);
+  const std::int64_t results = product.out.element_count();
+  if (!b.transposed && b.rows * b.columns > kCachedElements) return true;
+  return results / (a.rows * b.columns) <= kFewMatrices &&
+         (a.rows == 1 || static_cast<double>(results) * a.columns <= kSmallProducts);
+}
+
 std::optional<onednn::Primitive> make_primitive(const Product& product) {
+  if (prefers_sgemm(product)) return std::nullopt;
   for (int axis = 0; axis < product.batch_rank(); ++axis) {
     if (product.a.strides[axis] == 0 && product.b.strides[axis] == 0) return std::nullopt;
   }

@@ -5,8 +5,8 @@
 
 namespace braze::simd::BRAZE_ISA {
 
-/// Queries that would fill no more of a vector than this go one by one.
-inline constexpr Index kMostSingleQueries = kLanes / 3;
+/// So few queries are quicker one by one than in a vector that is mostly empty.
+inline constexpr Index kMostSingleQueries = kLanes == 4 ? 1 : 2;
 
 inline std::size_t attention_scratch_bytes(Index key_size, Index value_size) {
   const Index panels = panel_scratch_floats(key_size, value_size);

@@ -68,6 +68,22 @@ void check_matmuls(int count, unsigned seed) {
 TEST(MatmulStep, MatchesLoopsOnRandomLayouts) { check_matmuls(300, 1); }
 TEST(SlowMatmulStep, MatchesLoopsOnRandomLayouts) { check_matmuls(5000, 2); }
 
+TEST(MatmulStep, LargeWeightsInBothLayouts) {
+  Random random(3);
+  for (const Sizes& strides : {Sizes{530, 1}, Sizes{1, 520}}) {
+    Tensor b(DType::F32, {520, 530}, strides);
+    random.fill_integers(b);
+    for (const std::int64_t rows : {1, 9}) {
+      Tensor a = random_matrices({rows, 520}, random);
+      Tensor out = dense({rows, 530});
+      Harness harness;
+      harness.prepare(matmul_step(harness.ref(a), harness.ref(b), harness.ref(out)));
+      harness.run(3);
+      expect_product(a, b, out);
+    }
+  }
+}
+
 TEST(MatmulStep, ConcurrentCallsSeeTheirOwnWeights) {
   Tensor a = dense({40, 130});
   Tensor b(DType::F32, {130, 70}, {1, 130});
