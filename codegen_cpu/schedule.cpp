@@ -16,6 +16,8 @@ constexpr double kLoopCost = 2;
 constexpr double kTransposeCost = 5;
 constexpr double kFoldCost = 12;
 constexpr double kInstructionsPerCycle = 2;
+/// Finishing one row before the next keeps it in the nearest cache, which costs do not show.
+constexpr double kRowAdvantage = 0.8;
 
 /// The Local buffers of a run should stay in the second-level cache.
 constexpr double kRunBytes = 192 * 1024;
@@ -42,6 +44,7 @@ class Scheduler {
 
   [[nodiscard]] Schedule best_for(const DetachedKernel& detached) const {
     Schedule best = with_runs(detached, {});
+    best.cycles *= kRowAdvantage;
     const std::vector<Loop>& outer = detached.kernel.outer;
     for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop) {
       consider(best, with_runs(detached, {*loop}));

@@ -47,7 +47,22 @@ std::optional<Stage> merged(const Stage& first, Stage second) {
   return result;
 }
 
+bool depend(const Stage& first, const Stage& second) {
+  return any_conflict(first, second, [](const Instr&, const Instr&) { return true; });
+}
+
+/// Runs each stage without loops as early as it can, so that it keeps no two others apart.
+void hoist_scalar_stages(std::vector<Stage>& stages) {
+  for (std::size_t k = 0; k < stages.size(); ++k) {
+    if (!stages[k].loops.empty()) continue;
+    for (std::size_t at = k; at > 0 && !depend(stages[at - 1], stages[at]); --at) {
+      std::swap(stages[at - 1], stages[at]);
+    }
+  }
+}
+
 void merge_stages(Kernel& kernel) {
+  hoist_scalar_stages(kernel.stages);
   std::vector<Stage> done;
   for (Stage& stage : kernel.stages) {
     bool absorbed = false;
@@ -57,7 +72,7 @@ void merge_stages(Kernel& kernel) {
         absorbed = true;
         break;
       }
-      if (any_conflict(*earlier, stage, [](const Instr&, const Instr&) { return true; })) break;
+      if (depend(*earlier, stage)) break;
     }
     if (!absorbed) done.push_back(std::move(stage));
   }
