@@ -25,7 +25,7 @@ def copy_arguments(args):
     return tree_map_only(torch.Tensor, copy, args)
 
 
-def _layouts(values):
+def layouts_of(values):
     """Each tensor's strides that matter, its offset, and the first that shares its storage."""
     tensors = [v for v in values if isinstance(v, torch.Tensor) and v.layout == torch.strided]
     tensors = [t for t in tensors if t.numel()]
@@ -51,7 +51,7 @@ def assert_same(compiled, fn, *args, layouts=True, **tolerances):
         else:
             assert actual == wanted
     if layouts:
-        assert _layouts(actual_values) == _layouts(expected_values)
+        assert layouts_of(actual_values) == layouts_of(expected_values)
     return result
 
 
