@@ -51,7 +51,8 @@ def _is_native(target: Any) -> bool:
 
 @functools.cache
 def _table() -> Mapping[Any, Callable[..., Any]]:
-    return {
+    # Dynamo writes `add(x, y, alpha=tensor)` with this op, which has no rule in PyTorch.
+    return {torch_private.FMA: lambda a, b, c: a * b + c} | {
         op: rule
         for op, rule in torch_private.decomposition_table().items()
         if torch_private.is_operator(op)

@@ -11,6 +11,7 @@ import torch
 import torch._decomp
 import torch._dynamo.backends.common
 import torch._functorch.partitioners
+import torch._inductor.inductor_prims
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload
@@ -28,6 +29,7 @@ to_dlpack = torch._C._to_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
 
 COPY_WITH_DTYPE = aten._to_copy.default
+FMA = torch._inductor.inductor_prims.fma
 ITEM = aten._local_scalar_dense.default
 ASSERT_SCALAR = aten._assert_scalar.default
 ASSERT_METADATA = aten._assert_tensor_metadata.default

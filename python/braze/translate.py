@@ -98,7 +98,7 @@ class Translator:
             pass  # Computed only if Python comes to need it.
         elif target is torch_private.ASSERT_METADATA:
             pass  # Tracing has checked it.
-        elif target in BOOKKEEPING:
+        elif target in BOOKKEEPING or self._looks_into_host_storage(node):
             self._values.define(node, self._values.call(target, node.args, node.kwargs))
         elif target is aten.copy_.default and nodes.first_input(node) in self._arguments:
             self._writes[nodes.first_input(node)] = node
@@ -109,6 +109,13 @@ class Translator:
         elif reason := self._lower(node):
             self._report(node, reason)
             self._run_in_python(node, target, node.args)
+
+    def _looks_into_host_storage(self, node: Node) -> bool:
+        """No guard fixes an input's offset, and as_strided may reach past its elements."""
+        return (
+            node.target is aten.as_strided.default
+            and nodes.storage_owner(node) in self._values.slots
+        )
 
     def _take_item(self, node: Node) -> None:
         source: Any

@@ -58,6 +58,15 @@ def test_inputs_of_any_layout(make):
     check(lambda x: x * 2 + 1, make())
 
 
+def test_as_strided_sees_the_storage_of_an_input():
+    def fn(x):
+        return x.as_strided((3,), (2,), 4) * 2, x[1:].as_strided((9,), (1,)) + 1
+
+    storage = torch.arange(20.0)
+    compiled = check(fn, storage[2:10])
+    assert_same(compiled, fn, storage[4:12])
+
+
 def test_a_negated_view_as_input():
     def fn(x):
         return x * 2 + 1

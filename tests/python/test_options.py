@@ -116,6 +116,19 @@ def test_forward_and_backward_both_compile():
     assert counts["graphs_compiled"] == 2
 
 
+def test_an_optimizer_step_compiles():
+    ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
+    step = braze.compile(torch.optim.Adam([ours]).step, fallback=False)
+    eager_step = torch.optim.Adam([theirs]).step
+    graphs = braze.stats()["graphs_compiled"]
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(5)
+        step()
+        eager_step()
+    assert braze.stats()["graphs_compiled"] > graphs
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_random_ops_follow_the_seed():
     noisy = braze.compile(lambda x: x + torch.rand_like(x), fallback=False)
     x = torch.zeros(50)
