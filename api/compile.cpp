@@ -44,6 +44,7 @@ Compiled compile(Graph graph, const Options& options) {
   Compiled result;
 
   graph = eliminate_dead_code(std::move(graph));
+  graph = hoist_checks(std::move(graph));
   verify(graph);
   dump.write("1_graph.txt", [&] { return to_string(graph); });
 

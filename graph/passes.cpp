@@ -1,33 +1,67 @@
 #include "graph/passes.h"
 
-namespace braze {
+#include <algorithm>
+#include <numeric>
 
-Graph eliminate_dead_code(Graph graph) {
-  std::erase_if(graph.updates, [](const Update& update) { return update.input == update.value; });
+namespace braze {
+namespace {
+
+std::vector<NodeId*> roots_of(Graph& graph) {
   std::vector<NodeId*> roots;
   for (NodeId& input : graph.inputs) roots.push_back(&input);
   for (Output& output : graph.outputs) roots.push_back(&output.value);
   for (Update& update : graph.updates) roots.insert(roots.end(), {&update.input, &update.value});
+  return roots;
+}
 
-  std::vector<bool> live(graph.nodes.size());
-  for (const NodeId* root : roots) live[*root] = true;
-  for (std::size_t id = live.size(); id-- > 0;) {
-    live[id] = live[id] || has_effect(graph.nodes[id]);
-    if (!live[id]) continue;
-    for (const NodeId input : graph.nodes[id].inputs) live[input] = true;
-  }
+std::vector<NodeId> all_nodes(const Graph& graph) {
+  std::vector<NodeId> ids(graph.nodes.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  return ids;
+}
 
-  std::vector<NodeId> renamed(live.size());
+/// The graph with only the nodes in `order`.
+Graph rearranged(Graph graph, const std::vector<NodeId>& order) {
+  std::vector<NodeId> renamed(graph.nodes.size());
   std::vector<Node> kept;
-  for (std::size_t id = 0; id < live.size(); ++id) {
-    if (!live[id]) continue;
+  for (const NodeId id : order) {
     renamed[id] = static_cast<NodeId>(kept.size());
     kept.push_back(std::move(graph.nodes[id]));
     for (NodeId& input : kept.back().inputs) input = renamed[input];
   }
   graph.nodes = std::move(kept);
-  for (NodeId* root : roots) *root = renamed[*root];
+  for (NodeId* root : roots_of(graph)) *root = renamed[*root];
   return graph;
+}
+
+}  // namespace
+
+Graph eliminate_dead_code(Graph graph) {
+  std::erase_if(graph.updates, [](const Update& update) { return update.input == update.value; });
+  std::vector<bool> live(graph.nodes.size());
+  for (const NodeId* root : roots_of(graph)) live[*root] = true;
+  for (std::size_t id = live.size(); id-- > 0;) {
+    live[id] = live[id] || has_effect(graph.nodes[id]);
+    if (!live[id]) continue;
+    for (const NodeId input : graph.nodes[id].inputs) live[input] = true;
+  }
+  std::vector<NodeId> order = all_nodes(graph);
+  std::erase_if(order, [&](NodeId id) { return !live[id]; });
+  return rearranged(std::move(graph), order);
+}
+
+Graph hoist_checks(Graph graph) {
+  std::vector<NodeId> order = all_nodes(graph);
+  std::vector<NodeId> follows = order;
+  NodeId last_effect = -1;
+  for (const NodeId id : order) {
+    const Node& node = graph[id];
+    if (node.as<node::Assert>()) follows[id] = std::max(node.inputs[0], last_effect);
+    // A host call's results stay next to it.
+    if (has_effect(node) || node.as<node::HostResult>()) last_effect = follows[id];
+  }
+  std::ranges::stable_sort(order, {}, [&](NodeId id) { return follows[id]; });
+  return rearranged(std::move(graph), order);
 }
 
 }  // namespace braze

@@ -7,4 +7,8 @@ namespace braze {
 /// Removes the nodes that no output, update or effect depends on. Inputs stay.
 Graph eliminate_dead_code(Graph graph);
 
+/// Moves each Assert up to its condition, though not past another effect. It then comes before the
+/// write that it guards.
+Graph hoist_checks(Graph graph);
+
 }  // namespace braze
