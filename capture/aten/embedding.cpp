@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "capture/aten/lowering.h"
 
 namespace braze::aten {
@@ -26,6 +28,17 @@ Value embedding_backward(Call& c) {
   if (!provably_lt(c.expr(3), 0))
     rows = where(unsqueeze(eq(index, c.as(3, DType::I64)), 1), 0, rows);
   return sum_by(index, rows, c.shape()[0]);
+}
+
+/// Scales down the rows that are looked up and whose norm is too large.
+Value embedding_renorm(Call& c) {
+  const Value table = c[0];
+  refuse_if(!std::isfinite(c.real(3)) || c.real(3) <= 0, "the norm's order is unusual");
+  const Value index = c.wrapped_index(flatten(c.tensor(1)), table.size(0), ErrorKind::Index);
+  const Value uses = sum_by(index, constant(index, 1.0, index.shape()), table.size(0));
+  const Value norm = c.rounded(power(sum(power(abs(table), c.real(3)), {1}), 1 / c.real(3)));
+  const Value limit = c.unrounded(2);
+  return where((unsqueeze(uses, 1) > 0) & (norm > limit), table * (limit / (norm + 1e-7)), table);
 }
 
 /// How a flat list of entries falls into bags.
@@ -126,6 +139,7 @@ Value embedding_bag_backward(Call& c) {
 Lowerings embedding_ops() {
   return {
       {"embedding", embedding},
+      {"embedding_renorm", embedding_renorm},
       {"embedding_dense_backward", embedding_backward},
       {"_embedding_bag _embedding_bag_forward_only", embedding_bag},
       {"_embedding_bag_backward", embedding_bag_backward},

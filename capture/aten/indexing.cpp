@@ -99,6 +99,12 @@ Value index_put(Call& c) {
   return c.builder().scatter(c[0], widen(update), map, operands, Op::Add);
 }
 
+Value masked_accumulate(Call& c) {
+  const auto [shape, map, operands] = selection(c, 2, false);
+  const Value update = broadcast(where(c.as(1, DType::Bool), c[3], 0), shape);
+  return c.builder().scatter(c[0], update, map, operands, Op::Add);
+}
+
 /// A scatter along one axis: the index has the update's rank.
 struct Writes {
   Value base;
@@ -231,6 +237,7 @@ Lowerings indexing_ops() {
        [](Call& c) { return where(c.as(1, DType::Bool), widen(read(c, 2, false)), c[3]); }},
       {"index_put _index_put_impl", index_put<true>},
       {"_unsafe_index_put", index_put<false>},
+      {"_unsafe_masked_index_put_accumulate", masked_accumulate},
       {"index_select", select_slices},
       {"gather", gather_elements},
       {"take", take},

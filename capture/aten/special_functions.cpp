@@ -70,6 +70,28 @@ Value digamma(Call& c) {
                result);
 }
 
+/// The modified Bessel function of the first kind, of order 0 or 1, perhaps times exp(-|x|).
+template <int order, bool scaled>
+Value bessel_i(Call& c) {
+  constexpr int kPowerTerms = 36;
+  constexpr int kAsymptoticTerms = 20;
+  constexpr double kCrossover = 20;
+  const Value x = abs(precise(c));
+  Value near = constant(x, 1.0);
+  for (int k = kPowerTerms; k >= 1; --k) near = 1 + near * square(x) * (0.25 / (k * (k + order)));
+  if (order == 1) near = near * x / 2;
+  Value far = constant(x, 1.0);
+  for (int k = kAsymptoticTerms; k >= 1; --k) {
+    far = 1 + far * (1 / x) * (((2 * k - 1) * (2 * k - 1) - 4 * order) / (8.0 * k));
+  }
+  far = far * rsqrt(2 * pi * x);
+  // Eager's result overflows as soon as this factor does.
+  const Value growth = where(is_inf(exp(abs(c[0]))), kInfinity, exp(x));
+  const Value result = scaled ? where(x < kCrossover, near * exp(-x), far)
+                              : where(x < kCrossover, near, far * growth);
+  return order == 0 ? result : where(c[0] < 0, -result, result);
+}
+
 Value entropy(Call& c) {
   const Value x = c[0];
   return where(x < 0, -kInfinity, where(eq(x, 0), 0, -x * log(x)));
@@ -85,6 +107,10 @@ Lowerings special_function_ops() {
       {"special_log_ndtr", log_normal_cdf},
       {"special_entr", entropy},
       {"digamma", digamma},
+      {"i0 special_modified_bessel_i0", bessel_i<0, false>},
+      {"special_i1 special_modified_bessel_i1", bessel_i<1, false>},
+      {"special_i0e", bessel_i<0, true>},
+      {"special_i1e", bessel_i<1, true>},
   };
 }
 

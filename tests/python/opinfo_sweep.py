@@ -10,6 +10,7 @@ import warnings
 from dataclasses import dataclass
 
 import torch
+from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import braze
@@ -32,9 +33,11 @@ class Outcome:
 
 
 def entries(dtype):
-    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal import common_methods_invocations as database
 
-    return [entry for entry in op_db if entry.supports_dtype(dtype, "cpu")]
+    # Dynamo cannot trace the wrapper that seeds the random ops.
+    database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+    return [entry for entry in database.op_db if entry.supports_dtype(dtype, "cpu")]
 
 
 def _calls(entry, dtype):
@@ -48,12 +51,12 @@ def _calls(entry, dtype):
             if i % 2 and "as_strided" not in entry.name:
                 sample = sample.noncontiguous()
             call = ((sample.input, *sample.args), sample.kwargs)
-            if sample.kwargs.get("dropout_p") or sample.kwargs.get("generator"):
-                continue
+            state = torch.get_rng_state()
             entry.op(*_copied(call[0]), **_copied(call[1]))
         except Exception:
             continue
-        calls.append(call)
+        if UNSPECIFIED_VALUES.search(entry.name) or torch.equal(state, torch.get_rng_state()):
+            calls.append(call)
     return calls
 
 
@@ -91,11 +94,13 @@ def _compare(entry, got, wanted, precise):
             raise
 
 
-def _check(entry, calls, backend):
+def _check(entry, calls, **settings):
     op = entry.op
 
+    # No loop, because a graph break in one makes Dynamo give up on the whole function.
     def program(calls):
-        return [op(*args, **kwargs) for args, kwargs in calls]
+        (args, kwargs), *rest = calls
+        return [op(*args, **kwargs), *(program(rest) if rest else [])]
 
     def precise(call, i):
         try:
@@ -104,33 +109,45 @@ def _check(entry, calls, backend):
             return None
 
     torch.compiler.reset()
-    actual = torch.compile(program, backend=backend, dynamic=False)(_copied(calls))
+    actual = torch.compile(program, dynamic=False, **settings)(_copied(calls))
     for call, got, wanted in zip(calls, actual, program(_copied(calls)), strict=True):
         pairs = list(zip(tree_leaves(got), tree_leaves(wanted), strict=True))
         for i, (a, b) in enumerate(pairs[:1] if entry.name in UNSPECIFIED_TIES else pairs):
             _compare(entry, a, b, lambda call=call, i=i: precise(call, i))
 
 
+def _check_braze(entry, calls):
+    """Why the entry needs a fallback, if it does."""
+    try:
+        _check(entry, calls, backend="braze", options={"fallback": False})
+    except BackendCompilerFailed as error:
+        if not isinstance(error.inner_exception, braze.UnsupportedError):
+            raise
+        _check(entry, calls, backend="braze")
+        return _one_line(error.inner_exception)
+    return None
+
+
+def _one_line(error):
+    return " ".join(str(error).split())[:300]
+
+
 def run(entry, dtype):
     name = entry.full_name
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        calls = _calls(entry, dtype)
-        before = braze.stats()
+    graphs = braze.stats()["graphs_compiled"]
+    with warnings.catch_warnings(action="ignore"):
+        if not (calls := _calls(entry, dtype)):
+            return Outcome(name, "uncaptured", "eager accepts no sample")
         try:
-            _check(entry, calls, "braze")
+            if reason := _check_braze(entry, calls):
+                return Outcome(name, "fallback", reason)
         except Exception as error:
             try:
-                _check(entry, calls, "aot_eager")
+                _check(entry, calls, backend="aot_eager")
             except Exception:
-                return Outcome(name, "uncaptured", "aot_eager fails too")
-            return Outcome(name, "wrong", " ".join(str(error).split())[:400])
-    after = braze.stats()
-    complaints = [str(warning.message) for warning in caught if "braze" in str(warning.message)]
-    if after["fallbacks"] > before["fallbacks"] or complaints:
-        return Outcome(name, "fallback", " ".join(" ".join(complaints).split())[:400])
-    compiled = after["graphs_compiled"] > before["graphs_compiled"]
-    return Outcome(name, "native" if compiled else "uncaptured")
+                return Outcome(name, "uncaptured", f"aot_eager fails too: {_one_line(error)}")
+            return Outcome(name, "wrong", _one_line(error))
+    return Outcome(name, "native" if braze.stats()["graphs_compiled"] > graphs else "uncaptured")
 
 
 if __name__ == "__main__":

@@ -51,6 +51,14 @@ def test_embeddings_and_their_gradients(mode):
     check(cases, randn(6, 11), randint(0, 6, 4, 3), torch.tensor([0, 2, 2, 7, 12]), backward=True)
 
 
+def test_embedding_renormalizes_only_the_rows_it_reads():
+    def look_up(w, i):
+        w = w.clone()
+        return F.embedding(i, w, max_norm=2.0), w
+
+    check([look_up], randn(9, 5), randint(0, 6, 2, 4))
+
+
 @pytest.mark.parametrize(
     "fn",
     [

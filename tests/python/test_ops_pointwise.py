@@ -45,6 +45,7 @@ def test_special_functions():
     cases = [
         lambda x: (x.erfinv(), x.tanh().erfinv(), special.ndtri(x), special.ndtri(x.sigmoid())),
         lambda x: (special.erfcx(x), special.log_ndtr(x), special.entr(x), x.digamma()),
+        lambda x: (x.i0(), special.i1(x), special.i0e(x), special.i1e(x)),
     ]
     x = torch.cat((torch.tensor(SPECIAL), randn(99) * 9)).double()
     check(cases, x, rtol=1e-11, atol=1e-14)
