@@ -13,6 +13,7 @@
 #include "lowering/memory_plan.h"
 #include "lowering/merge_stages.h"
 #include "lowering/printer.h"
+#include "lowering/verifier.h"
 #include "runtime/executable.h"
 #include "support/log.h"
 
@@ -35,14 +36,9 @@ void dump_sources(const Dump& dump, const std::vector<KernelReport>& kernels) {
   }
 }
 
-}  // namespace
-
-Compiled compile(Graph graph, const Options& options) {
-  const auto start = std::chrono::steady_clock::now();
-  set_log_levels(options.log);
-  const Dump dump(options.dump_dir);
-  Compiled result;
-
+/// The passes that know no target.
+Program to_loops(Graph& graph, const Options& options, const Dump& dump,
+                 std::vector<std::string>& refusals) {
   graph = eliminate_dead_code(std::move(graph));
   graph = hoist_checks(std::move(graph));
   verify(graph);
@@ -50,12 +46,31 @@ Compiled compile(Graph graph, const Options& options) {
 
   Program program = lower(graph, options.fuse);
   dump.write("2_loops.txt", [&] { return to_string(program); });
+  verify(program);
 
-  if (options.fuse) result.fusion_refusals = refusal_texts(graph, fuse_kernels(program));
-  for (const std::string& refusal : result.fusion_refusals) log_debug("fusion", "{}", refusal);
+  if (options.fuse) refusals = refusal_texts(graph, fuse_kernels(program));
+  for (const std::string& refusal : refusals) log_debug("fusion", "{}", refusal);
   merge_stages(program);
   shrink_temporaries(program);
   dump.write("3_fused.txt", [&] { return to_string(program); });
+  verify(program);
+  return program;
+}
+
+}  // namespace
+
+std::string loops_text(Graph graph, const Options& options) {
+  std::vector<std::string> refusals;
+  return to_string(to_loops(graph, options, Dump(options.dump_dir), refusals));
+}
+
+Compiled compile(Graph graph, const Options& options) {
+  const auto start = std::chrono::steady_clock::now();
+  set_log_levels(options.log);
+  const Dump dump(options.dump_dir);
+  Compiled result;
+
+  const Program program = to_loops(graph, options, dump, result.fusion_refusals);
 
   const Store cache(options.cache_dir);
   CpuCode code = generate_for_cpu(program, step_names(graph, program), options.isa,

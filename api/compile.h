@@ -35,4 +35,7 @@ struct Compiled {
 /// The whole pipeline, from a graph to machine code. It may run on several threads at once.
 Compiled compile(Graph graph, const Options& options);
 
+/// The program that compile() generates code for, as text.
+std::string loops_text(Graph graph, const Options& options);
+
 }  // namespace braze

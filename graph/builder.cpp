@@ -39,6 +39,7 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 
 Expr Builder::symbol(std::int64_t hint, std::optional<std::int64_t> least) {
   graph_.hints.push_back(hint);
+  graph_.lower_bounds.push_back(least);
   return Expr::symbol(static_cast<int>(graph_.hints.size()) - 1, least);
 }
 

@@ -16,6 +16,8 @@ namespace braze {
 /// The position of a node in its graph.
 using NodeId = int;
 using Strides = std::vector<Expr>;  ///< In elements.
+/// What each symbol was declared with, by id. Expressions carry these too; the text does not.
+using LowerBounds = std::vector<std::optional<std::int64_t>>;
 
 /// Values have a dtype and a shape but no layout: that is chosen when they are lowered.
 struct TensorType {
@@ -180,6 +182,7 @@ struct Graph {
   std::vector<Update> updates;
   /// A typical value for each symbol, by id. Hints may steer tuning, never legality.
   std::vector<std::int64_t> hints;
+  LowerBounds lower_bounds;
   std::vector<Origin> origins;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }

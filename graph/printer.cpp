@@ -2,14 +2,26 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "support/overloaded.h"
 
 namespace braze {
 namespace {
 
 std::string map_text(const IndexMap& map) {
-  const std::string indices = to_string(map.indices);
-  return map.conditions.empty() ? indices : indices + " if " + to_string(map.conditions);
+  std::set<std::string> ranges;
+  for (const auto* exprs : {&map.indices, &map.conditions}) {
+    for (const Expr& expr : *exprs) {
+      expr.for_each_variable([&](const Atom& atom) {
+        if (atom.kind != AtomKind::Value) return;
+        ranges.insert(fmt::format("v{} < {}", atom.id, to_string(atom.extent())));
+      });
+    }
+  }
+  std::string text = ranges.empty() ? "" : fmt::format("({}) ", fmt::join(ranges, ", "));
+  text += to_string(map.indices);
+  return map.conditions.empty() ? text : text + " if " + to_string(map.conditions);
 }
 
 }  // namespace
@@ -67,11 +79,18 @@ std::string to_string(const Node& node) {
   return text;
 }
 
-std::string to_string(const Graph& graph) {
+std::string symbols_text(std::span<const std::int64_t> hints, const LowerBounds& lower_bounds) {
   std::string text;
-  for (std::size_t id = 0; id < graph.hints.size(); ++id) {
-    text += fmt::format("symbol s{} hint {}\n", id, graph.hints[id]);
+  for (std::size_t id = 0; id < hints.size(); ++id) {
+    const auto least = lower_bounds.at(id);
+    text += fmt::format("symbol s{} hint {}{}\n", id, hints[id],
+                        least ? fmt::format(" least {}", *least) : "");
   }
+  return text;
+}
+
+std::string to_string(const Graph& graph) {
+  std::string text = symbols_text(graph.hints, graph.lower_bounds);
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     text += fmt::format("%{} = {}\n", id, to_string(graph.nodes[id]));
   }

@@ -13,5 +13,7 @@ std::string to_string(const NodeKind& kind);
 /// All that defines a node's value, so equal texts mean equal values.
 std::string to_string(const Node& node);
 std::string to_string(const Graph& graph);
+/// One line for each symbol.
+std::string symbols_text(std::span<const std::int64_t> hints, const LowerBounds& lower_bounds);
 
 }  // namespace braze

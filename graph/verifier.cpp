@@ -1,6 +1,9 @@
 #include "graph/verifier.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
+#include <utility>
 
 #include "graph/printer.h"
 
@@ -25,12 +28,23 @@ class NodeVerifier {
     fail(ErrorKind::Internal, "bad node `{}` with inputs{}: {}", to_string(node_), inputs, problem);
   }
 
+  void check_sizes(std::span<const Expr> sizes) const {
+    for (const Expr& size : sizes) {
+      check(size.as_constant().value_or(0) >= 0, "an extent is negative");
+      check_variables(size, {}, 0);
+    }
+  }
+
   void operator()(const node::Input& n) const { check_strides(n.strides, 0); }
   void operator()(const node::HostResult& n) const {
     check_strides(n.strides, 1);
     check(graph_[node_.inputs[0]].as<node::HostCall>() != nullptr, "its input is no host call");
   }
-  void operator()(const node::Literal& /*n*/) const { check_count(0, 0); }
+  void operator()(const node::Literal& n) const {
+    check_count(0, 0);
+    check(std::holds_alternative<double>(n.value) == is_float(node_.type.dtype),
+          "the value is not of this dtype");
+  }
   void operator()(const node::Index& n) const {
     check_count(0, 0);
     check(node_.type.dtype == DType::I64, "an index is int64");
@@ -40,18 +54,13 @@ class NodeVerifier {
   void operator()(const node::Pointwise& n) const {
     const OpInfo& info = op_info(n.op);
     check_count(info.operands, info.operands);
-    const DType dtype = input(count() - 1).dtype;
-    check(accepts(n.op, dtype), "the op does not take this dtype");
+    std::vector<DType> dtypes(count());
     for (std::size_t k = 0; k < count(); ++k) {
-      const bool is_condition = n.op == Op::Where && k == 0;
-      check(input(k).dtype == (is_condition ? DType::Bool : dtype), "operand dtypes differ");
+      dtypes[k] = input(k).dtype;
       check(input(k).shape == node_.type.shape, "operand shapes differ");
     }
-    if (info.result != OpInfo::Result::Chosen) {
-      const DType expected = info.result == OpInfo::Result::Bool ? DType::Bool : dtype;
-      check(node_.type.dtype == expected, "wrong result dtype");
-    }
-    check(n.op != Op::Bitcast || byte_size(dtype) == byte_size(node_.type.dtype), "widths differ");
+    const std::string_view problem = dtype_problem(n.op, dtypes, node_.type.dtype);
+    check(problem.empty(), problem);
   }
 
   void operator()(const node::Reindex& n) const {
@@ -62,12 +71,14 @@ class NodeVerifier {
   void operator()(const node::Concat& n) const {
     check_count(1, kAnyCount);
     check_axis(n.axis);
+    Expr total;
     for (std::size_t k = 0; k < count(); ++k) {
       Shape shape = input(k).shape;
       check(shape.size() == rank() && input(k).dtype == node_.type.dtype, "a part does not fit");
-      shape[n.axis] = node_.type.shape[n.axis];
+      total += std::exchange(shape[n.axis], node_.type.shape[n.axis]);
       check(may_equal(shape, node_.type.shape), "a part has the wrong shape");
     }
+    check(may_equal(total, node_.type.shape[n.axis]), "the parts do not add up");
   }
 
   void operator()(const node::Reduce& n) const {
@@ -76,7 +87,10 @@ class NodeVerifier {
     for (const int axis : n.axes) check_axis(axis);
     check(std::ranges::adjacent_find(n.axes, std::greater_equal()) == n.axes.end(),
           "axes must ascend");
-    check(input(0).shape.size() == rank() + n.axes.size(), "wrong result rank");
+    Shape kept = input(0).shape;
+    for (auto axis = n.axes.rbegin(); axis != n.axes.rend(); ++axis)
+      kept.erase(kept.begin() + *axis);
+    check(kept == node_.type.shape, "wrong result shape");
   }
 
   void operator()(const node::Scan& n) const {
@@ -90,7 +104,11 @@ class NodeVerifier {
     check_count(2, kAnyCount);
     check_map(n.map, input(1).shape, 2);
     check(input(0) == node_.type && input(1).dtype == node_.type.dtype, "types differ");
-    check(!n.combine || accepts(*n.combine, node_.type.dtype), "the op does not take this dtype");
+    if (!n.combine) return;
+    const DType dtype = node_.type.dtype;
+    check(op_info(*n.combine).operands == 2 &&
+              dtype_problem(*n.combine, std::array{dtype, dtype}, dtype).empty(),
+          "the op cannot combine this dtype");
   }
 
   void operator()(const node::ArgSort& n) const {
@@ -104,6 +122,11 @@ class NodeVerifier {
     check(rank() >= 2, "a matrix has two axes");
     check_float_operands(2);
     check(may_equal(input(0).shape.back(), input(1).shape[rank() - 2]), "inner extents differ");
+    Shape rows = input(0).shape;
+    Shape columns = input(1).shape;
+    rows.back() = columns.back();
+    columns[rank() - 2] = rows[rank() - 2];
+    check(may_equal(rows, node_.type.shape) && may_equal(columns, rows), "wrong result shape");
   }
 
   void operator()(const node::Conv& n) const {
@@ -113,6 +136,9 @@ class NodeVerifier {
     for (const auto* setting : {&n.stride, &n.padding, &n.dilation}) {
       check(setting->size() == rank() - 2, "one setting per spatial axis");
     }
+    check(n.output_padding.size() == rank() - 2, "one setting per spatial axis");
+    check(std::min({n.groups, std::ranges::min(n.stride), std::ranges::min(n.dilation)}) > 0,
+          "strides, dilations and groups are positive");
   }
 
   void operator()(const node::Attention& /*n*/) const {
@@ -121,6 +147,7 @@ class NodeVerifier {
     check_float_operands(3);
     check(count() == 3 || input(3).dtype == DType::F32 || input(3).dtype == DType::Bool,
           "the mask is float32 or bool");
+    check(count() == 3 || input(3).shape.size() == rank(), "the mask has four axes");
   }
 
   void operator()(const node::Assert& /*n*/) const {
@@ -130,6 +157,7 @@ class NodeVerifier {
 
   void operator()(const node::HostCall& n) const {
     check_count(n.strides.size(), n.strides.size());
+    for (const int symbol : n.defines) check_variables(Expr::symbol(symbol), {}, 0);
     for (std::size_t k = 0; k < count(); ++k) {
       check(n.strides[k].size() == input(k).shape.size(), "one stride per axis");
     }
@@ -153,6 +181,7 @@ class NodeVerifier {
   void check_strides(const Strides& strides, std::size_t inputs) const {
     check_count(inputs, inputs);
     check(strides.size() == rank(), "one stride per axis");
+    for (const Expr& stride : strides) check_variables(stride, {}, 0);
   }
   void check_combiner(Op op) const {
     const DType dtype = node_.type.dtype;
@@ -186,8 +215,17 @@ class NodeVerifier {
     for (std::size_t k = first_operand; k < count(); ++k) {
       check(input(k) == TensorType{DType::I64, domain}, "an index operand has the wrong type");
     }
+    std::map<int, Expr> extents;
     for (const auto* exprs : {&map.indices, &map.conditions}) {
-      for (const Expr& expr : *exprs) check_variables(expr, domain, count() - first_operand);
+      for (const Expr& expr : *exprs) {
+        check_variables(expr, domain, count() - first_operand);
+        expr.for_each_variable([&](const Atom& atom) {
+          if (atom.kind != AtomKind::Value) return;
+          check_sizes({&atom.extent(), 1});
+          check(extents.emplace(atom.id, atom.extent()).first->second == atom.extent(),
+                "an index operand is clamped to two extents");
+        });
+      }
     }
   }
 
@@ -195,31 +233,51 @@ class NodeVerifier {
   const Node& node_;
 };
 
+const TensorType& type_of_value(const Graph& graph, NodeId id) {
+  ensure(id >= 0 && id < std::ssize(graph.nodes) && !has_effect(graph[id]), "%{} is no value", id);
+  return graph[id].type;
+}
+
 }  // namespace
+
+std::string_view dtype_problem(Op op, std::span<const DType> operands, DType result) {
+  const DType dtype = operands.back();
+  if (!accepts(op, dtype)) return "the op does not take this dtype";
+  for (std::size_t k = 0; k < operands.size(); ++k) {
+    const bool is_condition = op == Op::Where && k == 0;
+    if (operands[k] != (is_condition ? DType::Bool : dtype)) return "operand dtypes differ";
+  }
+  if (op == Op::Bitcast && byte_size(dtype) != byte_size(result)) return "widths differ";
+  const OpInfo::Result rule = op_info(op).result;
+  const DType expected = rule == OpInfo::Result::Bool ? DType::Bool : dtype;
+  return rule == OpInfo::Result::Chosen || result == expected ? "" : "wrong result dtype";
+}
 
 void verify(const Graph& graph, const Node& node, NodeId id) {
   for (const NodeId input : node.inputs) {
     ensure(input >= 0 && input < id, "node %{} uses %{}, which does not come before it", id, input);
+    ensure(!has_effect(graph[input]) || node.as<node::HostResult>(), "%{} is no value", input);
   }
-  std::visit(NodeVerifier(graph, node), node.kind);
+  const NodeVerifier verifier(graph, node);
+  verifier.check_sizes(node.type.shape);
+  std::visit(verifier, node.kind);
+}
+
+void verify(const Graph& graph, const Output& output) {
+  ensure(type_of_value(graph, output.value).shape.size() == output.strides.size(),
+         "output %{} needs one stride per axis", output.value);
+}
+
+void verify(const Graph& graph, const Update& update) {
+  ensure(type_of_value(graph, update.input) == type_of_value(graph, update.value) &&
+             graph[update.input].as<node::Input>() != nullptr,
+         "%{} cannot update %{}", update.value, update.input);
 }
 
 void verify(const Graph& graph) {
-  const auto size = static_cast<NodeId>(graph.nodes.size());
-  for (NodeId id = 0; id < size; ++id) verify(graph, graph[id], id);
-  const auto type_of = [&](NodeId id) -> const TensorType& {
-    ensure(id >= 0 && id < size && !has_effect(graph[id]), "%{} is no value", id);
-    return graph[id].type;
-  };
-  for (const Output& output : graph.outputs) {
-    ensure(type_of(output.value).shape.size() == output.strides.size(),
-           "output %{} needs one stride per axis", output.value);
-  }
-  for (const Update& update : graph.updates) {
-    ensure(type_of(update.input) == type_of(update.value) &&
-               graph[update.input].as<node::Input>() != nullptr,
-           "%{} cannot update %{}", update.value, update.input);
-  }
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) verify(graph, graph[id], id);
+  for (const Output& output : graph.outputs) verify(graph, output);
+  for (const Update& update : graph.updates) verify(graph, update);
 }
 
 }  // namespace braze

@@ -92,6 +92,7 @@ struct Program {
   std::vector<ProgramStep> steps;
   std::vector<node::Assert> faults;
   std::vector<std::int64_t> hints;
+  LowerBounds lower_bounds;
   int loop_count = 0;
 
   Loop new_loop(const Expr& extent, Loop::Kind kind) {

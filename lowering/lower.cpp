@@ -43,6 +43,7 @@ class Lowerer {
 
   Program run() && {
     program_.hints = graph_.hints;
+    program_.lower_bounds = graph_.lower_bounds;
     for (const NodeId id : graph_.inputs) {
       const auto& input = *graph_[id].as<node::Input>();
       locations_[id] = add_buffer({Buffer::Kind::Input, input.index, graph_[id].type, input.strides});

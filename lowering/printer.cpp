@@ -1,18 +1,15 @@
 #include "lowering/printer.h"
 
-#include <array>
-
 #include "graph/printer.h"
 
 namespace braze {
 namespace {
 
 std::string loops_text(const std::vector<Loop>& loops) {
-  constexpr std::array kKinds = {"parallel", "reduce", "serial"};
   std::string text;
   for (const Loop& loop : loops) {
     text += fmt::format("{}{} {} < {}", text.empty() ? "" : ", ",
-                        kKinds.at(static_cast<int>(loop.kind)), to_string(loop.variable),
+                        kLoopKindNames.at(static_cast<int>(loop.kind)), to_string(loop.variable),
                         to_string(loop.extent()));
   }
   return "(" + text + ")";
@@ -84,14 +81,10 @@ std::string to_string(const ProgramStep& step) {
 }
 
 std::string to_string(const Program& program) {
-  constexpr std::array kKinds = {"input", "output", "host_result", "temporary", "local"};
-  std::string text;
-  for (std::size_t id = 0; id < program.hints.size(); ++id) {
-    text += fmt::format("symbol s{} hint {}\n", id, program.hints[id]);
-  }
+  std::string text = symbols_text(program.hints, program.lower_bounds);
   for (std::size_t id = 0; id < program.buffers.size(); ++id) {
     const Buffer& buffer = program.buffers[id];
-    text += fmt::format("b{} = {} {} {} {}\n", id, kKinds.at(static_cast<int>(buffer.kind)),
+    text += fmt::format("b{} = {} {} {} {}\n", id, kBufferKindNames.at(static_cast<int>(buffer.kind)),
                         buffer.index, to_string(buffer.type), to_string(buffer.strides));
   }
   for (const node::Assert& fault : program.faults) text += to_string(NodeKind(fault)) + "\n";

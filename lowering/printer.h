@@ -1,10 +1,16 @@
 #pragma once
 
+#include <array>
 #include <string>
+#include <string_view>
 
 #include "lowering/loop_ir.h"
 
 namespace braze {
+
+inline constexpr std::array<std::string_view, 3> kLoopKindNames = {"parallel", "reduce", "serial"};
+inline constexpr std::array<std::string_view, 5> kBufferKindNames = {
+    "input", "output", "host_result", "temporary", "local"};
 
 /// All that defines an instruction, so equal texts mean equal instructions.
 std::string to_string(const Instr& instr);

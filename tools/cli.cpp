@@ -20,6 +20,8 @@ struct Request {
   Command command = nullptr;
   std::map<std::string, std::string> options;
   bool json = false;
+  std::string file;
+  std::string emit = "source";
 };
 
 CLI::App* add_command(CLI::App& parent, Request& request, const char* name, const char* help,
@@ -36,6 +38,17 @@ void add_report_flags(CLI::App& command, Request& request) {
       "The cache's folder, in place of BRAZE_CACHE_DIR or the default");
 }
 
+void add_compile_flags(CLI::App& command, Request& request) {
+  command.add_option("GRAPH", request.file, "A graph's text, such as 1_graph.txt under dump_dir")
+      ->required();
+  command.add_option("--emit", request.emit, "The stage to print")
+      ->check(CLI::IsMember({"graph", "loops", "source"}))
+      ->capture_default_str();
+  command.add_option_function<std::string>(
+      "--isa", [&request](const std::string& isa) { request.options["isa"] = isa; },
+      "The x86 level to generate for, in place of BRAZE_ISA or this processor's");
+}
+
 void declare_commands(CLI::App& app, Request& request) {
   app.set_version_flag("--version", fmt::format("braze {}", version()));
   app.require_subcommand(0, 1);
@@ -50,6 +63,9 @@ void declare_commands(CLI::App& app, Request& request) {
     add_report_flags(*command, request);
   }
   cache.require_subcommand(0, 1);
+  add_compile_flags(*add_command(app, request, "compile",
+                                 "Compile a dumped graph and print one stage", compile_graph),
+                    request);
   add_command(app, request, "options", "Describe every option", describe_options);
 }
 
@@ -71,7 +87,11 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
   try {
     const Options options = parse_options(request.options);
     set_log_levels(options.log);
-    request.command({.options = options, .json = request.json, .out = out});
+    request.command({.options = options,
+                     .json = request.json,
+                     .out = out,
+                     .file = request.file,
+                     .emit = request.emit});
     return 0;
   } catch (const std::exception& error) {
     err << "braze: " << error.what() << '\n';

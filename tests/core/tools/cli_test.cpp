@@ -82,5 +82,21 @@ TEST_F(Cli, TheOptionsPageIsCurrent) {
       << "replace the page's table with the output of `./dev run braze options`";
 }
 
+TEST_F(Cli, CompilesADumpedGraph) {
+  const std::string file = scratch.path() / "1_graph.txt";
+  const std::string graph = "%0 = f32[9] input 0 [1]\n%1 = f32[9] erf %0\noutput %1 [1]\n";
+  write_file(file, graph);
+  EXPECT_EQ(output({"compile", file, "--emit", "graph"}), graph);
+  EXPECT_THAT(output({"compile", file, "--emit", "loops"}), HasSubstr("%1 = f32 erf %0"));
+  EXPECT_THAT(output({"compile", file, "--isa", "sse4.2"}), HasSubstr("erf("));
+}
+
+TEST_F(Cli, SaysWhyAGraphCannotBeRead) {
+  const std::string file = scratch.path() / "1_graph.txt";
+  EXPECT_THAT(complaint({"compile", file}, 1), HasSubstr("cannot read"));
+  write_file(file, "\n%0 = f32[9] erf\n");
+  EXPECT_THAT(complaint({"compile", file}, 1), AllOf(HasSubstr(file), HasSubstr("line 2")));
+}
+
 }  // namespace
 }  // namespace braze

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "lowering/loop_ir.h"
+
+namespace braze {
+
+/// The inverse of to_string(program), less the origins. The program is verified. Malformed text is
+/// an InvalidArgument error that names the line.
+Program parse_program(std::string_view text);
+
+}  // namespace braze
