@@ -11,6 +11,7 @@ void bind_cli(nb::module_& module);
 void bind_compiled_graph(nb::module_& module);
 void bind_expr(nb::module_& module);
 void bind_framework(nb::module_& module);
+void bind_overlap_check(nb::module_& module);
 void bind_graph_builder(nb::module_& module);
 
 }  // namespace braze

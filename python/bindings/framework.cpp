@@ -45,6 +45,9 @@ Framework::Framework(nb::handle functions)
   for (const nb::handle test : nb::getattr(functions, "laziness_tests")) {
     laziness_tests_.push_back(nb::borrow(test));
   }
+  for (const nb::handle type : nb::getattr(functions, "plain_types")) {
+    plain_types_.push_back(nb::borrow(type));
+  }
   for (const auto [dtype, name] : nb::cast<nb::dict>(functions.attr("dtypes"))) {
     const DType parsed = parse_dtype(nb::cast<std::string>(name)).value();
     dtypes_.at(static_cast<std::size_t>(parsed)) = nb::borrow(dtype);
@@ -56,6 +59,11 @@ nb::handle Framework::dtype_object(DType dtype) const {
 }
 
 int Framework::thread_count() const { return nb::cast<int>(thread_count_()); }
+
+bool Framework::is_plain(nb::handle tensor) const {
+  return std::ranges::any_of(plain_types_,
+                             [&](const nb::object& type) { return tensor.type().is(type); });
+}
 
 BorrowedTensor Framework::borrow(nb::handle tensor) const {
   BorrowedTensor borrowed;

@@ -22,6 +22,8 @@ class Framework {
   explicit Framework(nb::handle functions);
 
   [[nodiscard]] int thread_count() const;
+  /// False for subclasses, such as fake tensors, which may have no memory to borrow.
+  [[nodiscard]] bool is_plain(nb::handle tensor) const;
   [[nodiscard]] BorrowedTensor borrow(nb::handle tensor) const;
   /// Whether the tensor's memory does not hold its values: a negated view or a zero tensor.
   [[nodiscard]] bool is_lazy(nb::handle tensor) const;
@@ -41,6 +43,7 @@ class Framework {
   nb::object conforming_copy_;
   nb::object thread_count_;
   std::vector<nb::object> laziness_tests_;
+  std::vector<nb::object> plain_types_;
   std::array<nb::object, static_cast<std::size_t>(DType::F64) + 1> dtypes_;
 };
 

@@ -1,6 +1,6 @@
 """A just-in-time compiler for PyTorch. Importing it does not import PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from braze import _core
@@ -43,9 +43,15 @@ def compile(
 
 
 def explain(
-    fn: Callable[..., Any], *args: Any, dynamic: bool | None = None, **options: Any
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic: bool | None = None,
+    fullgraph: bool = False,
+    **options: Any,
 ) -> Report:
-    """Compiles and calls `fn(*args)`, and says what it became.
+    """Compiles and calls `fn(*args, **kwargs)`, and says what it became.
 
     With `profile=True` it calls `fn` a few more times, to time each kernel.
     """
@@ -62,13 +68,13 @@ def explain(
 
     # Isolated, so that explaining a function does not use up its limit of recompilations.
     settings: dict[str, Any] = {"dynamic": dynamic, "isolate_recompiles": True}
-    compiled = torch.compile(fn, backend=recording_backend, **settings)
-    compiled(*args)
+    compiled = torch.compile(fn, backend=recording_backend, fullgraph=fullgraph, **settings)
+    compiled(*args, **kwargs or {})
     if parsed.profile:
         for record in records:
             record.forget_times()
         for _ in range(_PROFILED_CALLS):
-            compiled(*args)
+            compiled(*args, **kwargs or {})
     return Report.of(records)
 
 

@@ -46,6 +46,13 @@ class Argument:
 class Framework:
     def __init__(self, functions: object, /) -> None: ...
 
+class Watched:
+    def __init__(self, position: int, group: int, changed: bool, /) -> None: ...
+
+class OverlapCheck:
+    def __init__(self, framework: Framework, watched: Sequence[Watched], /) -> None: ...
+    def finds_overlap(self, arguments: tuple[Any, ...], /) -> bool: ...
+
 class Origin:
     op: str
     name: str

@@ -9,6 +9,7 @@ import torch
 from torch.fx import GraphModule
 
 from braze import _core, nodes, tensors, torch_private
+from braze.aliasing import Assumptions
 from braze.decompose import decompose
 from braze.errors import FallbackWarning, UnsupportedError
 from braze.options import parse_options
@@ -43,13 +44,37 @@ def compile_module(
     forward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=lazy, may_add_guards=True)
     backward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=True, may_add_guards=False)
 
+    changed: set[int] = set()
+    merged: set[int] = set()
+    ops: list[str] = []
+
     def compile_forward(graph: GraphModule, _inputs: object) -> Boxed:
+        nonlocal changed, merged, ops
+        changed, merged = torch_private.changed_inputs(graph)
+        ops = _op_names(graph)
         return forward.compile(graph)
 
     def compile_backward(graph: GraphModule, _inputs: object) -> Boxed:
         return torch_private.boxed(backward.compile(graph))
 
-    return torch_private.trace_to_aten(module, inputs, compile_forward, compile_backward)
+    reasons: set[str] = set()
+
+    def call_in_pytorch(reason: str, args: Sequence[Any]) -> Any:
+        if not options.fallback:
+            raise UnsupportedError(
+                f"braze cannot run this call of a graph: {reason}."
+                " With fallback=True it runs in PyTorch."
+            )
+        if reason not in reasons:
+            reasons.add(reason)
+            forward.report_fallback("braze runs some calls of a graph in PyTorch", reason, ops)
+        return module.forward(*args)
+
+    compiled = torch_private.trace_to_aten(module, inputs, compile_forward, compile_backward)
+    # Compiled autograd passes lists, which AOTAutograd flattens, so the positions would not match.
+    if not (changed or merged) or any(isinstance(value, list | tuple | dict) for value in inputs):
+        return compiled
+    return Assumptions(module, changed, merged).guard(compiled, call_in_pytorch)
 
 
 @dataclass(frozen=True)
@@ -92,18 +117,21 @@ class _GraphCompiler:
         return translator.compile(graph, self.options, self.inputs_may_be_lazy), fallbacks
 
     def _run_in_pytorch(self, module: GraphModule, reason: str) -> Boxed:
-        warnings.warn(
-            f"braze cannot compile a graph, so it runs in PyTorch: {reason}",
-            FallbackWarning,
-            stacklevel=1,
-        )
-        ops = [nodes.op_name(node) for node in module.graph.nodes if nodes.is_op(node)]
-        self._record(GraphRecord(None, [Fallback(op, reason) for op in ops]))
+        summary = "braze cannot compile a graph, so it runs in PyTorch"
+        self.report_fallback(summary, reason, _op_names(module))
         return torch_private.boxed(lambda arguments: module.forward(*arguments))
+
+    def report_fallback(self, summary: str, reason: str, ops: Sequence[str]) -> None:
+        warnings.warn(f"{summary}: {reason}", FallbackWarning, stacklevel=1)
+        self._record(GraphRecord(None, [Fallback(op, reason) for op in ops]))
 
     def _record(self, record: GraphRecord) -> None:
         _core.count_fallbacks(len(record.fallbacks))
         self.on_graph(record)
+
+
+def _op_names(module: GraphModule) -> list[str]:
+    return [nodes.op_name(node) for node in module.graph.nodes if nodes.is_op(node)]
 
 
 def _ignore(record: GraphRecord) -> None:

@@ -61,22 +61,25 @@ def _table() -> Mapping[Any, Callable[..., Any]]:
     }
 
 
+def _rule(op: Any) -> Callable[..., Any] | None:
+    if not torch_private.is_operator(op) or torch_private.is_mutating(op) or _is_native(op):
+        return None
+    # Passes that run after tracing add composite ops, such as true_divide for Python floats.
+    return _table().get(op) or torch_private.composite_rule(op)
+
+
 def _is_candidate(node: Node) -> bool:
-    return (
-        nodes.is_op(node)
-        and not _is_native(node.target)
-        and node.target in _table()
-        and not nodes.why_opaque(node)
-    )
+    return _rule(node.target) is not None and not nodes.why_opaque(node)
 
 
 def _expand(node: Node, may_add_guards: bool) -> Graph | None:
     """A graph from the node's inputs to the list of its results, if the core can lower it."""
     inputs = node.all_input_nodes
+    rule: Any = _rule(node.target)
 
     def apply_rule(*values: Any) -> list[Any]:
         args, kwargs = map_arg((node.args, node.kwargs), lambda used: values[inputs.index(used)])
-        return torch_private.leaves(_table()[node.target](*args, **kwargs))
+        return torch_private.leaves(rule(*args, **kwargs))
 
     values = [nodes.traced_value(used) for used in inputs]
     try:

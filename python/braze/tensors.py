@@ -71,6 +71,7 @@ class Functions:
     conforming_copy: Callable[..., Any] = conforming_copy
     thread_count: Callable[[], int] = torch.get_num_threads
     laziness_tests: Sequence[Callable[..., bool]] = _LAZINESS_TESTS
+    plain_types: Sequence[type] = (torch.Tensor, torch.nn.Parameter)
     dtypes: dict[torch.dtype, str] = field(default_factory=DTYPES.copy)
 
 

@@ -13,9 +13,10 @@ import torch._dynamo.backends.common
 import torch._functorch.partitioners
 import torch._inductor.inductor_prims
 from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch._aot_autograd import descriptors
 from torch._guards import detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
@@ -27,6 +28,7 @@ leaves: Callable[[Any], list[Any]] = tree_leaves
 empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 to_dlpack = torch._C._to_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
+shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 COPY_WITH_DTYPE = aten._to_copy.default
 FMA = torch._inductor.inductor_prims.fma
@@ -56,6 +58,34 @@ def trace_to_aten(
         partition_fn=torch._functorch.partitioners.min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, inputs)
+
+
+def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
+    """Which of Dynamo's inputs an ATen graph changes, or has AOTAutograd change after it.
+
+    The second set has one input for each group of views that AOTAutograd replaced by their base.
+    """
+    writes = forward.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    sources = [write.all_input_nodes[0].meta.get("desc") for write in writes] + [
+        result.mutated_input
+        for result in forward.graph.output_node().meta.get("desc", ())
+        if isinstance(result, descriptors.InputMutationAOTOutput)
+    ]
+    bases = (descriptors.SyntheticBaseAOTInput, descriptors.ViewBaseAOTInput)
+    merged = [source.base_of for source in sources if isinstance(source, bases)]
+
+    def positions(found: Sequence[object]) -> set[int]:
+        return {source.idx for source in found if isinstance(source, descriptors.PlainAOTInput)}
+
+    return positions(sources), positions(merged)
+
+
+def dynamo_value(node: Node) -> object:
+    return node.meta.get("example_value")
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
 
 
 def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
@@ -88,6 +118,11 @@ def parameters(op: Any) -> list[tuple[str, Any]]:
 
 def decomposition_table() -> Mapping[Any, Callable[..., Any]]:
     return torch._decomp.decomposition_table
+
+
+def composite_rule(op: Any) -> Callable[..., Any] | None:
+    """The ops that eager runs in place of this one, if it is only another name for them."""
+    return op.decompose if op._can_decompose() else None
 
 
 def trace_on_fakes(

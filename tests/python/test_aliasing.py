@@ -126,6 +126,100 @@ def test_mutation(fn, make):
     check(fn, *make())
 
 
+def add_then_read(a, b):
+    a.add_(b * 2)
+    return a * b
+
+
+def assert_runs_in_pytorch(fn, traced, later, reason):
+    """Calls like `later` get eager's answer and one warning, and those like `traced` stay compiled."""
+    strict = check(fn, *traced)
+    with pytest.raises(braze.UnsupportedError, match=reason):
+        strict(*later)
+    compiled = check(fn, *traced, options={"fallback": True})
+    before = braze.stats()["fallbacks"]
+    with pytest.warns(braze.FallbackWarning, match=reason):
+        assert_same(compiled, fn, *later)
+    counted = braze.stats()["fallbacks"]
+    assert_same(compiled, fn, *later)
+    assert before < counted == braze.stats()["fallbacks"]
+    assert_same(strict, fn, *traced)
+
+
+@pytest.mark.parametrize(
+    "views", [lambda x: (x[:5], x[:5].t()), lambda x: (x[1:], x[:-1]), lambda x: (x[:5], x[:5])]
+)
+def test_inputs_that_overlap_only_in_a_later_call(views):
+    apart = views(torch.randn(6, 5))[0], views(torch.randn(6, 5))[1]
+    assert_runs_in_pytorch(add_then_read, apart, views(torch.randn(6, 5)), "overlaps another")
+
+
+def test_overlap_with_an_input_whose_change_needs_a_gradient():
+    def gradient(fn, overlap):
+        leaf = torch.arange(6.0, requires_grad=True)
+        x = leaf * 1
+        result = fn(x[1:], (x if overlap else leaf * 2)[:-1].detach())
+        return result, torch.autograd.grad(result.sum(), leaf)
+
+    def fn(a, b):
+        return a.add_(1) + b
+
+    compiled = braze.compile(fn)
+    torch.testing.assert_close(gradient(compiled, False), gradient(fn, False))
+    with pytest.warns(braze.FallbackWarning):
+        torch.testing.assert_close(gradient(compiled, True), gradient(fn, True))
+
+
+@pytest.mark.parametrize(
+    "later",
+    [lambda x: (x[2:], x[:-2]), lambda x: (x[1:-1], x.clone()[:-2]), lambda x: (x[1:-1], x[2:])],
+)
+def test_inputs_that_overlap_differently_in_a_later_call(later):
+    x = torch.randn(9)
+    assert_runs_in_pytorch(add_then_read, (x[1:-1], x[:-2]), later(x), "as they did when traced")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("traced_apart", [False, True])
+def test_views_that_interleave_stay_compiled(traced_apart, dynamic):
+    first = torch.randn(7, 2, 3, 5)
+    other = first.clone() if traced_apart else first
+    compiled = braze.compile(add_then_read, dynamic=dynamic, fallback=False)
+    compiled(first[:, 0], other[:, 1])
+    cache = torch.randn(9 if dynamic else 7, 2, 3, 5)
+    expected = cache.clone()
+    torch.testing.assert_close(
+        compiled(cache[:, 0], cache[:, 1]), add_then_read(expected[:, 0], expected[:, 1])
+    )
+    torch.testing.assert_close(cache, expected)
+
+
+def test_inputs_that_are_only_read_may_overlap():
+    def fn(total, a, b):
+        return total.add_(a * b)
+
+    x = torch.randn(8)
+    assert_same(check(fn, *(torch.randn(7) for _ in range(3))), fn, torch.randn(7), x[1:], x[:-1])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x.as_strided((3,), (2,), 3).mul_(2) + 1,
+        lambda x: x.mul_(2).as_strided((3,), (2,), 3) + 1,
+        lambda x: (torch.as_strided(x, (3,), (2,), 3) + 1, x.zero_()),
+    ],
+)
+def test_as_strided_on_a_changed_input_counts_from_the_start_of_its_storage(fn):
+    part = torch.randn(20)[2:10]
+    assert_runs_in_pytorch(fn, [torch.randn(8)], [part], "as_strided")
+    torch.compiler.reset()
+    compiled = braze.compile(fn)
+    with pytest.warns(braze.FallbackWarning, match="as_strided"):
+        assert_same(compiled, fn, part)
+    assert_same(compiled, fn, torch.randn(8))
+
+
 def test_only_changed_inputs_get_a_new_version():
     compiled = braze.compile(lambda x, y: x.add_(y).sum(), fallback=False)
     weight, x, y = torch.randn(3, requires_grad=True), torch.randn(3), torch.randn(3)
