@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -35,6 +35,14 @@ FMA = torch._inductor.inductor_prims.fma
 ITEM = aten._local_scalar_dense.default
 ASSERT_SCALAR = aten._assert_scalar.default
 ASSERT_METADATA = aten._assert_tensor_metadata.default
+_INTERPOLATIONS = (
+    *(getattr(aten, f"upsample_nearest{n}d") for n in (1, 2, 3)),
+    *(getattr(aten, f"_upsample_nearest_exact{n}d") for n in (1, 2, 3)),
+    aten.upsample_linear1d,
+    aten.upsample_bilinear2d,
+    aten.upsample_trilinear3d,
+    aten.upsample_bicubic2d,
+)
 
 FLOOR_DIVISIONS = (functions.FloorDiv,)
 REMAINDERS = (functions.Mod, functions.PythonMod, sympy.Mod)
@@ -52,12 +60,48 @@ def trace_to_aten(
     compile_backward: Callable[..., Any],
 ) -> Callable[..., Any]:
     """Runs AOTAutograd, which calls the compilers with graphs of functional ATen ops."""
-    return torch._dynamo.backends.common.aot_autograd(
+    trace = torch._dynamo.backends.common.aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=compile_backward,
         partition_fn=torch._functorch.partitioners.min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )(module, inputs)
+    )
+    with _interpolation_kept_whole():
+        return trace(module, inputs)
+
+
+@contextlib.contextmanager
+def _interpolation_kept_whole() -> Iterator[None]:
+    """Suspends the rules that split these ops while tracing: their results are not eager's."""
+    keys = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
+    ops = [op for packet in _INTERPOLATIONS for op in (packet.default, packet.vec)]
+    saved = {op: dict(op.py_kernels) for op in ops}
+
+    def install(op: Any, kernels: Mapping[Any, Any]) -> None:
+        op.py_kernels.clear()
+        op.py_kernels.update(kernels)
+        op._dispatch_cache.clear()
+
+    for packet in _INTERPOLATIONS:
+        whole, by_factors = packet.default, packet.vec
+        install(whole, {key: rule for key, rule in saved[whole].items() if key not in keys})
+        resize = functools.partial(_resize, whole, saved[by_factors][keys[0]])
+        install(by_factors, saved[by_factors] | dict.fromkeys(keys, resize))
+    try:
+        yield
+    finally:
+        for op in ops:
+            install(op, saved[op])
+
+
+def _resize(whole: Any, split: Any, image: torch.Tensor, size: Any, *options: Any) -> Any:
+    *align_corners, factors = options
+    result_size = torch._decomp.decompositions.upsample_compute_output_size(
+        image.shape, size, factors
+    )
+    if image.requires_grad and any(type(n) is not int for n in (*image.shape, *result_size)):
+        return split(image, size, *options)  # Not every backward op traces with symbolic sizes.
+    return whole(image, result_size, *align_corners, *(factors or ()))
 
 
 def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
