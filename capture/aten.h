@@ -56,6 +56,7 @@ struct AtenCall {
   std::vector<Argument> arguments;  ///< In the schema's order, with defaults filled in.
   /// Tuples and lists are flattened. A result that is None is an empty entry.
   std::vector<std::optional<ResultInfo>> results;
+  DType default_float = DType::F32;  ///< What a Python float counts as in type promotion.
 };
 
 /// One entry per entry of AtenCall::results, and absent where that is.

@@ -118,7 +118,7 @@ DType Call::common_dtype(std::initializer_list<int> arguments) const {
     const DType dtype = is_tensor(i)               ? tensor(i).dtype()
                         : is_int(i)                ? DType::I64
                         : find<bool>(i) != nullptr ? DType::Bool
-                                                   : DType::F32;
+                                                   : call_->default_float;
     groups[group] = promote(groups[group].value_or(dtype), dtype);
   }
   DType common = DType::Bool;

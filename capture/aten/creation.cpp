@@ -61,7 +61,8 @@ Lowerings creation_ops() {
        "empty_strided empty_permuted new_empty new_empty_strided",
        [](Call& c) { return c.filled(0); }},
       {"ones ones_like new_ones", [](Call& c) { return c.filled(1); }},
-      {"scalar_tensor", full<0>},
+      // Unlike the others, it lets a half overflow to infinity.
+      {"scalar_tensor", [](Call& c) { return is_half(c.dtype()) ? c[0] : c.fitting(0); }},
       {"full full_like fill.Scalar fill.Tensor", full<1>},
       {"new_full", full<2>},
       {"arange", arange<-1, -1>},

@@ -34,7 +34,7 @@ Value add_scaled(Value a, Value b, Value alpha) {
 }
 
 Value alpha_of(Call& c) {
-  refuse_if(!is_float(c.dtype()) && c.common_dtype({2}) == DType::F32, "alpha is not integral");
+  refuse_if(!is_float(c.dtype()) && is_float(c.common_dtype({2})), "alpha is not integral");
   return widen(c.fitting(2));
 }
 
@@ -153,7 +153,7 @@ Lowerings pointwise_ops() {
       {"sub.Tensor sub.Scalar", [](Call& c) { return add_scaled(c[0], c[1], -alpha_of(c)); }},
       {"rsub.Tensor rsub.Scalar", [](Call& c) { return add_scaled(c[1], c[0], -alpha_of(c)); }},
       {"mul.Tensor mul.Scalar", [](Call& c) { return c[0] * factor(c); }},
-      {"div.Tensor div.Scalar", [](Call& c) { return c[0] / factor(c); }},
+      {"div.Tensor div.Scalar true_divide.Tensor", [](Call& c) { return c[0] / factor(c); }},
       {"div.Tensor_mode div.Scalar_mode", divide_with_mode},
       {"floor_divide floor_divide.Scalar",
        [](Call& c) { return divide(c, Op::FloorDivide, factor(c)); }},

@@ -6,13 +6,23 @@
 namespace braze::aten {
 namespace {
 
+/// A size that depends on data can be 0 without tracing having noticed.
+void require_elements(Call& c, Op op, const Axes& axes, ErrorKind kind) {
+  if (op != Op::Maximum && op != Op::Minimum) return;
+  c.require(c.builder().index(count(c.tensor(0), axes)) > 0, kind,
+            "an empty tensor has no maximum or minimum");
+}
+
 template <Op op>
 Value whole(Call& c) {
+  require_elements(c, op, all_axes(c[0]), ErrorKind::Runtime);
   return reduce(op, c[0], all_axes(c[0]));
 }
 
 template <Op op>
 Value along(Call& c) {
+  require_elements(c, op, c.reduced_axes(1),
+                   c.exprs(1).empty() ? ErrorKind::Runtime : ErrorKind::Index);
   return reduce(op, c[0], c.reduced_axes(1));
 }
 
@@ -25,6 +35,7 @@ Value logical(Call& c) {
 
 template <Op op>
 Values best_and_position(Call& c) {
+  require_elements(c, op, c.reduced_axes(1), ErrorKind::Index);
   const Value best = reduce(op, c.wide(0), c.reduced_axes(1));
   return {best, position_of(c.wide(0), best, c.reduced_axes(1))};
 }
@@ -42,7 +53,10 @@ Values spread_and_mean(Call& c) {
   const auto [centre, squares] = moments(c[0], axes);
   const Value correction = c.has(2) ? c.as(2, DType::F64) : constant(centre, 1.0);
   const Value variance = squares / at_least(number(centre, count(c[0], axes)) - correction, 0);
-  return {takes_root ? sqrt(variance) : variance, centre};
+  // An infinity turns eager's running mean into NaN.
+  const bool single = count(c[0], axes) == 1;
+  return {takes_root ? sqrt(variance) : variance,
+          single ? centre : where(is_nan(squares), kNan, centre)};
 }
 
 Value vector_norm(Call& c) {

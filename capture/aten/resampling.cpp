@@ -41,6 +41,27 @@ Resize resize_of(Call& c, Mode mode, int first, int axis, const Expr& from, cons
           c.has(factor) ? std::optional(c.as(factor, DType::F64)) : std::nullopt};
 }
 
+/// Some of eager's nearest-neighbour kernels ignore the factor along an axis whose size stays or
+/// doubles. This is 1 where such a kernel runs, else 0.
+Expr ignores_factor(Call& c) {
+  constexpr int kSmallImage = 128;
+  constexpr int kFewChannels = 3;
+  if (c.rank() == 3) return 0;
+  const Expr by_layout = c.placed(0).strides[1] == 1 ? if_positive(c.shape()[1] - kFewChannels) : 0;
+  if (c.rank() == 5) return by_layout;
+  return max(by_layout, if_positive(kSmallImage + 1 - c.shape()[2] - c.shape()[3]));
+}
+
+/// Drops the factor where `ignored` is 1 and the size stays or doubles.
+Resize with_shortcuts(Resize resize, const Expr& ignored) {
+  if (!resize.factor) return resize;
+  const auto size = [&](const Expr& value) { return resize.factor->builder->index(value); };
+  const Value simple =
+      eq(size(resize.to - resize.from), 0) | eq(size(resize.to - 2 * resize.from), 0);
+  resize.factor = where(simple & (size(ignored) > 0), 0, *resize.factor);
+  return resize;
+}
+
 /// Positions past either end are clamped by the gather or scatter that takes them.
 std::vector<Tap> taps_of(Call& c, Mode mode, const Resize& resize) {
   const DType dtype = is_nearest(mode) ? DType::F32 : compute_dtype(c.dtype());
@@ -52,20 +73,22 @@ std::vector<Tap> taps_of(Call& c, Mode mode, const Resize& resize) {
   }
   const Value coordinate = resize.align_corners ? step * i : step * (i + 0.5) - 0.5;
   if (mode == Mode::Cubic) return cubic_taps(coordinate);
-  return linear_taps(resize.from == resize.to ? i : at_least(coordinate, 0));
+  const Value same_size = eq(c.builder().index(resize.to - resize.from), 0);
+  return linear_taps(where(same_size, i, at_least(coordinate, 0)));
 }
 
 template <Mode mode>
 Value upsample(Call& c) {
   Value x = c[0];
   for (int axis = c.rank() - 1; axis >= 2; --axis) {
-    const Resize resize = resize_of(c, mode, 2, axis, x.size(axis), c.shape()[axis]);
+    Resize resize = resize_of(c, mode, 2, axis, x.size(axis), c.shape()[axis]);
     const Shape shape = with_extent(x.shape(), axis, resize.to);
     if (const auto factor = resize.exact_factor(); factor && is_nearest(mode)) {
       const std::vector<Expr> at = axes_of(shape);
       x = reindex(x, shape, {with_extent(at, axis, floor_div(at[axis], *factor))});
       continue;
     }
+    if (mode == Mode::Nearest) resize = with_shortcuts(resize, ignores_factor(c));
     std::optional<Value> blend;
     for (const auto& [position, weight] : taps_of(c, mode, resize)) {
       const Value term = index_select(x, axis, position) * placed_at(weight, axis, x.rank());
@@ -111,8 +134,11 @@ Value upsample_antialiased(Call& c) {
 template <Mode mode>
 Value upsample_backward(Call& c) {
   Value gradient = c[0];
+  // Eager copies it, whatever the factors are.
+  if (mode == Mode::Cubic && gradient.shape() == c.shape()) return gradient;
   for (int axis = 2; axis < c.rank(); ++axis) {
-    const Resize resize = resize_of(c, mode, 3, axis, c.shape()[axis], gradient.size(axis));
+    Resize resize = resize_of(c, mode, 3, axis, c.shape()[axis], gradient.size(axis));
+    if (mode == Mode::Nearest) resize = with_shortcuts(resize, 1);
     Value sums = constant(gradient, 0.0, with_extent(gradient.shape(), axis, resize.from));
     for (const auto& [position, weight] : taps_of(c, mode, resize)) {
       sums = scatter(sums, axis, placed_at(position, axis, c.rank()),

@@ -87,6 +87,7 @@ class GraphBuilder:
         op: str,
         arguments: list[Any],
         results: Sequence[Layout | None],
+        default_float: str,
         make_seed: Callable[[], Tensor],
         /,
     ) -> list[Tensor | None] | str: ...

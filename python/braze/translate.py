@@ -152,7 +152,8 @@ class Translator:
             self._argument(node.args[k] if k < len(node.args) else node.kwargs.get(name, default))
             for k, (name, default) in enumerate(torch_private.parameters(op))
         ]
-        lowered = self._builder.lower(str(op), arguments, layouts, self._read_seed)
+        default_float = tensors.DTYPES[torch.get_default_dtype()]
+        lowered = self._builder.lower(str(op), arguments, layouts, default_float, self._read_seed)
         if isinstance(lowered, str):
             return lowered
         self._values.native[node] = lowered[0] if results and not is_tuple else lowered

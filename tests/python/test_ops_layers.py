@@ -67,7 +67,8 @@ def test_max_pooling_with_ties_and_nan():
     check(cases, x, exact=True)
 
 
-def test_interpolation_and_its_gradients():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolation_and_its_gradients(dynamic):
     cases = [
         lambda x: (F.interpolate(x, scale_factor=2), F.interpolate(x, (7, 3))),
         lambda x: F.interpolate(x, scale_factor=1.7, mode="nearest-exact"),
@@ -76,7 +77,22 @@ def test_interpolation_and_its_gradients():
         lambda x: F.interpolate(x, (9, 4), mode="bicubic"),
         lambda x: F.interpolate(x[None], (2, 8, 6), mode="trilinear"),
     ]
-    check(cases, randn(2, 3, 5, 6), backward=True)
+    check(cases, randn(2, 3, 5, 6), dynamic=dynamic, backward=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolation_by_a_factor_that_rounds_to_a_simple_one(dynamic):
+    cases = [
+        lambda x: (F.interpolate(x, scale_factor=1.05), F.interpolate(x, scale_factor=2.1)),
+        lambda x: (F.interpolate(x[0], None, 2.1), F.interpolate(x[None], None, 2.1)),
+        lambda x: F.interpolate(x, scale_factor=(2.1, 20)),
+        lambda x: F.interpolate(x.contiguous(memory_format=torch.channels_last), None, (2.1, 20)),
+        lambda x: F.interpolate(x, scale_factor=2.1, mode="nearest-exact"),
+        lambda x: F.interpolate(x, scale_factor=1.05, mode="bilinear"),
+        lambda x: F.interpolate(x, scale_factor=1.05, mode="bicubic"),
+        lambda x: F.interpolate(x, scale_factor=(1.05, 2), mode="bicubic"),
+    ]
+    check(cases, randn(2, 4, 9, 7), dynamic=dynamic, backward=not dynamic)
 
 
 def test_antialiased_interpolation():

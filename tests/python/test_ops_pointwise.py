@@ -75,12 +75,20 @@ def test_promotion_goes_by_category():
     check(cases, randn(37) > 0, small, randn(37).half(), *scalars, exact=True)
 
 
+def test_a_python_float_has_the_default_dtype():
+    torch.set_default_dtype(torch.float64)
+    try:
+        check([lambda x: x > 2**24 + 0.5], torch.tensor([2**24, 2**24 + 1]))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_halves_round_where_eager_rounds(dtype):
     k = 1.2345678
     cases = [
         lambda x, y: (x + k, k - x, x * k, x / k, x % k, x // k, x**3, x**-2, x > k),
-        lambda x, y: (x * y + x) * y - x / y,
+        lambda x, y: ((x * y + x) * y - x / y, torch.where(x > 0, x, -1e9)),
         lambda x, y: (F.leaky_relu(x, k), x.addcmul(x, y, value=k), x.cumsum(0)),
         lambda x, y: x.div(y, rounding_mode="trunc"),
     ]

@@ -46,6 +46,13 @@ def test_empty_and_zero_dimensional_tensors():
     check(cases, torch.zeros(0, 3), torch.tensor(2.5))
 
 
+def test_a_selection_that_turns_out_empty_has_no_maximum():
+    largest = torch.compile(lambda x: x[x > 0].max(), backend="braze", fullgraph=True)
+    assert largest(torch.tensor([-1.0, 2.0])) == 2
+    with pytest.raises(RuntimeError, match="no maximum"):
+        largest(torch.tensor([-1.0, -2.0]))
+
+
 def test_searches():
     cases = [
         lambda s, v: (torch.searchsorted(s, v), torch.searchsorted(s, v, right=True)),
