@@ -76,7 +76,8 @@ class Meter {
 
   [[nodiscard]] double multiply_adds(const Call& call) const {
     const Shape& first = call.arguments.front().type.shape;
-    const Shape& second = call.arguments.at(std::min<std::size_t>(1, call.arguments.size() - 1)).type.shape;
+    const Shape& second =
+        call.arguments.at(std::min<std::size_t>(1, call.arguments.size() - 1)).type.shape;
     const double results = elements(call.results.front().type.shape);
     if (std::holds_alternative<node::Matmul>(call.callee)) return results * size(first.back());
     if (std::holds_alternative<node::Attention>(call.callee)) {
@@ -126,7 +127,8 @@ std::vector<KernelReport> kernel_reports(const Graph& graph, const Program& prog
   return reports;
 }
 
-std::vector<std::string> refusal_texts(const Graph& graph, std::span<const FusionRefusal> refusals) {
+std::vector<std::string> refusal_texts(const Graph& graph,
+                                       std::span<const FusionRefusal> refusals) {
   const auto name = [&](int origin) { return origin < 0 ? "a copy" : graph.origins[origin].name; };
   std::vector<std::string> texts;
   for (const FusionRefusal& refusal : refusals) {

@@ -77,7 +77,9 @@ def print_dynamic_costs() -> None:
                     compiled(ids)
                     times.append(time.perf_counter() - start)
         fixed, flexible = map(statistics.median, samples)
-        print_row(str(length), f"{fixed * 1e3:.4g}", f"{flexible * 1e3:.4g}", f"{flexible / fixed:.2f}")
+        print_row(
+            str(length), f"{fixed * 1e3:.4g}", f"{flexible * 1e3:.4g}", f"{flexible / fixed:.2f}"
+        )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ CpuCode generate_for_cpu(const Program& program, std::span<const std::string> na
   plan.buffers = program.buffers;
   plan.lifetimes = lifetimes_of(program);
   plan.symbol_count = static_cast<int>(program.hints.size());
-  for (const node::Assert& fault : program.faults) plan.faults.push_back({fault.kind, fault.message});
+  for (const node::Assert& fault : program.faults)
+    plan.faults.push_back({fault.kind, fault.message});
 
   std::vector<PendingKernel> pending;
   std::vector<KernelSource> sources;

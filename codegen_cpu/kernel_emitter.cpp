@@ -56,7 +56,8 @@ void emit_unit_decoding(const Schedule& schedule, CodeWriter& out) {
              to_string(run->start), length, to_string(run->loop.extent()));
   }
   const std::vector<Loop>& outer = schedule.detached.kernel.outer;
-  for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop) take(loop->variable, loop->extent(), 1);
+  for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop)
+    take(loop->variable, loop->extent(), 1);
   if (schedule.runs.empty()) {
     out.line("++unit;");
   } else {
@@ -92,7 +93,8 @@ EmittedKernel emit_kernel(const Schedule& schedule) {
     }
     parameters.push_back(fmt::format("{}* __restrict b{}", type, k));
     if (buffer.kind == Buffer::Kind::Local) {
-      arguments.push_back(fmt::format("({}*)(scratch + {})", type, to_string(result.scratch_bytes)));
+      arguments.push_back(
+          fmt::format("({}*)(scratch + {})", type, to_string(result.scratch_bytes)));
       result.scratch_bytes += ceil_div(bytes_of(buffer), kCacheLine) * kCacheLine;
     } else {
       arguments.push_back(fmt::format("({}*)buffers[ids[{}]]", type, k));

@@ -54,10 +54,10 @@ class KernelStep final : public Step {
     for (const StageCost& cost : costs_) {
       cycles += static_cast<double>(cost.iterations.evaluate(symbols)) * cost.cycles_each;
     }
-    const BoundStep::Work work{
-        .units = units_.evaluate(symbols),
-        .cycles = static_cast<std::int64_t>(std::min(cycles, 0x1p60)),
-        .scratch_bytes = static_cast<std::size_t>(std::max<std::int64_t>(scratch_bytes_.evaluate(symbols), 0))};
+    const BoundStep::Work work{.units = units_.evaluate(symbols),
+                               .cycles = static_cast<std::int64_t>(std::min(cycles, 0x1p60)),
+                               .scratch_bytes = static_cast<std::size_t>(
+                                   std::max<std::int64_t>(scratch_bytes_.evaluate(symbols), 0))};
     return std::make_unique<BoundKernel>(entry_, work);
   }
 

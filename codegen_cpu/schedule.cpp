@@ -31,7 +31,9 @@ std::optional<std::size_t> tile_loop_for(const Stage& stage, const Loop& along,
                                          std::span<const Loop> candidates) {
   if (!is_plain(stage)) return std::nullopt;
   for (std::size_t k = 0; k < candidates.size(); ++k) {
-    const auto crosses = [&](const Instr& instr) { return is_transposed(instr, along, candidates[k]); };
+    const auto crosses = [&](const Instr& instr) {
+      return is_transposed(instr, along, candidates[k]);
+    };
     if (std::ranges::any_of(stage.body, crosses)) return k;
   }
   return std::nullopt;
@@ -109,7 +111,8 @@ class Scheduler {
     StageSchedule best = priced(stage, scalar);
     for (std::size_t k = stage.loops.size(); k-- > 0;) {
       if (stage.loops[k].kind == Loop::Kind::Serial) continue;
-      for (const auto across : {std::optional<std::size_t>(), tile_loop_for(stage, stage.loops[k], stage.loops)}) {
+      for (const auto across :
+           {std::optional<std::size_t>(), tile_loop_for(stage, stage.loops[k], stage.loops)}) {
         StageSchedule candidate = priced(stage, {k, lanes_, across});
         if (candidate.cycles < best.cycles) best = std::move(candidate);
       }
@@ -126,7 +129,8 @@ class Scheduler {
     }
     if (row_bytes == 0) return detached.kernel.stages.size() > 1 ? kLongestRun : 0;
     const auto fitting = static_cast<std::int64_t>(kRunBytes / (row_bytes * other_runs));
-    const std::int64_t useful = std::min(loop.extent().as_constant().value_or(kLongestRun), kLongestRun);
+    const std::int64_t useful =
+        std::min(loop.extent().as_constant().value_or(kLongestRun), kLongestRun);
     return std::max<std::int64_t>(std::min(fitting, useful + kRunGranule - 1) / kRunGranule, 1) *
            kRunGranule;
   }
@@ -135,7 +139,8 @@ class Scheduler {
   static void widen_locals(DetachedKernel& detached, const Run& run) {
     for (Stage& stage : detached.kernel.stages) {
       for (Instr& instr : stage.body) {
-        if (!instr.accesses() || detached.buffers[instr.buffer].kind != Buffer::Kind::Local) continue;
+        if (!instr.accesses() || detached.buffers[instr.buffer].kind != Buffer::Kind::Local)
+          continue;
         instr.expr = instr.expr * run.longest + run.loop.variable - run.start;
       }
     }
@@ -150,7 +155,8 @@ class Scheduler {
     Schedule schedule{detached, {}, {}, 0};
     Kernel& kernel = schedule.detached.kernel;
     for (const Loop& loop : loops) {
-      const Expr start = Expr::variable(AtomKind::Loop, schedule.detached.loop_count++, loop.extent());
+      const Expr start =
+          Expr::variable(AtomKind::Loop, schedule.detached.loop_count++, loop.extent());
       const std::int64_t longest =
           &loop == &loops.back() ? longest_run(detached, loop, loops.size() > 1 ? kRunGranule : 1)
                                  : kRunGranule;
@@ -172,7 +178,8 @@ class Scheduler {
   void prefetch_across_stages(Schedule& schedule) const {
     const Kernel& kernel = schedule.detached.kernel;
     const auto slowest = static_cast<std::size_t>(
-        std::ranges::max_element(schedule.stages, {}, &StageSchedule::cycles) - schedule.stages.begin());
+        std::ranges::max_element(schedule.stages, {}, &StageSchedule::cycles) -
+        schedule.stages.begin());
     const auto is_one_sweep = [&](std::size_t k) {
       return kernel.stages[k].loops.size() == 1 && schedule.stages[k].lanes > 1;
     };

@@ -13,7 +13,7 @@ namespace braze {
 /// An outer loop that each stage walks a run of, rather than one iteration at a time.
 struct Run {
   Loop loop;
-  Expr start;               ///< The variable that holds the run's first iteration.
+  Expr start;                ///< The variable that holds the run's first iteration.
   std::int64_t longest = 0;  ///< A multiple of kRunGranule; 0 for no limit.
 };
 

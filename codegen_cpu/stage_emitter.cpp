@@ -25,7 +25,9 @@ struct Range {
   std::optional<std::int64_t> extent;  ///< Of the whole loop, if that is a constant.
 };
 
-bool needs_wide_total(const Instr& instr) { return instr.op == Op::Add && instr.dtype == DType::F32; }
+bool needs_wide_total(const Instr& instr) {
+  return instr.op == Op::Add && instr.dtype == DType::F32;
+}
 
 class StageEmitter {
  public:
@@ -114,12 +116,12 @@ class StageEmitter {
   /// Cuts `range` into pieces of `size` that start at the variable `name`.
   void in_pieces(const Range& range, const std::string& name, std::int64_t size,
                  const std::function<void(const Range&)>& contents) {
-    out_.block(
-        fmt::format("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", name, range.begin, range.end, size),
-        [&] {
-          out_.line("const i64 {0}_end = min({0} + {1}, {2});", name, size, range.end);
-          contents({range.variable, name, name + "_end", range.extent});
-        });
+    out_.block(fmt::format("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", name, range.begin,
+                           range.end, size),
+               [&] {
+                 out_.line("const i64 {0}_end = min({0} + {1}, {2});", name, size, range.end);
+                 contents({range.variable, name, name + "_end", range.extent});
+               });
   }
 
   /// Whole vectors, then the same code for a last one under a mask. The range starts at a multiple
@@ -196,7 +198,8 @@ class StageEmitter {
 
   static std::string joined_chains(InstrId id, const Instr& instr, int first, int count) {
     if (count == 1) return fmt::format("sofar{}_{}", id, first);
-    return fmt::format("{}({}, {})", op_info(instr.op).name, joined_chains(id, instr, first, count / 2),
+    return fmt::format("{}({}, {})", op_info(instr.op).name,
+                       joined_chains(id, instr, first, count / 2),
                        joined_chains(id, instr, first + (count / 2), count / 2));
   }
 
@@ -232,8 +235,9 @@ class StageEmitter {
     out_.line("const All active;");
     each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
       const std::string result =
-          has_total(instr) ? fmt::format("cast<f32>({})", folded(instr.op, fmt::format("total{}", id)))
-                           : folded(instr.op, joined_chains(id, instr, 0, chains));
+          has_total(instr)
+              ? fmt::format("cast<f32>({})", folded(instr.op, fmt::format("total{}", id)))
+              : folded(instr.op, joined_chains(id, instr, 0, chains));
       out_.line("{}", ExpressionPrinter(stage_, 0, 1).store(instr, result));
     });
   }
@@ -257,7 +261,8 @@ class StageEmitter {
       };
       each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
         const DType dtype = needs_wide_total(instr) ? DType::F64 : instr.dtype;
-        out_.line("Vec<{}, {}> totals{}[{}];", register_type(dtype), lanes_, id, kStripColumns / lanes_);
+        out_.line("Vec<{}, {}> totals{}[{}];", register_type(dtype), lanes_, id,
+                  kStripColumns / lanes_);
         out_.line("for (i64 {0} = strip; {0} < strip_end; {0} += {1}) {2} = {3};", strip.variable,
                   lanes_, total(id), identity_of(instr, dtype));
       });
@@ -295,12 +300,13 @@ class StageEmitter {
     auto tile = static_cast<BufferId>(schedule_.detached.buffers.size());
     for (Instr& instr : stage_.body) {
       if (!is_transposed(instr, along, across)) continue;
-      const Expr corner = instr.expr.substitute(across.variable, top).substitute(along.variable, left);
+      const Expr corner =
+          instr.expr.substitute(across.variable, top).substitute(along.variable, left);
       const std::string memory =
           fmt::format("b{} + ({}), {}", instr.buffer, to_string(corner),
                       to_string(instr.expr.stride_along(along.variable).value_or(0)));
-      before.push_back(fmt::format("alignas(64) {} b{}[{}];", storage_type(instr.dtype), tile,
-                                   lanes_ * lanes_));
+      before.push_back(
+          fmt::format("alignas(64) {} b{}[{}];", storage_type(instr.dtype), tile, lanes_ * lanes_));
       if (instr.writes()) {
         after.push_back(fmt::format("transpose_tile<{0}>({1}, b{2}, {0}, height, width);", lanes_,
                                     memory, tile));

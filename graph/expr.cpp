@@ -105,8 +105,8 @@ Expr Expr::from_atom(Atom atom) {
 }
 
 Expr Expr::from_terms(std::vector<Term> terms, std::int64_t constant) {
-  std::ranges::sort(terms,
-                    [](const Term& a, const Term& b) { return order_of(a.factors, b.factors) < 0; });
+  std::ranges::sort(
+      terms, [](const Term& a, const Term& b) { return order_of(a.factors, b.factors) < 0; });
   Expr result = constant;
   std::vector<Term> merged;
   for (Term& term : terms) {
@@ -168,7 +168,8 @@ std::int64_t Expr::evaluate(std::span<const std::int64_t> symbols) const {
   std::int64_t sum = constant_;
   for (const Term& term : terms()) {
     std::int64_t value = term.coefficient;
-    for (const AtomPtr& atom : term.factors) value = checked_mul(value, evaluate_atom(*atom, symbols));
+    for (const AtomPtr& atom : term.factors)
+      value = checked_mul(value, evaluate_atom(*atom, symbols));
     sum = checked_add(sum, value);
   }
   return sum;
@@ -265,7 +266,8 @@ Expr product(std::span<const Expr> factors) {
 
 std::vector<Expr> axes_of(std::span<const Expr> shape) {
   std::vector<Expr> axes;
-  for (const Expr& extent : shape) axes.push_back(Expr::axis(static_cast<int>(axes.size()), extent));
+  for (const Expr& extent : shape)
+    axes.push_back(Expr::axis(static_cast<int>(axes.size()), extent));
   return axes;
 }
 

@@ -159,8 +159,8 @@ class Folder {
       return std::nullopt;
     }
     const auto small = [](std::int64_t number) { return number > INT32_MIN && number < INT32_MAX; };
-    const bool fits =
-        small(value.constant_term()) && std::ranges::all_of(value.terms(), small, &Term::coefficient);
+    const bool fits = small(value.constant_term()) &&
+                      std::ranges::all_of(value.terms(), small, &Term::coefficient);
     return fits && is_short({&value, 1}) ? std::optional(value) : std::nullopt;
   }
 

@@ -41,7 +41,8 @@ InstrId BodyBuilder::constant(Scalar value, DType dtype) {
 }
 
 InstrId BodyBuilder::apply(Op op, DType dtype, std::vector<InstrId> operands) {
-  return add({.kind = Instr::Kind::Apply, .dtype = dtype, .operands = std::move(operands), .op = op});
+  return add(
+      {.kind = Instr::Kind::Apply, .dtype = dtype, .operands = std::move(operands), .op = op});
 }
 
 InstrId BodyBuilder::guard(InstrId predicate, std::span<const Expr> conditions) {

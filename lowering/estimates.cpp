@@ -37,7 +37,9 @@ Estimates::Estimates(std::vector<std::int64_t> hints) : sizes_(std::move(hints))
   for (std::int64_t& size : sizes_) size = std::max(size, kLeastDynamicSize);
 }
 
-double Estimates::size(const Expr& expr) const { return std::max(guess(expr, sizes_, nullptr), 1.0); }
+double Estimates::size(const Expr& expr) const {
+  return std::max(guess(expr, sizes_, nullptr), 1.0);
+}
 
 double Estimates::elements(const Shape& shape) const {
   double count = 1;

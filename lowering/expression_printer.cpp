@@ -30,7 +30,9 @@ std::optional<Expr> Variation::stride(const Expr& offset) const {
   return even ? stride : std::nullopt;
 }
 
-std::string_view storage_type(DType dtype) { return dtype == DType::Bool ? "u8" : dtype_name(dtype); }
+std::string_view storage_type(DType dtype) {
+  return dtype == DType::Bool ? "u8" : dtype_name(dtype);
+}
 std::string_view register_type(DType dtype) { return is_half(dtype) ? "f32" : storage_type(dtype); }
 
 std::string constant_text(Scalar value, DType dtype, int lanes) {
@@ -100,8 +102,9 @@ std::string ExpressionPrinter::load(InstrId id) const {
     text = fmt::format("load_strided<{}>({}, {}, {})", lanes_, address, to_string(*stride), active);
   }
   if (instr.predicate == kAlways || variation_.varies(instr.predicate)) return text;
-  return fmt::format("x{}[0] ? {} : {}", instr.predicate, text,
-                     constant_text(std::int64_t{0}, instr.dtype, variation_.varies(id) ? lanes_ : 1));
+  return fmt::format(
+      "x{}[0] ? {} : {}", instr.predicate, text,
+      constant_text(std::int64_t{0}, instr.dtype, variation_.varies(id) ? lanes_ : 1));
 }
 
 std::string ExpressionPrinter::store(const Instr& instr, const std::string& value) const {
@@ -112,7 +115,8 @@ std::string ExpressionPrinter::store(const Instr& instr, const std::string& valu
   if (lanes_ == 1 || stride == Expr(1)) {
     text = fmt::format("store({}, {}, {});", address, value, active);
   } else if (stride) {
-    text = fmt::format("store_strided({}, {}, {}, {});", address, to_string(*stride), value, active);
+    text =
+        fmt::format("store_strided({}, {}, {}, {});", address, to_string(*stride), value, active);
   } else {
     text = fmt::format("scatter(b{}, {}, {}, {});", instr.buffer, index(instr.expr, true), value,
                        active);

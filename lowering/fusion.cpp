@@ -17,7 +17,10 @@ constexpr std::size_t kRecentUsers = 4;
 class Fuser {
  public:
   explicit Fuser(Program& program)
-      : program_(program), estimates_(program.hints), order_(program), users_(program.buffers.size()) {}
+      : program_(program),
+        estimates_(program.hints),
+        order_(program),
+        users_(program.buffers.size()) {}
 
   std::vector<FusionRefusal> run() && {
     for (int step = 0; step < static_cast<int>(program_.steps.size()); ++step) {
@@ -64,7 +67,9 @@ class Fuser {
     auto result = home ? joined(std::get<Kernel>(first.action), std::get<Kernel>(second.action))
                        : Refusal{"another step must run between them"};
     if (auto* refusal = std::get_if<Refusal>(&result); refusal || !home) {
-      const auto last = [](const std::vector<int>& list) { return list.empty() ? -1 : list.back(); };
+      const auto last = [](const std::vector<int>& list) {
+        return list.empty() ? -1 : list.back();
+      };
       refusals_.push_back({last(first.origins), last(second.origins), std::move(refusal->reason)});
       return;
     }

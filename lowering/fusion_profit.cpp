@@ -28,7 +28,8 @@ bool walks_against_memory(const Stage& stage, const std::vector<Loop>& outer,
     for (const Loop& own : stage.loops) {
       if (own.kind != Loop::Kind::Parallel) continue;
       for (const Loop& shared : outer) {
-        if (estimates.step(instr.expr, own.variable) > estimates.step(instr.expr, shared.variable)) {
+        if (estimates.step(instr.expr, own.variable) >
+            estimates.step(instr.expr, shared.variable)) {
           return true;
         }
       }
@@ -65,8 +66,9 @@ std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, c
   const Kernel& smaller = first_is_larger ? second : first;
   const bool negligible = estimates.work(smaller) < kNegligibleShare * estimates.work(larger);
   if (negligible && rows < estimates.iterations(larger.outer)) {
-    const auto stages = std::span(joined.stages)
-                            .subspan(first_is_larger ? 0 : first.stages.size(), larger.stages.size());
+    const auto stages =
+        std::span(joined.stages)
+            .subspan(first_is_larger ? 0 : first.stages.size(), larger.stages.size());
     for (const Stage& stage : stages) {
       if (walks_against_memory(stage, joined.outer, estimates)) {
         return Refusal{"the larger kernel would walk memory out of order"};

@@ -30,8 +30,10 @@ IndexMap Inliner::resolve(const IndexMap& map, std::span<const NodeId> index_ope
     if (atom.kind == AtomKind::Axis) return position[atom.id];
     if (atom.kind != AtomKind::Value) return std::nullopt;
     const InstrId read = element(index_operands[atom.id], position, predicate);
-    const InstrId clamped = builder_.add(
-        {.kind = Instr::Kind::Clamp, .dtype = DType::I64, .operands = {read}, .expr = atom.extent()});
+    const InstrId clamped = builder_.add({.kind = Instr::Kind::Clamp,
+                                          .dtype = DType::I64,
+                                          .operands = {read},
+                                          .expr = atom.extent()});
     return Expr::variable(AtomKind::Value, clamped, atom.extent());
   };
   IndexMap resolved = map;
@@ -48,7 +50,8 @@ IndexMap Inliner::resolve(const IndexMap& map, std::span<const NodeId> index_ope
 
 InstrId Inliner::compute(const Node& node, const Position& position, InstrId predicate) {
   const DType dtype = node.type.dtype;
-  if (const auto* literal = node.as<node::Literal>()) return builder_.constant(literal->value, dtype);
+  if (const auto* literal = node.as<node::Literal>())
+    return builder_.constant(literal->value, dtype);
   if (const auto* index = node.as<node::Index>()) {
     return builder_.add(
         {.kind = Instr::Kind::Index, .dtype = dtype, .expr = at_position(index->value, position)});
@@ -64,7 +67,8 @@ InstrId Inliner::compute(const Node& node, const Position& position, InstrId pre
 
 InstrId Inliner::reindex(const Node& node, const Position& position, InstrId predicate) {
   const auto& settings = *node.as<node::Reindex>();
-  const IndexMap map = resolve(settings.map, std::span(node.inputs).subspan(1), position, predicate);
+  const IndexMap map =
+      resolve(settings.map, std::span(node.inputs).subspan(1), position, predicate);
   const InstrId applies = builder_.guard(predicate, map.conditions);
   const InstrId value = element(node.inputs[0], map.indices, applies);
   if (applies == predicate) return value;

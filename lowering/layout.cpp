@@ -17,7 +17,8 @@ AxisOrder channels_last_order(std::size_t rank) {
   return order;
 }
 
-AxisOrder order_of(const Expr& offset, std::span<const Expr> variables, const Estimates& estimates) {
+AxisOrder order_of(const Expr& offset, std::span<const Expr> variables,
+                   const Estimates& estimates) {
   AxisOrder order = row_major_order(variables.size());
   std::vector<double> steps;
   AxisOrder moving;
@@ -58,8 +59,8 @@ Expr offset_of(const TensorRef& tensor, std::span<const Expr> position) {
 }
 
 std::optional<TensorRef> strided_view(const TensorRef& source, const Node& view) {
-  TensorRef result{source.buffer, offset_of(source, view.as<node::Reindex>()->map.indices),
-                   view.type, {}};
+  TensorRef result{
+      source.buffer, offset_of(source, view.as<node::Reindex>()->map.indices), view.type, {}};
   for (const Expr& axis : axes_of(view.type.shape)) {
     const auto stride = result.offset.stride_along(axis);
     if (!stride || stride->uses(AtomKind::Axis) || !provably_le(0, *stride)) return std::nullopt;

@@ -7,7 +7,9 @@ namespace braze {
 
 bool Stage::accumulates() const { return std::ranges::any_of(body, &Instr::accumulates); }
 
-bool Stage::has_loop(Loop::Kind kind) const { return std::ranges::count(loops, kind, &Loop::kind) > 0; }
+bool Stage::has_loop(Loop::Kind kind) const {
+  return std::ranges::count(loops, kind, &Loop::kind) > 0;
+}
 
 Footprint footprint_of(const ProgramStep& step) {
   std::set<BufferId> reads;

@@ -46,7 +46,8 @@ class Lowerer {
     program_.lower_bounds = graph_.lower_bounds;
     for (const NodeId id : graph_.inputs) {
       const auto& input = *graph_[id].as<node::Input>();
-      locations_[id] = add_buffer({Buffer::Kind::Input, input.index, graph_[id].type, input.strides});
+      locations_[id] =
+          add_buffer({Buffer::Kind::Input, input.index, graph_[id].type, input.strides});
     }
     for (const Output& output : graph_.outputs) {
       const auto index = static_cast<int>(outputs_.size());
@@ -58,7 +59,8 @@ class Lowerer {
     for (NodeId id = 0; id < static_cast<NodeId>(graph_.nodes.size()); ++id) {
       if (placements_[id].stored) lower_node(id);
       const auto [first, last] = unwritten_outputs_.equal_range(id);
-      for (auto output = first; output != last; ++output) writer_.store(id, outputs_[output->second]);
+      for (auto output = first; output != last; ++output)
+        writer_.store(id, outputs_[output->second]);
     }
     write_updates();
     return std::move(program_);
@@ -78,7 +80,8 @@ class Lowerer {
     } else if (const auto* result = node.as<node::HostResult>()) {
       const TensorRef place =
           add_buffer({Buffer::Kind::HostResult, result->index, node.type, result->strides});
-      std::get<Call>(program_.steps[host_steps_.at(node.inputs[0])].action).results.push_back(place);
+      std::get<Call>(program_.steps[host_steps_.at(node.inputs[0])].action)
+          .results.push_back(place);
       locations_[id] = place;
     } else if (is_call(node)) {
       lower_call(id);
@@ -165,12 +168,14 @@ class Lowerer {
                     const std::function<bool(const TensorRef&)>& serves) {
     if (const auto place = in_memory(id); place && serves(*place)) return *place;
     const auto [first, last] = copies_.equal_range(id);
-    const auto copy = std::find_if(first, last, [&](const auto& entry) { return serves(entry.second); });
+    const auto copy =
+        std::find_if(first, last, [&](const auto& entry) { return serves(entry.second); });
     return copy != last ? copy->second : copies_.emplace(id, copy_of(id, strides))->second;
   }
 
   TensorRef operand_with_strides(NodeId id, const Strides& strides) {
-    TensorRef place = operand(id, strides, [&](const TensorRef& t) { return has_strides(t, strides); });
+    TensorRef place =
+        operand(id, strides, [&](const TensorRef& t) { return has_strides(t, strides); });
     place.strides = strides;
     return place;
   }
@@ -178,7 +183,8 @@ class Lowerer {
   TensorRef argument(const Node& call, std::size_t k) {
     const NodeId id = call.inputs[k];
     const Shape& shape = graph_[id].type.shape;
-    if (const auto* host = call.as<node::HostCall>()) return operand_with_strides(id, host->strides[k]);
+    if (const auto* host = call.as<node::HostCall>())
+      return operand_with_strides(id, host->strides[k]);
     if (call.as<node::Conv>() && k == 0) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
@@ -192,7 +198,8 @@ class Lowerer {
   void lower_call(NodeId id) {
     const Node& node = graph_[id];
     Call call{node.kind, {}, {}};
-    for (std::size_t k = 0; k < node.inputs.size(); ++k) call.arguments.push_back(argument(node, k));
+    for (std::size_t k = 0; k < node.inputs.size(); ++k)
+      call.arguments.push_back(argument(node, k));
     if (node.as<node::HostCall>()) {
       host_steps_[id] = program_.steps.size();
     } else {

@@ -171,7 +171,8 @@ class Placer {
     for (std::size_t k = 0; k < node.inputs.size(); ++k) {
       Use use = own;
       const auto* reindex = node.as<node::Reindex>();
-      const bool moves = node.as<node::Concat>() || (k == 0 && (reindex || node.as<node::Scatter>()));
+      const bool moves =
+          node.as<node::Concat>() || (k == 0 && (reindex || node.as<node::Scatter>()));
       if (moves && use.context != Use::kSeveral) use.context = contexts_++;
       if (moves && reindex != nullptr) {
         use.repeats |= repeats_source(node);

@@ -38,7 +38,8 @@ std::optional<Stage> merged(const Stage& first, Stage second) {
 
   Stage result{first.loops, {}};
   if (second.accumulates()) {
-    for (std::size_t k = 0; k < result.loops.size(); ++k) result.loops[k].kind = second.loops[k].kind;
+    for (std::size_t k = 0; k < result.loops.size(); ++k)
+      result.loops[k].kind = second.loops[k].kind;
   }
   BodyBuilder builder;
   builder.append(first.body);

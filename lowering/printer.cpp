@@ -84,8 +84,9 @@ std::string to_string(const Program& program) {
   std::string text = symbols_text(program.hints, program.lower_bounds);
   for (std::size_t id = 0; id < program.buffers.size(); ++id) {
     const Buffer& buffer = program.buffers[id];
-    text += fmt::format("b{} = {} {} {} {}\n", id, kBufferKindNames.at(static_cast<int>(buffer.kind)),
-                        buffer.index, to_string(buffer.type), to_string(buffer.strides));
+    text +=
+        fmt::format("b{} = {} {} {} {}\n", id, kBufferKindNames.at(static_cast<int>(buffer.kind)),
+                    buffer.index, to_string(buffer.type), to_string(buffer.strides));
   }
   for (const node::Assert& fault : program.faults) text += to_string(NodeKind(fault)) + "\n";
   for (const ProgramStep& step : program.steps) text += to_string(step);

@@ -108,7 +108,8 @@ void StageWriter::reduce(NodeId id, const TensorRef& target) {
   const NodeId source = graph_[id].inputs[0];
   const Shape& shape = graph_[source].type.shape;
   Domain domain = whole(shape, natural_order(source));
-  for (const int axis : graph_[id].as<node::Reduce>()->axes) domain.kinds[axis] = Loop::Kind::Reduce;
+  for (const int axis : graph_[id].as<node::Reduce>()->axes)
+    domain.kinds[axis] = Loop::Kind::Reduce;
 
   AxisOrder moving = domain.order;
   std::erase_if(moving, [&](int axis) { return shape[axis] == 1; });
@@ -140,8 +141,8 @@ void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, const Dom
   const Expr row_size = product(target.type.shape);
   TensorRef row = new_temporary({node.type.dtype, {rows * row_size}}, {1});
   row.type = target.type;
-  row.strides = dense_strides(target.type.shape,
-                              order_of(target.type.shape, target.strides, estimates_));
+  row.strides =
+      dense_strides(target.type.shape, order_of(target.type.shape, target.strides, estimates_));
   const auto row_at = [&](const Expr& index) {
     TensorRef result = row;
     result.offset = index * row_size;
@@ -177,17 +178,18 @@ void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, const Dom
 
   const Shape& shape = target.type.shape;
   const int final_tag = tags_++;
-  write(by_chunk(whole(shape, order_of(shape, target.strides, estimates_)), rows, Loop::Kind::Reduce),
-        node.origin, [&](Inliner& inliner, Position position) {
-          const TensorRef partial = row_at(position.back());
-          position.pop_back();
-          const InstrId value = inliner.access({.kind = Instr::Kind::Load}, partial, position);
-          inliner.access({.kind = Instr::Kind::Reduce,
-                          .operands = {value},
-                          .op = node.as<node::Reduce>()->op,
-                          .tag = final_tag},
-                         target, position);
-        });
+  write(
+      by_chunk(whole(shape, order_of(shape, target.strides, estimates_)), rows, Loop::Kind::Reduce),
+      node.origin, [&](Inliner& inliner, Position position) {
+        const TensorRef partial = row_at(position.back());
+        position.pop_back();
+        const InstrId value = inliner.access({.kind = Instr::Kind::Load}, partial, position);
+        inliner.access({.kind = Instr::Kind::Reduce,
+                        .operands = {value},
+                        .op = node.as<node::Reduce>()->op,
+                        .tag = final_tag},
+                       target, position);
+      });
 }
 
 void StageWriter::scan(NodeId id, const TensorRef& target) {
@@ -197,11 +199,13 @@ void StageWriter::scan(NodeId id, const TensorRef& target) {
   domain.kinds[scan.axis] = Loop::Kind::Serial;
   const int tag = tags_++;
   write(domain, node.origin, [&](Inliner& inliner, const Position& position) {
-    const InstrId running = inliner.builder().add({.kind = Instr::Kind::Scan,
-                                                   .dtype = node.type.dtype,
-                                                   .operands = {inliner.element(node.inputs[0], position)},
-                                                   .op = scan.op});
-    inliner.access({.kind = Instr::Kind::Store, .operands = {running}, .tag = tag}, target, position);
+    const InstrId running =
+        inliner.builder().add({.kind = Instr::Kind::Scan,
+                               .dtype = node.type.dtype,
+                               .operands = {inliner.element(node.inputs[0], position)},
+                               .op = scan.op});
+    inliner.access({.kind = Instr::Kind::Store, .operands = {running}, .tag = tag}, target,
+                   position);
   });
 }
 

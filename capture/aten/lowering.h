@@ -39,6 +39,7 @@ Lowerings pointwise_ops();
 Lowerings pooling_ops();
 Lowerings random_ops();
 Lowerings rearranging_ops();
+Lowerings recurrent_ops();
 Lowerings reduction_ops();
 Lowerings resampling_ops();
 Lowerings sorting_ops();

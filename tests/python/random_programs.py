@@ -13,9 +13,9 @@ import warnings
 from dataclasses import dataclass
 
 import torch
-from eager import copy_arguments, layouts_of
 
 import braze
+from eager import copy_arguments, layouts_of
 
 SIZES = [1, 2, 3, 3, 4, 5, 7, 8, 15, 16, 17, 31, 33, 64, 67, 130]
 FLOATS = [torch.float32] * 5 + [torch.float64, torch.float16, torch.bfloat16]
@@ -61,7 +61,10 @@ class Program:
         for _ in range(10 * length):
             if len(self.lines) < length:
                 self.random.choice(steps)()
-        self.outputs = [self.variables[-1], *(self.pick() for _ in range(self.random.randint(0, 2)))]
+        self.outputs = [
+            self.variables[-1],
+            *(self.pick() for _ in range(self.random.randint(0, 2))),
+        ]
 
     @property
     def source(self):
@@ -238,9 +241,13 @@ class Program:
             forms = ["softmax({})", "log_softmax({})", "logsumexp({}, True)", "mean({}, True)"]
             self.assign([f"{wide}.{form.format(d)}" for form in forms], 4 * error + 1e-8 * n)
         elif kind == 2:
-            self.assign([f"{wide}.sum({d})", f"{wide}.cumsum({d})"], error * (n if x.error else n**0.5))
+            self.assign(
+                [f"{wide}.sum({d})", f"{wide}.cumsum({d})"], error * (n if x.error else n**0.5)
+            )
         elif kind == 3:
-            self.assign([f"{wide}.var({d}, correction=0, keepdim=True)"], 4 * error * (1 + x.largest))
+            self.assign(
+                [f"{wide}.var({d}, correction=0, keepdim=True)"], 4 * error * (1 + x.largest)
+            )
         else:
             y = self.partner(x)
             self.assign([f"{wide} {op} {y}" for op in "+-*"], error * (1 + y.largest))

@@ -117,7 +117,9 @@ def test_image_classifier(name):
 
 @slow
 def test_whisper():
-    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(pretrained("openai/whisper-tiny"))
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(
+        pretrained("openai/whisper-tiny")
+    )
     features, start = torch.randn(1, 80, 3000) * 0.3, torch.tensor([[50258, 50259, 50359]])
     check_model(lambda: model(features, decoder_input_ids=start).logits, 1e-4)
 
@@ -132,7 +134,10 @@ def test_wav2vec2():
 @slow
 def test_detection_backbone():
     build = torchvision.models.detection.backbone_utils.resnet_fpn_backbone
-    model, images = build(backbone_name="resnet18", weights=None).eval(), torch.randn(1, 3, 150, 203)
+    model, images = (
+        build(backbone_name="resnet18", weights=None).eval(),
+        torch.randn(1, 3, 150, 203),
+    )
     check_model(lambda: model(images))
 
 

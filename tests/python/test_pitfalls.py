@@ -3,9 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from eager import assert_same, check, check_raises
 
 import braze
+from eager import assert_same, check, check_raises
 
 NAN, INF = float("nan"), float("inf")
 

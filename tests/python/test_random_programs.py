@@ -1,7 +1,7 @@
 import pytest
-from random_programs import difference
 
 import braze
+from random_programs import difference
 
 BATCH = 50
 QUICK_BATCHES = 2
