@@ -69,6 +69,9 @@ class Folder {
         const Expr value = at_position(index->value, n.map.indices);
         if (is_short({&value, 1})) return builder_.index(value, shape);
       }
+      if (const auto changed = source_of_written_view(source)) {
+        if (const auto write = write_into_source(node_, *changed, axes_of(shape))) return write;
+      }
     }
     if (is_view(source)) {
       simpler.map.indices = at_position(source.as<node::Reindex>()->map.indices, n.map.indices);
@@ -106,18 +109,8 @@ class Folder {
     if (n.combine || inputs.size() > 2 || !n.map.conditions.empty()) return std::nullopt;
     if (update.type == node_.type && n.map.indices == axes_of(node_.type.shape)) return input(1);
 
-    // Writing into a view and the view back into its source is one write into the source.
-    const auto* inner = update.as<node::Scatter>();
-    if (inner == nullptr || !is_one_to_one(n.map, update.type.shape)) return std::nullopt;
-    const Node view = builder_.graph()[update.inputs[0]];
-    if (!is_view(view) || view.inputs[0] != inputs[0] || view.as<node::Reindex>()->map != n.map) {
-      return std::nullopt;
-    }
-    simpler = *inner;
-    simpler.map.indices = at_position(n.map.indices, inner->map.indices);
-    inputs = update.inputs;
-    inputs[0] = node_.inputs[0];
-    return rebuilt(simpler, inputs);
+    if (!is_one_to_one(n.map, update.type.shape)) return std::nullopt;
+    return write_into_source(update, inputs[0], n.map.indices);
   }
 
   std::optional<Value> operator()(const node::Matmul& /*n*/) const {
@@ -144,6 +137,39 @@ class Folder {
   [[nodiscard]] std::optional<Scalar> constant_of(std::size_t k) const {
     const auto* literal = input(k).node().as<node::Literal>();
     return literal != nullptr ? std::optional(literal->value) : std::nullopt;
+  }
+
+  /// If `write` goes into a view of a tensor like this node that can change in place, that tensor.
+  [[nodiscard]] std::optional<NodeId> source_of_written_view(const Node& write) const {
+    const Graph& graph = builder_.graph();
+    if (!write.as<node::Scatter>() || !is_view(graph[write.inputs[0]])) return std::nullopt;
+    const NodeId id = graph[write.inputs[0]].inputs[0];
+    const bool in_memory = graph[id].as<node::Input>() || graph[id].as<node::Scatter>();
+    return in_memory && graph[id].type == node_.type ? std::optional(id) : std::nullopt;
+  }
+
+  /// Writing into a view and the view back into its source is one write into the source. `update`
+  /// goes to `place` there, and is the written view, perhaps transposed or reshaped back.
+  [[nodiscard]] std::optional<Value> write_into_source(const Node& update, NodeId source,
+                                                       const std::vector<Expr>& place) const {
+    const Graph& graph = builder_.graph();
+    const Node& write = is_view(update) ? graph[update.inputs[0]] : update;
+    const auto* inner = write.as<node::Scatter>();
+    if (inner == nullptr || product(write.type.shape) != product(update.type.shape)) {
+      return std::nullopt;
+    }
+    const Node& view = graph[write.inputs[0]];
+    if (!is_view(view) || view.inputs[0] != source) return std::nullopt;
+    const std::vector<Expr>& into_source = view.as<node::Reindex>()->map.indices;
+    const std::vector<Expr> round_trip =
+        is_view(update) ? at_position(into_source, update.as<node::Reindex>()->map.indices)
+                        : into_source;
+    if (round_trip != place) return std::nullopt;
+    node::Scatter direct = *inner;
+    direct.map.indices = at_position(into_source, inner->map.indices);
+    std::vector<NodeId> inputs = write.inputs;
+    inputs[0] = source;
+    return rebuilt(direct, inputs);
   }
 
   /// An int64 value as an expression, if its numbers are too small for folding to overflow.

@@ -18,6 +18,9 @@ from braze.slots import Boxed
 from braze.translate import Translator
 from braze.verify import VerifiedGraph
 
+_CANNOT_COMPILE = "braze cannot compile a graph, so it runs in PyTorch"
+_PASSED_ON = (FallbackWarning, *torch_private.DYNAMO_SIGNALS)
+
 
 def backend(
     module: GraphModule,
@@ -70,7 +73,15 @@ def compile_module(
             forward.report_fallback("braze runs some calls of a graph in PyTorch", reason, ops)
         return module.forward(*args)
 
-    compiled = torch_private.trace_to_aten(module, inputs, compile_forward, compile_backward)
+    try:
+        compiled = torch_private.trace_to_aten(module, inputs, compile_forward, compile_backward)
+    except Exception as problem:
+        if not options.fallback or isinstance(problem, _PASSED_ON):
+            raise
+        calls = [node for node in module.graph.nodes if node.op.startswith("call")]
+        reason = f"AOTAutograd cannot trace it: {problem!r}"
+        forward.report_fallback(_CANNOT_COMPILE, reason, list(map(nodes.op_name, calls)))
+        return module.forward
     # Compiled autograd passes lists, which AOTAutograd flattens, so the positions would not match.
     if not (changed or merged) or any(isinstance(value, list | tuple | dict) for value in inputs):
         return compiled
@@ -117,8 +128,7 @@ class _GraphCompiler:
         return translator.compile(graph, self.options, self.inputs_may_be_lazy), fallbacks
 
     def _run_in_pytorch(self, module: GraphModule, reason: str) -> Boxed:
-        summary = "braze cannot compile a graph, so it runs in PyTorch"
-        self.report_fallback(summary, reason, _op_names(module))
+        self.report_fallback(_CANNOT_COMPILE, reason, _op_names(module))
         return torch_private.boxed(lambda arguments: module.forward(*arguments))
 
     def report_fallback(self, summary: str, reason: str, ops: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ import sympy
 import torch
 import torch._decomp
 import torch._dynamo.backends.common
+import torch._dynamo.exc
 import torch._functorch.partitioners
 import torch._inductor.inductor_prims
 from torch._dispatch.python import enable_python_dispatcher
@@ -29,6 +30,13 @@ empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[a
 to_dlpack = torch._C._to_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
 shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
+
+# A backend may raise these to make Dynamo trace again, or break the graph.
+DYNAMO_SIGNALS = (
+    torch._dynamo.exc.RestartAnalysis,
+    torch._dynamo.exc.SkipFrame,
+    *torch._dynamo.exc.exceptions_allowed_to_be_fallback,
+)
 
 COPY_WITH_DTYPE = aten._to_copy.default
 FMA = torch._inductor.inductor_prims.fma

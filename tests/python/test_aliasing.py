@@ -126,13 +126,43 @@ def test_mutation(fn, make):
     check(fn, *make())
 
 
+def put(cache, index, values):
+    cache[index] = values
+
+
+ALL = slice(None)
+CACHE_WRITES = {
+    "index": lambda c, new, at, n: put(c, (ALL, ALL, at), new),
+    "index_copy": lambda c, new, at, n: c.index_copy_(2, at, new),
+    "scatter": lambda c, new, at, n: c.scatter_(2, at.expand_as(new), new),
+    "slice": lambda c, new, at, n: put(c, (ALL, ALL, slice(n, n + 1)), new),
+    "layers": lambda c, new, at, n: [c[k].index_copy_(1, at, new[k]) for k in range(2)],
+    "transposed": lambda c, new, at, n: c.transpose(1, 2).index_add_(1, at, new.transpose(1, 2)),
+    "reshaped": lambda c, new, at, n: c.flatten(0, 1).index_copy_(1, at, new.flatten(0, 1)),
+    "transposed layer": lambda c, new, at, n: put(c[1].mT, (ALL, ALL, at), new[1].mT),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", CACHE_WRITES)
+def test_a_cache_is_written_in_place(name, dynamic):
+    def step(cache, new, at, n):
+        CACHE_WRITES[name](cache, new, at, n)
+        return torch.nn.functional.scaled_dot_product_attention(new, *[cache[:, :, : n + 1]] * 2)
+
+    args = torch.randn(2, 3, 1024, 16), torch.randn(2, 3, 1, 16), torch.tensor([5]), 5
+    check(step, *args, dynamic=dynamic)
+    kernels = braze.explain(step, *args, dynamic=dynamic).kernels
+    assert sum(kernel.bytes for kernel in kernels) < args[0].nbytes / 10
+
+
 def add_then_read(a, b):
     a.add_(b * 2)
     return a * b
 
 
 def assert_runs_in_pytorch(fn, traced, later, reason):
-    """Calls like `later` get eager's answer and one warning, and those like `traced` stay compiled."""
+    """A call on `later` gets eager's answer and one warning. One on `traced` stays compiled."""
     strict = check(fn, *traced)
     with pytest.raises(braze.UnsupportedError, match=reason):
         strict(*later)

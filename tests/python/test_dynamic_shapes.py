@@ -4,6 +4,8 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
+from torch._dynamo.testing import CompileCounterWithBackend
 
 import braze
 from eager import assert_same, check
@@ -92,3 +94,62 @@ def test_braze_adds_no_guard():
         return set(found)
 
     assert guards("braze") <= guards("aot_eager")
+
+
+def attend_with_a_growing_cache(x):
+    past, new = x[:, :, :-1], x[:, :, -1:] * 2
+    keys = torch.cat([past, new], 2)
+    return F.scaled_dot_product_attention(new, keys, keys), keys
+
+
+def causal_mask(x):
+    positions = torch.arange(x.size(2))
+    return F.scaled_dot_product_attention(x, x, x, positions[:, None] >= positions)
+
+
+SIZED = {
+    "convolution": lambda x: F.conv2d(x, x.new_ones(6, 4, 3, 2), stride=2, padding=(1, 2)).relu(),
+    "transposed": lambda x: F.conv_transpose1d(x.flatten(2), x.new_ones(4, 2, 3), stride=2),
+    "pooling": lambda x: (F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.avg_pool2d(x, 2)),
+    "adaptive": lambda x: (F.adaptive_avg_pool2d(x, (3, 2)), F.adaptive_max_pool2d(x, 2)),
+    "slices": lambda x: (
+        x[:, :, -12:] + 1,
+        x[:, :, 2:15] * 2,
+        x[..., -99:-2:3] - 1,
+        x[:, :, 12:] / 2,
+    ),
+    "arange": lambda x: (torch.arange(x.size(2), 1, -2), torch.linspace(0, 1, x.size(3))),
+    "float arange": lambda x: torch.arange(0, x.size(2) / 2, 0.5) / x.size(3),
+    "reshape": lambda x: x.transpose(1, 2).reshape(-1, 2, x.size(3)).softmax(0).view(-1, x.size(2)),
+    "padding": lambda x: (F.pad(x, (1, -2, 3, 0), "reflect"), x.roll(x.size(2) // 2, 2), x.tril(1)),
+    "resizing": lambda x: F.interpolate(x, scale_factor=1.5, mode="bilinear"),
+    "sorting": lambda x: (x.topk(x.size(3) // 2).values, x.median(2).values, x.cumsum(2)),
+    "norms": lambda x: (F.group_norm(x, 2), F.layer_norm(x, x.shape[2:]), x.std(2)),
+    "repeats": lambda x: (
+        x.repeat(1, 1, 2, x.size(0)),
+        x.repeat_interleave(2, 2),
+        x.chunk(2, 3)[1] + 1,
+    ),
+    "windows": lambda x: F.fold(F.unfold(x, 3, padding=1), x.shape[2:], 3, padding=1),
+    "masked attention": causal_mask,
+    "growing cache": attend_with_a_growing_cache,
+}
+
+
+@pytest.mark.parametrize("name", SIZED)
+def test_no_more_recompiles_than_pytorch_itself_needs(name):
+    fn = SIZED[name]
+    shapes = [(2, 4, 9, 7), (3, 4, 20, 18), (5, 4, 6, 33), (2, 4, 13, 8)]
+
+    def compilations(backend):
+        torch.compiler.reset()
+        counter = CompileCounterWithBackend(backend)
+        compiled = torch.compile(fn, backend=counter, dynamic=True, fullgraph=True)
+        for shape in shapes:
+            assert_same(compiled, fn, torch.randn(shape), rtol=1e-4, atol=1e-4)
+        return counter.frame_count
+
+    fallbacks = braze.stats()["fallbacks"]
+    ours = compilations("braze")
+    assert ours == 1 or ours <= compilations("aot_eager")
+    assert braze.stats()["fallbacks"] == fallbacks

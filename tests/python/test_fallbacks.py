@@ -7,8 +7,10 @@ import torch
 from torch._higher_order_ops import while_loop
 
 import braze
-from braze import translate
+from braze import decompose, translate
 from eager import assert_same, check, check_raises
+
+aten = torch.ops.aten
 
 FALLBACK = {"fallback": True}
 seen = []
@@ -196,6 +198,62 @@ def test_while_loop_compiles_its_body():
     compiled = braze.compile(fn, fallback=False, fullgraph=True)
     for start in (1.0, 500.0):
         assert_same(compiled, by_hand, torch.full((4,), start))
+
+
+def test_control_flow_nests():
+    def program(cond, loop):
+        def halve_until_small(y):
+            return loop(lambda z: z.sum() > 1, lambda z: (z / 2,), (y,))[0]
+
+        def body(i, y):
+            return i + 1, cond(i % 2 == 0, halve_until_small, lambda z: z * 9 + i, (y,))
+
+        def repeat(y):
+            return loop(lambda i, y: i < 4, body, (torch.tensor(0), y))[1]
+
+        return lambda x: cond(x.sum() > 0, repeat, lambda y: -y, (x,))
+
+    def eager_cond(predicate, if_true, if_false, operands):
+        return (if_true if predicate else if_false)(*operands)
+
+    def eager_loop(condition, body, carried):
+        while condition(*carried):
+            carried = body(*carried)
+        return carried
+
+    compiled = braze.compile(program(torch.cond, while_loop), fallback=False, fullgraph=True)
+    for start in (5.0, 0.01, -1.0):
+        assert_same(compiled, program(eager_cond, eager_loop), torch.full((4,), start))
+
+
+def test_every_core_op_is_lowered():
+    names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names()]
+    pairs = [name.partition(".")[::2] for name in names if "::" not in name]
+    ops = [getattr(getattr(aten, name), overload or "default") for name, overload in pairs]
+    # Functionalization replaces the mutating ones.
+    core = {op for op in ops if torch.Tag.core in op.tags and not op._schema.is_mutable}
+    composite = {
+        aten.adaptive_avg_pool1d.default: lambda op, x: op(x[0], [2]),
+        aten.avg_pool1d.default: lambda op, x: op(x[0], [2]),
+        aten.upsample_bilinear2d.vec: lambda op, x: op(x, [7, 9], False, None),
+        aten.upsample_nearest2d.vec: lambda op, x: op(x, None, [2.0, 1.5]),
+        aten.var.dim: lambda op, x: op(x, [1]),
+    }
+    in_pytorch = {aten._fft_c2r.default, aten._fft_r2c.default, aten.nonzero.default}
+    known_when_traced = {aten.sym_is_contiguous.default}
+    missing = {op for op in core if not decompose._is_native(op)}
+    assert len(core) > 150
+    assert missing - composite.keys() == in_pytorch | known_when_traced
+    check(lambda x: [call(op, x) for op, call in composite.items()], torch.randn(2, 3, 4, 5))
+
+
+def test_a_graph_that_aotautograd_cannot_trace_runs_in_pytorch():
+    def fn(x, row):
+        return x[row] * 2
+
+    compiled = braze.compile(fn, fullgraph=True)
+    with pytest.warns(braze.FallbackWarning, match="AOTAutograd"):
+        assert_same(compiled, fn, torch.randn(4, 3), torch.tensor(2))
 
 
 def test_a_graph_that_cannot_be_compiled_runs_in_pytorch():

@@ -51,6 +51,19 @@ def test_any_thread_count(set_threads):
         assert_same(compiled, layer, *args)
 
 
+def test_random_values_do_not_depend_on_the_thread_count(set_threads):
+    def fn(x):
+        return torch.randn_like(x), torch.dropout(x, 0.3, True), torch.randint_like(x, 99).amax(0)
+
+    def draw(threads):
+        set_threads(threads)
+        torch.manual_seed(5)
+        return compiled(torch.ones(401, 777))
+
+    compiled = braze.compile(fn, fallback=False)
+    torch.testing.assert_close(draw(1), draw(3), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("fn", [layer, with_fallback])
 def test_many_threads_call_one_function(fn):
     w = torch.randn(16, 40)

@@ -72,6 +72,13 @@ def test_embedding_renormalizes_only_the_rows_it_reads():
         lambda x, i: F.embedding(i, x),
         lambda x, i: F.embedding_bag(i[None], x),
         lambda x, i: F.nll_loss(x[:2], i),
+        lambda x, i: F.cross_entropy(x[:2], i, label_smoothing=0.1),
+        lambda x, i: F.multi_margin_loss(x[:2], i),
+        lambda x, i: F.one_hot(i, 4),
+        lambda x, i: x.take(i * 4),
+        lambda x, i: x.index_fill(0, i, 1.0),
+        lambda x, i: x.scatter_reduce(0, i[None], x, "mean"),
+        lambda x, i: F.binary_cross_entropy(i / 3.5, x[0, :2].sigmoid()),
         lambda x, i: 7 // (i - 4),
     ],
 )

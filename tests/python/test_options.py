@@ -72,6 +72,17 @@ def test_explain_names_ops_and_source_lines():
     assert line in str(report)
 
 
+def test_a_module_takes_keyword_arguments():
+    model, x = torch.nn.MultiheadAttention(8, 2).eval(), torch.randn(5, 8)
+    kwargs = {"key": x, "value": x * 2, "need_weights": False}
+    report = braze.explain(model, x, kwargs=kwargs, fullgraph=True, fallback=False)
+    assert report.kernels
+    assert not any("mean" in op for kernel in report.kernels for op in kernel.ops)
+    compiled = braze.compile(model, fallback=False)
+    torch.testing.assert_close(compiled(x, **kwargs)[0], model(x, **kwargs)[0])
+    assert list(compiled.parameters()) == list(model.parameters())
+
+
 def test_explain_sees_every_graph_each_time():
     def broken(x):
         y = x.sin()
