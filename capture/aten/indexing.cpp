@@ -127,10 +127,11 @@ struct Writes {
                   : how == "prod" || how == "multiply" ? Op::Mul
                                                        : Op::Add;
     Value start = widen(base);
-    refuse_if(start.dtype() == DType::Bool && (averages || !include_base), "it does not take bool");
+    refuse_if(start.dtype() == DType::Bool && averages, "it does not take bool");
     if (!include_base) {
-      start = scatter(start, axis, index,
-                      constant(start, *identity(op, start.dtype()), update.shape()));
+      const Op logical = op == Op::Add || op == Op::Maximum ? Op::Or : Op::And;
+      const Scalar neutral = *identity(start.dtype() == DType::Bool ? logical : op, start.dtype());
+      start = scatter(start, axis, index, constant(start, neutral, update.shape()));
     }
     const Value result = scatter(start, axis, index, widen(update), op);
     if (!averages) return result;

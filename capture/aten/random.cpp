@@ -84,6 +84,13 @@ Value exponential(Call& c) {
   return -log(fractions) / c.unrounded(1);
 }
 
+Value geometric(Call& c) {
+  const Value chance = c.as(1, DType::F64);
+  c.require((chance > 0) & (chance < 1), ErrorKind::Runtime,
+            "geometric_ expects p to be in (0, 1)");
+  return floor(log1p(-uniform(c, DType::F64)) / log1p(-chance)) + 1;
+}
+
 }  // namespace
 
 Lowerings random_ops() {
@@ -96,6 +103,7 @@ Lowerings random_ops() {
        shifted_normal<0>},
       {"normal_functional", shifted_normal<1>},
       {"exponential", exponential},
+      {"geometric", geometric},
       {"randint randint.generator", integers<-1, 0>},
       {"randint.low randint.low_generator", integers<0, 1>},
       {"randint_like random.to", integers<-1, 1>},

@@ -47,7 +47,7 @@ Expr ignores_factor(Call& c) {
   constexpr int kSmallImage = 128;
   constexpr int kFewChannels = 3;
   if (c.rank() == 3) return 0;
-  const Expr by_layout = c.placed(0).strides[1] == 1 ? if_positive(c.shape()[1] - kFewChannels) : 0;
+  Expr by_layout = c.placed(0).strides[1] == 1 ? if_positive(c.shape()[1] - kFewChannels) : 0;
   if (c.rank() == 5) return by_layout;
   return max(by_layout, if_positive(kSmallImage + 1 - c.shape()[2] - c.shape()[3]));
 }

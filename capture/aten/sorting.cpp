@@ -6,7 +6,7 @@ namespace braze::aten {
 namespace {
 
 /// The first `extent` elements of argument 0 in sorted order, and where they were.
-Values sorted(Call& c, int axis, std::optional<Expr> extent, bool descending) {
+Values sorted(Call& c, int axis, const std::optional<Expr>& extent, bool descending) {
   const Value x = at_least_1d(c.tensor(0));
   const Value order =
       c.builder().arg_sort(widen(x), axis, extent.value_or(x.size(axis)), descending);

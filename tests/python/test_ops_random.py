@@ -18,6 +18,7 @@ def test_distributions_have_their_mean_and_variance():
             (torch.randint(-2, 3, x.shape), 0, 2),
             (torch.bernoulli(x / 4), 1 / 4, 3 / 16),
             (torch.empty_like(x).exponential_(2), 1 / 2, 1 / 4),
+            (torch.empty_like(x, dtype=torch.int64).geometric_(0.5), 2, 2),
             (F.dropout(x, 0.2), 1, 1 / 4),
         ]
 
