@@ -14,7 +14,7 @@ constexpr std::int64_t kCacheLine = 64;
 /// A Local buffer this small is an array on the stack, which LLVM may keep in registers.
 constexpr std::int64_t kMaxStackBytes = 256;
 
-Expr granules_of(const Run& run) { return ceil_div(run.loop.extent(), kRunGranule); }
+Expr granules_of(const Run& run) { return ceil_div(run.loop.extent(), run.granule); }
 
 Expr bytes_of(const Buffer& buffer) { return buffer.type.shape[0] * byte_size(buffer.type.dtype); }
 
@@ -49,8 +49,8 @@ void emit_unit_decoding(const Schedule& schedule, CodeWriter& out) {
     out.line("rest /= u64({});", to_string(count));
   };
   for (auto run = schedule.runs.rbegin(); run != schedule.runs.rend(); ++run) {
-    take(run->start, granules_of(*run), kRunGranule);
-    std::string length = fmt::format("(end - unit) * {}", kRunGranule);
+    take(run->start, granules_of(*run), run->granule);
+    std::string length = fmt::format("(end - unit) * {}", run->granule);
     if (run->longest > 0) length = fmt::format("min({}, {})", length, run->longest);
     out.line("const i64 {}_end = min({} + {}, {});", to_string(run->loop.variable),
              to_string(run->start), length, to_string(run->loop.extent()));
@@ -63,7 +63,7 @@ void emit_unit_decoding(const Schedule& schedule, CodeWriter& out) {
   } else {
     const Run& run = schedule.runs.back();
     out.line("unit += ({}_end - {} + {}) / {};", to_string(run.loop.variable), to_string(run.start),
-             kRunGranule - 1, kRunGranule);
+             run.granule - 1, run.granule);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "codegen_cpu/prefetching.h"
 #include "lowering/expression_printer.h"
 #include "lowering/loop_transforms.h"
 
@@ -22,6 +23,8 @@ constexpr double kRowAdvantage = 0.8;
 /// The Local buffers of a run should stay in the second-level cache.
 constexpr double kRunBytes = 192 * 1024;
 constexpr std::int64_t kLongestRun = 1024;
+constexpr std::int64_t kTileHeight = 64;
+constexpr std::int64_t kTileBytes = 1 << 18;
 
 bool is_plain(const Stage& stage) {
   return !stage.accumulates() && !stage.has_loop(Loop::Kind::Serial);
@@ -37,6 +40,37 @@ std::optional<std::size_t> tile_loop_for(const Stage& stage, const Loop& along,
     if (std::ranges::any_of(stage.body, crosses)) return k;
   }
   return std::nullopt;
+}
+
+void add_tiles(Schedule& schedule) {
+  std::vector<Buffer>& buffers = schedule.detached.buffers;
+  for (std::size_t k = 0; k < schedule.stages.size(); ++k) {
+    StageSchedule& plan = schedule.stages[k];
+    if (!plan.tile_loop || !plan.vector_loop) continue;
+    const Stage& stage = schedule.detached.kernel.stages[k];
+    const Loop& along = stage.loops[*plan.vector_loop];
+    const Loop& across = stage.loops[*plan.tile_loop];
+    std::vector<DType> dtypes;
+    std::int64_t bytes = 0;
+    for (const Instr& instr : stage.body) {
+      if (!is_transposed(instr, along, across)) continue;
+      dtypes.push_back(instr.dtype);
+      bytes += byte_size(instr.dtype);
+    }
+    const auto at_most = [](std::int64_t limit, const Loop& loop) {
+      const std::int64_t needed = loop.extent().as_constant().value_or(limit) + kRunGranule - 1;
+      return std::max(std::min(limit, needed) / kRunGranule, std::int64_t{1}) * kRunGranule;
+    };
+    const std::int64_t width =
+        at_most(std::min(kLongestRun, kTileBytes / (kTileHeight * bytes)), along);
+    // An odd number of cache lines, so that a tile's column does not crowd one cache set.
+    plan.tiles = {static_cast<BufferId>(buffers.size()), at_most(kTileHeight, across), width,
+                  width | kRunGranule};
+    for (const DType dtype : dtypes) {
+      buffers.push_back(
+          {Buffer::Kind::Local, 0, {dtype, {plan.tiles.height * plan.tiles.stride}}, {1}});
+    }
+  }
 }
 
 class Scheduler {
@@ -57,7 +91,8 @@ class Scheduler {
         }
       }
     }
-    if (best.runs.empty()) prefetch_across_stages(best);
+    add_prefetches(best, estimates_);
+    add_tiles(best);
     return best;
   }
 
@@ -157,10 +192,9 @@ class Scheduler {
     for (const Loop& loop : loops) {
       const Expr start =
           Expr::variable(AtomKind::Loop, schedule.detached.loop_count++, loop.extent());
-      const std::int64_t longest =
-          &loop == &loops.back() ? longest_run(detached, loop, loops.size() > 1 ? kRunGranule : 1)
-                                 : kRunGranule;
-      schedule.runs.push_back({loop, start, longest});
+      const std::int64_t longest = longest_run(detached, loop, loops.size() > 1 ? kTileHeight : 1);
+      schedule.runs.push_back(&loop == &loops.back() ? Run{loop, start, longest}
+                                                     : Run{loop, start, kTileHeight, kTileHeight});
       widen_locals(schedule.detached, schedule.runs.back());
     }
     for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
@@ -171,36 +205,6 @@ class Scheduler {
       schedule.cycles += schedule.stages.back().cycles * estimates_.iterations(kernel.outer);
     }
     return schedule;
-  }
-
-  /// While a row's slowest stage computes, memory would be idle: it fetches the rest of this row
-  /// and the start of the next.
-  void prefetch_across_stages(Schedule& schedule) const {
-    const Kernel& kernel = schedule.detached.kernel;
-    const auto slowest = static_cast<std::size_t>(
-        std::ranges::max_element(schedule.stages, {}, &StageSchedule::cycles) -
-        schedule.stages.begin());
-    const auto is_one_sweep = [&](std::size_t k) {
-      return kernel.stages[k].loops.size() == 1 && schedule.stages[k].lanes > 1;
-    };
-    if (kernel.outer.empty() || !is_one_sweep(slowest)) return;
-    const Loop& sweep = kernel.stages[slowest].loops[0];
-    const Expr& row = kernel.outer.back().variable;
-    std::vector<bool> seen(schedule.detached.buffers.size());
-    for (std::size_t k = 0; k < kernel.stages.size(); ++k) {
-      const Stage& stage = kernel.stages[k];
-      if (!is_one_sweep(k) || stage.loops[0].extent() != sweep.extent()) continue;
-      for (const Instr& instr : stage.body) {
-        if (!instr.accesses() || seen[instr.buffer]) continue;
-        seen[instr.buffer] = true;
-        const bool streams = instr.expr.stride_along(stage.loops[0].variable) == Expr(1) &&
-                             instr.expr.uses(row) && !instr.expr.uses(AtomKind::Value);
-        if (k == slowest || !streams) continue;
-        const Expr offset = instr.expr.substitute(stage.loops[0].variable, sweep.variable);
-        schedule.stages[slowest].prefetches.push_back(
-            {instr.buffer, k < slowest ? offset + offset.stride_along(row).value_or(0) : offset});
-      }
-    }
   }
 
   int lanes_;

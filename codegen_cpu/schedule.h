@@ -10,15 +10,25 @@
 
 namespace braze {
 
+/// A whole number of vectors and of cache lines.
+inline constexpr std::int64_t kRunGranule = 16;
+
 /// An outer loop that each stage walks a run of, rather than one iteration at a time.
 struct Run {
   Loop loop;
-  Expr start;                ///< The variable that holds the run's first iteration.
-  std::int64_t longest = 0;  ///< A multiple of kRunGranule; 0 for no limit.
+  Expr start;                          ///< The variable that holds the run's first iteration.
+  std::int64_t longest = 0;            ///< A multiple of the granule; 0 for no limit.
+  std::int64_t granule = kRunGranule;  ///< Runs start at multiples of it.
 };
 
-/// Runs start at multiples of this, which is a whole number of vectors and of cache lines.
-inline constexpr std::int64_t kRunGranule = 16;
+/// The blocks of a stage with transposed accesses. They are large, so that memory is walked in
+/// long runs both ways.
+struct Tiles {
+  BufferId first = 0;  ///< Each transposed access has a Local buffer, from this one on.
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t stride = 0;
+};
 
 /// An address to fetch ahead of its use, once for each vector of a stage.
 struct Prefetch {
@@ -32,6 +42,7 @@ struct StageSchedule {
   int lanes = 1;
   /// A second loop, along which some accesses are contiguous: they go through transposed tiles.
   std::optional<std::size_t> tile_loop = {};
+  Tiles tiles = {};
   std::vector<Prefetch> prefetches = {};
   double cycles = 0;  ///< For one execution of the stage.
 };

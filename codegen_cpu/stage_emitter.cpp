@@ -11,6 +11,7 @@ namespace {
 constexpr std::int64_t kLongestChain = 64;
 /// Independent accumulators that hide the latency of a row reduction.
 constexpr int kChains = 4;
+
 /// A column reduction reads this many rows side by side, few enough for hardware prefetchers.
 constexpr std::int64_t kBlockRows = 8;
 constexpr std::int64_t kStripColumns = 1024;
@@ -54,7 +55,7 @@ class StageEmitter {
     });
     nest(enclosing_, [&] {
       if (plan_.tile_loop) {
-        emit_tiles();
+        emit_tiles(vector_.value(), stage_.loops[*plan_.tile_loop]);
       } else if (!stage_.accumulates()) {
         sweep([&] { emit_body(); });
       } else if (vector_ && vector_->kind == Loop::Kind::Reduce) {
@@ -287,43 +288,50 @@ class StageEmitter {
     });
   }
 
-  /// Square blocks of two loops. Transposed accesses use a tile that is filled before the block or
-  /// written out after it.
-  void emit_tiles() {
-    const Loop across = stage_.loops[*plan_.tile_loop];
-    const Loop along = *vector_;
+  /// Blocks of two loops. Transposed accesses use a tile that is filled before the block or written
+  /// out after it.
+  void emit_tiles(const Loop& along, const Loop& across) {
+    const Tiles& tiles = plan_.tiles;
     const int first_id = schedule_.detached.loop_count;
     const Expr top = Expr::variable(AtomKind::Loop, first_id, across.extent());
     const Expr left = Expr::variable(AtomKind::Loop, first_id + 1, along.extent());
+    const Expr in_tile = (across.variable - top) * tiles.stride + along.variable - left;
     std::vector<std::string> before;
     std::vector<std::string> after;
-    auto tile = static_cast<BufferId>(schedule_.detached.buffers.size());
+    BufferId next_tile = tiles.first;
     for (Instr& instr : stage_.body) {
       if (!is_transposed(instr, along, across)) continue;
-      const Expr corner =
-          instr.expr.substitute(across.variable, top).substitute(along.variable, left);
       const std::string memory =
-          fmt::format("b{} + ({}), {}", instr.buffer, to_string(corner),
+          fmt::format("b{} + ({}), {}", instr.buffer, to_string(instr.expr),
                       to_string(instr.expr.stride_along(along.variable).value_or(0)));
-      before.push_back(
-          fmt::format("alignas(64) {} b{}[{}];", storage_type(instr.dtype), tile, lanes_ * lanes_));
+      const std::string tile =
+          fmt::format("b{} + ({}), {}", next_tile, to_string(in_tile), tiles.stride);
       if (instr.writes()) {
-        after.push_back(fmt::format("transpose_tile<{0}>({1}, b{2}, {0}, height, width);", lanes_,
-                                    memory, tile));
+        after.push_back(
+            fmt::format("transpose_tile<{}>({}, {}, height, width);", lanes_, memory, tile));
       } else {
-        before.push_back(fmt::format("transpose_tile<{0}>(b{1}, {0}, {2}, width, height);", lanes_,
-                                     tile, memory));
+        before.push_back(
+            fmt::format("transpose_tile<{}>({}, {}, width, height);", lanes_, tile, memory));
       }
-      instr.buffer = tile++;
-      instr.expr = (across.variable - top) * lanes_ + along.variable - left;
+      instr.buffer = next_tile++;
+      instr.expr = in_tile;
     }
-    in_pieces(range_of(along), to_string(left), lanes_, [&](const Range& columns) {
-      in_pieces(range_of(across), to_string(top), lanes_, [&](const Range& rows) {
-        out_.line("const i64 height = {} - {};", rows.end, rows.begin);
-        out_.line("const i64 width = {} - {};", columns.end, columns.begin);
-        for (const std::string& line : before) out_.line("{}", line);
-        sweep(columns, [&] { loop(rows, [&] { emit_body(); }); });
-        for (const std::string& line : after) out_.line("{}", line);
+    const auto in_squares = [&](const Range& rows, const Range& columns,
+                                const std::vector<std::string>& lines) {
+      if (lines.empty()) return;
+      in_pieces(columns, columns.variable, lanes_, [&](const Range& narrow) {
+        in_pieces(rows, rows.variable, lanes_, [&](const Range& low) {
+          out_.line("const i64 height = {} - {};", low.end, low.begin);
+          out_.line("const i64 width = {} - {};", narrow.end, narrow.begin);
+          for (const std::string& line : lines) out_.line("{}", line);
+        });
+      });
+    };
+    in_pieces(range_of(across), to_string(top), tiles.height, [&](const Range& rows) {
+      in_pieces(range_of(along), to_string(left), tiles.width, [&](const Range& columns) {
+        in_squares(rows, columns, before);
+        loop(rows, [&] { sweep(columns, [&] { emit_body(); }); });
+        in_squares(rows, columns, after);
       });
     });
   }

@@ -1,4 +1,4 @@
-"""Kinds of program that tensor compilers tend to get wrong. 37 elements give a vector and a tail."""
+"""Kinds of program that tensor compilers get wrong. 37 elements give a vector and a tail."""
 
 import pytest
 import torch

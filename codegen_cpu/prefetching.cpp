@@ -1,0 +1,48 @@
+#include "codegen_cpu/prefetching.h"
+
+#include <algorithm>
+
+namespace braze {
+namespace {
+
+constexpr double kLeastStreamBytes = 256 * 1024;
+
+/// While a row's slowest stage computes, memory would be idle: it fetches the rest of this row
+/// and the start of the next.
+void prefetch_across_stages(Schedule& schedule) {
+  const Kernel& kernel = schedule.detached.kernel;
+  const auto slowest = static_cast<std::size_t>(
+      std::ranges::max_element(schedule.stages, {}, &StageSchedule::cycles) -
+      schedule.stages.begin());
+  const auto is_one_sweep = [&](std::size_t k) {
+    return kernel.stages[k].loops.size() == 1 && schedule.stages[k].lanes > 1;
+  };
+  if (kernel.outer.empty() || !is_one_sweep(slowest)) return;
+  const Loop& sweep = kernel.stages[slowest].loops[0];
+  const Expr& row = kernel.outer.back().variable;
+  std::vector<bool> seen(schedule.detached.buffers.size());
+  for (std::size_t k = 0; k < kernel.stages.size(); ++k) {
+    const Stage& stage = kernel.stages[k];
+    if (!is_one_sweep(k) || stage.loops[0].extent() != sweep.extent()) continue;
+    for (const Instr& instr : stage.body) {
+      if (!instr.accesses() || seen[instr.buffer]) continue;
+      seen[instr.buffer] = true;
+      const bool streams = instr.expr.stride_along(stage.loops[0].variable) == Expr(1) &&
+                           instr.expr.uses(row) && !instr.expr.uses(AtomKind::Value);
+      if (k == slowest || !streams) continue;
+      const Expr offset = instr.expr.substitute(stage.loops[0].variable, sweep.variable);
+      schedule.stages[slowest].prefetches.push_back(
+          {instr.buffer, k < slowest ? offset + offset.stride_along(row).value_or(0) : offset});
+    }
+  }
+}
+
+}  // namespace
+
+void add_prefetches(Schedule& schedule, const Estimates& estimates) {
+  const Kernel& kernel = schedule.detached.kernel;
+  if (estimates.work(kernel) * sizeof(float) < kLeastStreamBytes) return;
+  if (schedule.runs.empty()) prefetch_across_stages(schedule);
+}
+
+}  // namespace braze
