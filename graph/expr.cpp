@@ -61,7 +61,7 @@ std::optional<Expr> substitute_atom(
 
 std::string atom_text(const Atom& atom) {
   const auto kind = static_cast<int>(atom.kind);
-  if (atom.is_variable()) return fmt::format("{}{}", std::string_view("saiv")[kind], atom.id);
+  if (atom.is_variable()) return fmt::format("{}{}", std::string_view("sajv")[kind], atom.id);
   const char* extreme = atom.kind == AtomKind::Min ? "min" : "max";
   return fmt::format("{}({}, {})", atom.kind == AtomKind::FloorDiv ? "div" : extreme,
                      to_string(atom.left), to_string(atom.right));

@@ -18,7 +18,7 @@ struct Term;
 enum class AtomKind : std::uint8_t {
   Symbol,    ///< s0: an integer known at run time, such as a batch size.
   Axis,      ///< a0: a position along an axis of a node's result, in [0, extent).
-  Loop,      ///< i0: a loop variable, in [0, extent).
+  Loop,      ///< j0: a loop variable, in [0, extent). With an i, it would hide the type i8.
   Value,     ///< v0: a number read from a tensor, clamped to [0, extent).
   FloorDiv,  ///< Rounds down; the divisor is positive. A remainder is a - b * (a // b).
   Min,
@@ -122,7 +122,7 @@ Expr linear_offset(std::span<const Expr> indices, std::span<const Expr> strides)
 /// The row-major coordinates of position `flat` in `shape`.
 std::vector<Expr> unflatten(const Expr& flat, std::span<const Expr> shape);
 
-/// Text such as "2*s0*i1 + div(i2, 64) - 1", which is also a C++ expression.
+/// Text such as "2*s0*j1 + div(j2, 64) - 1", which is also a C++ expression.
 std::string to_string(const Expr& expr);
 std::string to_string(std::span<const Expr> list);
 

@@ -16,7 +16,7 @@ constexpr std::size_t kExcerpt = 24;
 constexpr std::string_view kBlanks = " \t";
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-constexpr std::string_view kVariablePrefixes = "saiv";  // By AtomKind.
+constexpr std::string_view kVariablePrefixes = "sajv";  // By AtomKind.
 
 bool is_word_char(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';

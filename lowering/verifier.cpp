@@ -144,7 +144,7 @@ class ProgramVerifier {
       if (atom == nullptr || atom->kind != AtomKind::Loop || atom->id >= program_.loop_count) {
         fail(ErrorKind::Internal, "{} is no loop variable", to_string(loop.variable));
       }
-      ensure(ids.insert(atom->id).second, "two nested loops are both i{}", atom->id);
+      ensure(ids.insert(atom->id).second, "two nested loops are both j{}", atom->id);
       check_size(loop.extent());
     }
   }

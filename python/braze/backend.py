@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _core, nodes, tensors, torch_private
+from braze import _core, in_place, nodes, tensors, torch_private
 from braze.aliasing import Assumptions
 from braze.decompose import decompose
 from braze.errors import FallbackWarning, UnsupportedError
@@ -42,6 +42,7 @@ def compile_module(
     """Compiles Dynamo's graph, and tells `on_graph` of each ATen graph that comes of it."""
     if options.disable:
         return module.forward
+    in_place.keep_layouts(module)
     # Dynamo's guards hold the inputs of a forward graph to what they are now.
     lazy = any(isinstance(value, torch.Tensor) and tensors.is_lazy(value) for value in inputs)
     forward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=lazy, may_add_guards=True)
@@ -53,6 +54,7 @@ def compile_module(
 
     def compile_forward(graph: GraphModule, _inputs: object) -> Boxed:
         nonlocal changed, merged, ops
+        in_place.refuse_writes_through_unfold(module, graph)
         changed, merged = torch_private.changed_inputs(graph)
         ops = _op_names(graph)
         return forward.compile(graph)

@@ -19,6 +19,7 @@ from torch._guards import detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
@@ -148,6 +149,37 @@ def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
 
     call._boxed_call = True  # type: ignore[attr-defined]
     return call
+
+
+def example(node: torch.fx.Node) -> Any:
+    """The fake value of a node of Dynamo's graph, as it is at the graph's end."""
+    return node.meta.get("example_value")
+
+
+def was_changed(tensor: torch.Tensor) -> bool:
+    return tensor._version > 0
+
+
+def in_place_tags(method: str) -> set[torch.Tag] | None:
+    """The tags of the ATen op behind a tensor's method, if that is an in-place op."""
+    packet = getattr(aten, method, None) if method.endswith("_") else None
+    if packet is None or method == "requires_grad_" or not hasattr(torch.Tensor, method):
+        return None
+    return {tag for name in packet.overloads() for tag in getattr(packet, name).tags}
+
+
+def is_surely_dense(tensor: torch.Tensor, in_any_order: bool) -> bool:
+    """Whether the tensor has no gaps, and is row-major unless any order will do. Adds no guard."""
+    axes = list(zip(tensor.stride(), tensor.shape, strict=True))[::-1]
+    axes = [axis for axis in axes if not statically_known_true(axis[1] == 1)]
+    span = 1
+    while axes:
+        candidates = range(len(axes) if in_any_order else 1)
+        found = next((k for k in candidates if statically_known_true(axes[k][0] == span)), None)
+        if found is None:
+            return False
+        span *= axes.pop(found)[1]
+    return True
 
 
 def is_operator(target: object) -> bool:

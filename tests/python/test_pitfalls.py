@@ -120,6 +120,35 @@ def test_a_repeated_index_updates_once_unless_it_accumulates():
     check(fn, torch.randn(3, 37), torch.randn(3, 37), torch.tensor([1, 1, 2, 1]))
 
 
+def test_an_in_place_op_keeps_strides_and_so_what_aliases():
+    def fn(a, b, at):
+        c = a * 2
+        c.scatter_add_(0, at, a)
+        b += 1
+        b.contiguous().neg_()
+        a.fill_(3)
+        a.t().reshape(-1)[::2] = 5
+        return c
+
+    check(fn, torch.randn(7, 5).t(), torch.randn(4, 9)[:, :6], torch.randint(5, (5, 7)))
+
+
+def test_a_write_through_unfold_keeps_what_lies_between_the_windows():
+    def fn(x):
+        x.unfold(0, 2, 5).add_(1)
+        return x * 2
+
+    with pytest.warns(braze.FallbackWarning, match="unfold"):
+        assert_same(braze.compile(fn), fn, torch.randn(37))
+
+
+def test_a_kernel_with_many_loops_can_use_every_integer_type():
+    def fn(x):
+        return [x.to(t)[:, n:].amax(1) for n in range(6) for t in (torch.int8, torch.int16)]
+
+    check(fn, torch.randint(100, (4, 40)))
+
+
 def test_as_strided_reaches_storage_outside_its_operand():
     def fn(x):
         return torch.cat([x, -x], 1)[1:, :2].as_strided((3, 4), (5, 2)) + 1

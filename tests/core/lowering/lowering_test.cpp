@@ -183,20 +183,20 @@ b1 = output 0 f32[1, 1] [1, 1]
 b2 = temporary 0 f32[s0] [1]
 b3 = local 0 f32[4] [1]
 assert 3 "negative"
-kernel (parallel i0 < s0)
-  stage (serial i1 < 4)
+kernel (parallel j0 < s0)
+  stage (serial j1 < 4)
     %0 = f32 constant 0.5
     %1 = f32 scan add %0
-    %2 = f32 store b3[i1] #0 %1
-  stage (reduce i2 < 3)
-    %0 = i64 load b0[i0]
-    %1 = i64 index i2
+    %2 = f32 store b3[j1] #0 %1
+  stage (reduce j2 < 3)
+    %0 = i64 load b0[j0]
+    %1 = i64 index j2
     %2 = bool le %1 %0
     %3 = bool assert #0 %2
     %4 = i64 clamp 4 %0
     %5 = bool test v4 - 1
     %6 = f32 load b3[v4 - 1] if %5
-    %7 = f32 reduce add b2[i0] #1 %6
+    %7 = f32 reduce add b2[j0] #1 %6
 call matmul
   argument b2[0] f32[1, s0] [s0, 1]
   argument b2[0] f32[s0, 1] [1, 1]
@@ -210,7 +210,7 @@ TEST(ProgramText, EveryKindOfInstructionComesBack) {
 
 TEST(ProgramText, FlawsAreNamed) {
   const std::vector<std::array<std::string, 3>> cases = {
-      {"index i2", "index i1", "line 14: i1 is not in scope"},
+      {"index j2", "index j1", "line 14: j1 is not in scope"},
       {"test v4", "test v1", "line 18: v1 is not in scope"},
       {"le %1 %0", "le %1 %4", "line 7: `bool le %1 %4`: %4 is no earlier value"},
       {"bool le", "i64 le", "wrong result dtype"},
@@ -219,8 +219,8 @@ TEST(ProgramText, FlawsAreNamed) {
       {"load b0", "load b2", "b2 holds f32"},
       {"load b3", "load b2", "b2 is read before it is written"},
       {"assert #0", "assert #1", "there is no fault #1"},
-      {"b2[i0]", "b2[i2]", "depends on a reduce loop"},
-      {"parallel i0", "serial i0", "outer loops are parallel"},
+      {"b2[j0]", "b2[j2]", "depends on a reduce loop"},
+      {"parallel j0", "serial j0", "outer loops are parallel"},
       {"call matmul", "kernel ()\nstage ()\n%0 = f32 load b3[0]\ncall matmul",
        "local to another kernel"},
       {"argument b2", "argument b3", "line 21: b3 is local"},
