@@ -9,6 +9,7 @@
 #include "graph/passes.h"
 #include "graph/printer.h"
 #include "graph/verifier.h"
+#include "lowering/epilogue_fusion.h"
 #include "lowering/lower.h"
 #include "lowering/memory_plan.h"
 #include "lowering/merge_stages.h"
@@ -36,7 +37,6 @@ void dump_sources(const Dump& dump, const std::vector<KernelReport>& kernels) {
   }
 }
 
-/// The passes that know no target.
 Program to_loops(Graph& graph, const Options& options, const Dump& dump,
                  std::vector<std::string>& refusals) {
   graph = eliminate_dead_code(std::move(graph));
@@ -48,7 +48,10 @@ Program to_loops(Graph& graph, const Options& options, const Dump& dump,
   dump.write("2_loops.txt", [&] { return to_string(program); });
   verify(program);
 
-  if (options.fuse) refusals = refusal_texts(graph, fuse_kernels(program));
+  if (options.fuse) {
+    fuse_epilogues(program, takes_epilogue);
+    refusals = refusal_texts(graph, fuse_kernels(program));
+  }
   for (const std::string& refusal : refusals) log_debug("fusion", "{}", refusal);
   merge_stages(program);
   shrink_temporaries(program);

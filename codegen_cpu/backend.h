@@ -22,6 +22,9 @@ struct CpuCode {
   LoadedKernels loaded;
 };
 
+/// Whether this call runs in a kernel that can apply an epilogue.
+bool takes_epilogue(const Call& call);
+
 /// Makes a runnable step of each of the program's. `names` has one for each; `cache` may be null.
 CpuCode generate_for_cpu(const Program& program, std::span<const std::string> names, Isa isa,
                          const Store* cache);

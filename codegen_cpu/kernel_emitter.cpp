@@ -1,9 +1,5 @@
 #include "codegen_cpu/kernel_emitter.h"
 
-#include <fmt/ranges.h>
-
-#include <set>
-
 #include "codegen_cpu/stage_emitter.h"
 #include "lowering/expression_printer.h"
 
@@ -21,24 +17,6 @@ Expr bytes_of(const Buffer& buffer) { return buffer.type.shape[0] * byte_size(bu
 bool is_on_stack(const Buffer& buffer) {
   return buffer.kind == Buffer::Kind::Local && bytes_of(buffer).is_constant() &&
          provably_le(bytes_of(buffer), kMaxStackBytes);
-}
-
-std::set<int> symbols_of(const DetachedKernel& detached) {
-  std::set<int> symbols;
-  const auto collect = [&](const Expr& expr) {
-    expr.for_each_variable([&](const Atom& atom) {
-      if (atom.kind == AtomKind::Symbol) symbols.insert(atom.id);
-    });
-  };
-  for (const Loop& loop : detached.kernel.outer) collect(loop.extent());
-  for (const Stage& stage : detached.kernel.stages) {
-    for (const Loop& loop : stage.loops) collect(loop.extent());
-    for (const Instr& instr : stage.body) collect(instr.expr);
-  }
-  for (const Buffer& buffer : detached.buffers) {
-    if (buffer.kind == Buffer::Kind::Local) collect(buffer.type.shape[0]);
-  }
-  return symbols;
 }
 
 /// Finds the row and the runs that `unit` starts, and moves `unit` past them.
@@ -75,51 +53,33 @@ EmittedKernel emit_kernel(const Schedule& schedule) {
   for (const Loop& loop : detached.kernel.outer) result.units *= loop.extent();
   for (const Run& run : schedule.runs) result.units *= granules_of(run);
 
-  // Clang honours __restrict only on parameters, so the loops are a function of their own.
-  std::vector<std::string> parameters{"i32* status", "const int* faults", "i64 begin", "i64 end"};
-  std::vector<std::string> arguments{"status", "faults", "begin", "end"};
+  EntryPoint entry(detached);
+  entry.add_argument("i32* status", "status");
+  entry.add_argument("const int* faults", "faults");
+  entry.add_argument("i64 begin", "begin");
+  entry.add_argument("i64 end", "end");
   std::vector<std::string> arrays;
-  const std::set<int> symbols = symbols_of(detached);
-  for (const int id : symbols) {
-    parameters.push_back(fmt::format("i64 s{}", id));
-    arguments.push_back(fmt::format("s{}", id));
-  }
-  for (std::size_t k = 0; k < detached.buffers.size(); ++k) {
+  for (BufferId k = 0; k < std::ssize(detached.buffers); ++k) {
     const Buffer& buffer = detached.buffers[k];
-    const std::string_view type = storage_type(buffer.type.dtype);
     if (is_on_stack(buffer)) {
-      arrays.push_back(fmt::format("{} b{}[{}];", type, k, to_string(buffer.type.shape[0])));
-      continue;
-    }
-    parameters.push_back(fmt::format("{}* __restrict b{}", type, k));
-    if (buffer.kind == Buffer::Kind::Local) {
-      arguments.push_back(
-          fmt::format("({}*)(scratch + {})", type, to_string(result.scratch_bytes)));
+      arrays.push_back(fmt::format("{} b{}[{}];", storage_type(buffer.type.dtype), k,
+                                   to_string(buffer.type.shape[0])));
+    } else if (buffer.kind == Buffer::Kind::Local) {
+      entry.add_buffer(k, "scratch + " + to_string(result.scratch_bytes));
       result.scratch_bytes += ceil_div(bytes_of(buffer), kCacheLine) * kCacheLine;
     } else {
-      arguments.push_back(fmt::format("({}*)buffers[ids[{}]]", type, k));
+      entry.add_buffer(k, std::nullopt);
     }
   }
-
-  CodeWriter out;
-  out.block("namespace bz", [&] {
-    out.block(fmt::format("static void loops({})", fmt::join(parameters, ", ")), [&] {
-      out.block("for (i64 unit = begin; unit < end;)", [&] {
-        emit_unit_decoding(schedule, out);
-        for (const std::string& array : arrays) out.line("{}", array);
-        for (std::size_t k = 0; k < schedule.stages.size(); ++k) emit_stage(schedule, k, out);
-      });
-    });
-    out.block(fmt::format("extern \"C\" void {}(void* const* buffers, const int* ids, "
-                          "const i64* symbols, i32* status, const int* faults, i64 begin, "
-                          "i64 end, char* scratch)",
-                          kKernelSymbol),
-              [&] {
-                for (const int id : symbols) out.line("const i64 s{0} = symbols[{0}];", id);
-                out.line("loops({});", fmt::join(arguments, ", "));
-              });
-  });
-  result.source = out.text();
+  result.source = entry.source("i32* status, const int* faults, i64 begin, i64 end, char* scratch",
+                               [&](CodeWriter& out) {
+                                 out.block("for (i64 unit = begin; unit < end;)", [&] {
+                                   emit_unit_decoding(schedule, out);
+                                   for (const std::string& array : arrays) out.line("{}", array);
+                                   for (std::size_t k = 0; k < schedule.stages.size(); ++k)
+                                     emit_stage(schedule, k, out);
+                                 });
+                               });
   return result;
 }
 

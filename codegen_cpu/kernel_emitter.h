@@ -4,11 +4,10 @@
 #include <cstdint>
 #include <string>
 
+#include "codegen_cpu/entry_point.h"
 #include "codegen_cpu/schedule.h"
 
 namespace braze {
-
-inline constexpr const char* kKernelSymbol = "braze_kernel";
 
 /// Does units [begin, end). Buffer k of the kernel is buffers[ids[k]].
 using KernelFunction = void(void* const* buffers, const int* ids, const std::int64_t* symbols,

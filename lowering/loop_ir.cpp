@@ -11,14 +11,21 @@ bool Stage::has_loop(Loop::Kind kind) const {
   return std::ranges::count(loops, kind, &Loop::kind) > 0;
 }
 
+const Kernel* ProgramStep::loops() const {
+  const auto* call = std::get_if<Call>(&action);
+  if (call == nullptr) return &std::get<Kernel>(action);
+  return call->epilogue ? &*call->epilogue : nullptr;
+}
+
 Footprint footprint_of(const ProgramStep& step) {
   std::set<BufferId> reads;
   std::set<BufferId> writes;
   if (const auto* call = std::get_if<Call>(&step.action)) {
     for (const TensorRef& argument : call->arguments) reads.insert(argument.buffer);
     for (const TensorRef& result : call->results) writes.insert(result.buffer);
-  } else {
-    for (const Instr* access : accesses_of(std::get<Kernel>(step.action))) {
+  }
+  if (const Kernel* kernel = step.loops()) {
+    for (const Instr* access : accesses_of(*kernel)) {
       (access->writes() ? writes : reads).insert(access->buffer);
     }
   }

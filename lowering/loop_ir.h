@@ -79,11 +79,17 @@ struct Call {
   NodeKind callee;
   std::vector<TensorRef> arguments;
   std::vector<TensorRef> results;
+  /// Pointwise work on a Matmul's or Conv's result, which is then Local. Its loops are the
+  /// result's rows, if there are several, and columns.
+  std::optional<Kernel> epilogue = {};
 };
 
 struct ProgramStep {
   std::variant<Kernel, Call> action;
   std::vector<int> origins;  ///< Positions in Graph::origins, ascending.
+
+  /// The step's kernel or epilogue, or null.
+  [[nodiscard]] const Kernel* loops() const;
 };
 
 /// A graph as steps that run in order.

@@ -28,11 +28,11 @@ class ProgramParser {
  private:
   void read_line() {
     if (in_.sees("%")) {
-      std::vector<Stage>& stages = current<Kernel>().stages;
+      std::vector<Stage>& stages = current_kernel().stages;
       ensure(!stages.empty(), "an instruction belongs to a stage");
       read_instr(stages.back().body);
     } else if (in_.accept("stage")) {
-      auto& kernel = current<Kernel>();
+      auto& kernel = current_kernel();
       enter(kernel.outer);
       kernel.stages.push_back({read_loops(), {}});
     } else {
@@ -50,6 +50,8 @@ class ProgramParser {
       add_step(Kernel{read_loops(), {}});
     } else if (in_.accept("call")) {
       add_step(Call{read_node_kind(in_), {}, {}});
+    } else if (in_.accept("epilogue")) {
+      current<Call>().epilogue = Kernel{read_loops(), {}};
     } else if (in_.accept("argument")) {
       current<Call>().arguments.push_back(read_tensor());
     } else if (in_.accept("result")) {
@@ -73,6 +75,12 @@ class ProgramParser {
     ensure(!program_.steps.empty() && std::holds_alternative<Action>(program_.steps.back().action),
            "this line belongs to a {}", std::is_same_v<Action, Call> ? "call" : "kernel");
     return std::get<Action>(program_.steps.back().action);
+  }
+
+  Kernel& current_kernel() {
+    Call* call =
+        program_.steps.empty() ? nullptr : std::get_if<Call>(&program_.steps.back().action);
+    return call != nullptr && call->epilogue ? *call->epilogue : current<Kernel>();
   }
 
   /// Leaves only the symbols and these loops in scope.

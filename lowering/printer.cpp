@@ -15,8 +15,8 @@ std::string loops_text(const std::vector<Loop>& loops) {
   return "(" + text + ")";
 }
 
-std::string kernel_text(const Kernel& kernel) {
-  std::string text = "kernel " + loops_text(kernel.outer) + "\n";
+std::string kernel_text(const std::string& keyword, const Kernel& kernel) {
+  std::string text = keyword + " " + loops_text(kernel.outer) + "\n";
   for (const Stage& stage : kernel.stages) {
     text += "  stage " + loops_text(stage.loops) + "\n";
     for (std::size_t id = 0; id < stage.body.size(); ++id) {
@@ -36,7 +36,7 @@ std::string call_text(const Call& call) {
   };
   list("argument", call.arguments);
   list("result", call.results);
-  return text;
+  return call.epilogue ? text + kernel_text("epilogue", *call.epilogue) : text;
 }
 
 std::string operation_text(const Instr& instr) {
@@ -77,7 +77,8 @@ std::string to_string(const Instr& instr) {
 
 std::string to_string(const ProgramStep& step) {
   const auto* kernel = std::get_if<Kernel>(&step.action);
-  return kernel != nullptr ? kernel_text(*kernel) : call_text(std::get<Call>(step.action));
+  return kernel != nullptr ? kernel_text("kernel", *kernel)
+                           : call_text(std::get<Call>(step.action));
 }
 
 std::string to_string(const Program& program) {

@@ -101,7 +101,9 @@ class ProgramVerifier {
         check_layout(tensor.type, tensor.strides);
         check_size(tensor.offset);
         const Buffer::Kind kind = access(tensor.buffer, tensor.type.dtype, writes).kind;
-        ensure(kind != Buffer::Kind::Local, "a call cannot use the local b{}", tensor.buffer);
+        ensure((kind == Buffer::Kind::Local) == (writes && call.epilogue),
+               "only a result that goes to an epilogue is local, and b{} breaks that",
+               tensor.buffer);
         ensure(!writes || is_host == (kind == Buffer::Kind::HostResult),
                "b{} cannot be this call's result", tensor.buffer);
         ensure(
@@ -116,6 +118,9 @@ class ProgramVerifier {
     }
     if (!is_host) node.type = call.results[0].type;
     verify(operands_, node, static_cast<NodeId>(operands_.nodes.size()));
+    if (!call.epilogue) return;
+    ensure(node.as<node::Matmul>() || node.as<node::Conv>(), "this call cannot have an epilogue");
+    check(*call.epilogue);
   }
 
   void check(const Kernel& kernel) {

@@ -2,22 +2,12 @@
 #include <optional>
 
 #include "codegen_cpu/library/attention_kernel.h"
+#include "codegen_cpu/library/for_isa.h"
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
 
 namespace braze {
 namespace {
-
-const AttentionKernel& kernel_for(Isa isa) {
-  if (!host_supports(isa)) {
-    fail(ErrorKind::Unsupported, "this processor cannot run code for {}", name(isa));
-  }
-  return isa == Isa::Avx512 ? kAttentionAvx512
-         : isa == Isa::Avx2 ? kAttentionAvx2
-                            : kAttentionSse42;
-}
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 struct Operands {
   Operand q, k, v;
@@ -139,7 +129,9 @@ std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v
     Operands operands{{q, symbols}, {k, symbols}, {v, symbols}, std::nullopt, {out, symbols}};
     if (mask) operands.mask.emplace(*mask, symbols);
     check_operands(operands);
-    return std::make_unique<Attention>(std::move(operands), settings, kernel_for(isa), threads);
+    return std::make_unique<Attention>(
+        std::move(operands), settings,
+        for_isa(isa, kAttentionSse42, kAttentionAvx2, kAttentionAvx512), threads);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <optional>
 
+#include "codegen_cpu/library/batched_product.h"
 #include "codegen_cpu/library/onednn.h"
 #include "codegen_cpu/library/steps.h"
 #include "support/log.h"
@@ -34,53 +35,6 @@ std::optional<Matrix> as_matrix(const Layout& layout) {
   return std::nullopt;
 }
 
-/// A product with as few batch axes as its strides allow, none of extent 1.
-struct Product {
-  Operand a, b, out;
-
-  [[nodiscard]] int batch_rank() const { return out.rank() - 2; }
-
-  void simplify() {
-    for (int axis = batch_rank() - 1; axis >= 0; --axis) {
-      if (out.sizes[axis] == 1) {
-        for (Operand* operand : {&a, &b, &out}) remove_axis(*operand, axis);
-      } else if (axis + 1 < batch_rank()) {
-        if (!continues(a, axis) || !continues(b, axis) || !continues(out, axis)) continue;
-        for (Operand* operand : {&a, &b, &out}) merge_axis(*operand, axis);
-      } else if (b.strides[axis] == 0 && continues(a, axis) && continues(out, axis)) {
-        fold_into_rows(axis);
-      }
-    }
-  }
-
- private:
-  /// Matrices that all meet the same `b` are one taller matrix.
-  void fold_into_rows(int axis) {
-    Operand taller = a;
-    merge_axis(taller, axis);
-    if (!as_matrix(taller)) return;
-    a = std::move(taller);
-    merge_axis(out, axis);
-    remove_axis(b, axis);
-  }
-
-  static bool continues(const Layout& layout, int axis) {
-    return layout.sizes[axis + 1] == 1 ||
-           layout.strides[axis] == layout.sizes[axis + 1] * layout.strides[axis + 1];
-  }
-
-  static void merge_axis(Layout& layout, int axis) {
-    if (layout.sizes[axis + 1] == 1) layout.strides[axis + 1] = layout.strides[axis];
-    layout.sizes[axis + 1] *= layout.sizes[axis];
-    remove_axis(layout, axis);
-  }
-
-  static void remove_axis(Layout& layout, int axis) {
-    layout.sizes.erase(layout.sizes.begin() + axis);
-    layout.strides.erase(layout.strides.begin() + axis);
-  }
-};
-
 /// oneDNN wants a broadcast axis as an extent of 1, and plausible strides on all such axes.
 std::optional<dnnl::memory::desc> describe_operand(Layout layout) {
   const Matrix matrix = *as_matrix(layout);
@@ -100,8 +54,8 @@ std::optional<dnnl::memory::desc> describe_operand(Layout layout) {
 
 /// Running a primitive costs microseconds more than a call of sgemm. It is also the slower one on a
 /// single row, and on a large row-major `b`, which it does not pack.
-bool prefers_sgemm(const Product& product) {
-  constexpr double kSmallProducts = 1 << 18;
+bool prefers_sgemm(const BatchedProduct& product) {
+  constexpr double kSmallBatchedProducts = 1 << 18;
   constexpr std::int64_t kCachedElements = 1 << 18;
   constexpr std::int64_t kFewMatrices = 4;
   const Matrix a = *as_matrix(product.a);
@@ -109,10 +63,10 @@ bool prefers_sgemm(const Product& product) {
   const std::int64_t results = product.out.element_count();
   if (!b.transposed && b.rows * b.columns > kCachedElements) return true;
   return results / (a.rows * b.columns) <= kFewMatrices &&
-         (a.rows == 1 || static_cast<double>(results) * a.columns <= kSmallProducts);
+         (a.rows == 1 || static_cast<double>(results) * a.columns <= kSmallBatchedProducts);
 }
 
-std::optional<onednn::Primitive> make_primitive(const Product& product) {
+std::optional<onednn::Primitive> make_primitive(const BatchedProduct& product) {
   if (prefers_sgemm(product)) return std::nullopt;
   for (int axis = 0; axis < product.batch_rank(); ++axis) {
     if (product.a.strides[axis] == 0 && product.b.strides[axis] == 0) return std::nullopt;
@@ -131,7 +85,7 @@ std::optional<onednn::Primitive> make_primitive(const Product& product) {
 
 class PrimitiveMatmul final : public BoundStep {
  public:
-  PrimitiveMatmul(Product product, onednn::Primitive primitive, int threads)
+  PrimitiveMatmul(BatchedProduct product, onednn::Primitive primitive, int threads)
       : product_(std::move(product)), primitive_(std::move(primitive)), threads_(threads) {}
 
   [[nodiscard]] Work work() const override {
@@ -146,7 +100,7 @@ class PrimitiveMatmul final : public BoundStep {
   }
 
  private:
-  Product product_;
+  BatchedProduct product_;
   onednn::Primitive primitive_;
   int threads_;
 };
@@ -154,7 +108,7 @@ class PrimitiveMatmul final : public BoundStep {
 /// One sgemm for each matrix, which is optimized code whatever the batch strides are.
 class GemmMatmul final : public BoundStep {
  public:
-  GemmMatmul(Product product, int threads)
+  GemmMatmul(BatchedProduct product, int threads)
       : product_(std::move(product)),
         a_(*as_matrix(product_.a)),
         b_(*as_matrix(product_.b)),
@@ -190,7 +144,7 @@ class GemmMatmul final : public BoundStep {
                       b_.leading, 0.0F, matrix(product_.out), b_.columns);
   }
 
-  Product product_;
+  BatchedProduct product_;
   Matrix a_, b_;
   std::int64_t batches_;
   int threads_;
@@ -206,7 +160,7 @@ std::unique_ptr<const BoundStep> bind_matmul(Operand a, Operand b, Operand out, 
   if (!is_blas_matrix(a) || !is_blas_matrix(b)) {
     fail(ErrorKind::Internal, "cannot multiply {} by {}", to_string(a), to_string(b));
   }
-  Product product{std::move(a), std::move(b), std::move(out)};
+  BatchedProduct product{std::move(a), std::move(b), std::move(out)};
   product.simplify();
 
   // With few rows, the time goes to reading `b`.

@@ -32,6 +32,8 @@ struct Operand : Layout {
 /// The offset of row-major position `flat` among the first `axes` axes of `layout`.
 std::int64_t offset_of(std::int64_t flat, const Layout& layout, int axes);
 
+inline std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
 /// An estimate for BoundStep::Work, which saturates.
 std::int64_t as_cycles(double estimate);
 

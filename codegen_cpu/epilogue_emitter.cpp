@@ -1,0 +1,50 @@
+#include "codegen_cpu/epilogue_emitter.h"
+
+#include "codegen_cpu/entry_point.h"
+#include "codegen_cpu/stage_emitter.h"
+#include "lowering/loop_transforms.h"
+
+namespace braze {
+
+EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa) {
+  Schedule schedule{detach(call.epilogue.value(), program), {}, {}, 0};
+  DetachedKernel& detached = schedule.detached;
+  EntryPoint entry(detached);
+  const auto new_variable = [&](const Expr& extent) {
+    return Expr::variable(AtomKind::Loop, detached.loop_count++, extent);
+  };
+
+  // The region's rows and columns are runs, and the result is read from the kernel's tile.
+  const std::vector<Loop> loops = detached.kernel.outer;
+  const Expr tile_stride = new_variable(loops.back().extent());
+  entry.add_argument("i64 " + to_string(tile_stride), "stride");
+  Expr in_tile;
+  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
+    const bool is_column = loop == loops.rbegin();
+    const Expr start = new_variable(loop->extent());
+    schedule.runs.push_back({*loop, start, 0});
+    entry.add_argument("i64 " + to_string(start), is_column ? "region[2]" : "region[0]");
+    entry.add_argument(fmt::format("i64 {}_end", to_string(loop->variable)),
+                       is_column ? "region[3]" : "region[1]");
+    in_tile += (loop->variable - start) * (is_column ? Expr(1) : tile_stride);
+    push_loop_inward(detached.kernel, loop->variable);
+  }
+  double instructions = 0;
+  for (Instr& instr : detached.kernel.stages[0].body) {
+    if (instr.accesses() && detached.buffer_ids[instr.buffer] == call.results[0].buffer) {
+      instr.expr = in_tile;
+    }
+    instructions += instr.kind == Instr::Kind::Apply ? op_info(instr.op).cost : 1;
+  }
+  for (BufferId k = 0; k < std::ssize(detached.buffers); ++k) {
+    const bool is_tile = detached.buffer_ids[k] == call.results[0].buffer;
+    entry.add_buffer(k, is_tile ? std::optional<std::string>("values") : std::nullopt);
+  }
+  const int lanes = vector_bytes(isa) / 4;
+  schedule.stages.push_back({loops.size() - 1, lanes});
+  return {entry.source("const i64* region, const f32* values, i64 stride",
+                       [&](CodeWriter& out) { emit_stage(schedule, 0, out); }),
+          detached.buffer_ids, instructions / (2 * lanes)};
+}
+
+}  // namespace braze

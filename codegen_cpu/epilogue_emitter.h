@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "jit/isa.h"
+#include "lowering/loop_ir.h"
+
+namespace braze {
+
+struct EmittedEpilogue {
+  std::string source;  ///< Follows the prelude, and defines kKernelSymbol as an Epilogue::Function.
+  std::vector<BufferId> buffer_ids;
+  double cycles_per_element = 0;
+};
+
+/// `call` has an epilogue.
+EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa);
+
+}  // namespace braze

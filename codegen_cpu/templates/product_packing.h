@@ -1,0 +1,114 @@
+#pragma once
+
+#include "codegen_cpu/templates/product_rows.h"
+
+// A panel is a few vectors wide, and has a row for each tap and channel of a block. Lanes past the
+// end of the operand hold zeros or repeat others, and their results are never used.
+
+namespace braze::simd::BRAZE_ISA {
+
+struct Panel {
+  float* data;
+  Index first;    ///< The column or row of the result in its first lane.
+  Index count;    ///< Of lanes in use.
+  Index vectors;  ///< In each of its rows.
+
+  [[nodiscard]] Index width() const { return vectors * kLanes; }
+};
+
+/// Channels [first, first + count).
+struct Channels {
+  Index first;
+  Index count;
+};
+
+/// Calls `use(k, vector)`, where lane j of the vector is lines[j][k], for each k below `length`.
+template <class Use>
+BRAZE_INLINE void transpose_lines(const float* const (&lines)[kLanes], Index length, Use use) {
+  const auto square = [&](Index first, Index count) __attribute__((always_inline)) {
+    Floats vectors[kLanes];
+    BRAZE_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane)
+      vectors[lane] = load_first(lines[lane] + first, count);
+    transpose(vectors);
+    BRAZE_UNROLL
+    for (int k = 0; k < kLanes; ++k) {
+      if (k < count) use(first + k, vectors[k]);
+    }
+  };
+  Index first = 0;
+  for (; first + kLanes <= length; first += kLanes) square(first, kLanes);
+  if (first < length) square(first, length - first);
+}
+
+/// Lane j of the vector at to + k * stride is lines[j][k].
+[[gnu::noinline]] inline void transpose_into(const float* const (&lines)[kLanes], Index length,
+                                             float* to, Index stride) {
+  transpose_lines(lines, length, [=](Index k, Floats vector) { store(to + k * stride, vector); });
+}
+
+/// Rows of the panel run over channels within taps.
+inline void pack_right(const Product& product, Channels channels, const Panel& panel) {
+  const Index width = panel.width();
+  const Index tap_rows = channels.count * width;
+  const float* corner = product.right + channels.first * product.right_channel_stride +
+                        panel.first * product.right_column_stride;
+  if (product.right_column_stride == 1 && product.taps == 1) {
+    for (Index channel = 0; channel < channels.count; ++channel) {
+      const float* from = corner + channel * product.right_channel_stride;
+      for (Index lane = 0; lane < width; lane += kLanes) {
+        store(panel.data + channel * width + lane, load_first(from + lane, panel.count - lane));
+      }
+    }
+    return;
+  }
+  for (Index lane = 0; lane < width; lane += kLanes) {
+    const float* lines[kLanes];
+    const auto point_at = [&](Index offset) {
+      for (int k = 0; k < kLanes; ++k) {
+        lines[k] =
+            corner + smaller(lane + k, panel.count - 1) * product.right_column_stride + offset;
+      }
+    };
+    float* to = panel.data + lane;
+    if (product.right_channel_stride == 1) {
+      for (Index tap = 0; tap < product.taps; ++tap) {
+        point_at(tap * product.right_tap_stride);
+        transpose_into(lines, channels.count, to + tap * tap_rows, width);
+      }
+      continue;
+    }
+    point_at(0);  // Taps are innermost in memory.
+    transpose_lines(lines, channels.count * product.taps,
+                    [=, taps = product.taps, tap = Index{0}](Index, Floats vector) mutable {
+                      store(to + tap * tap_rows, vector);
+                      if (++tap < taps) return;
+                      tap = 0;
+                      to += width;
+                    });
+  }
+}
+
+/// Rows of the panel are in the order of the right operand's memory.
+inline void pack_left(const Product& product, Channels channels, const Panel& panel,
+                      const float* zeros) {
+  const Index width = panel.width();
+  const bool taps_innermost = product.right_channel_stride != 1;
+  const Index tap_rows = taps_innermost ? width : channels.count * width;
+  const Index channel_rows = taps_innermost ? product.taps * width : width;
+  RowCursor cursor(product, panel.first);
+  for (Index lane = 0; lane < width; lane += kLanes) {
+    Row rows[kLanes];
+    for (int k = 0; k < kLanes; ++k) rows[k] = lane + k < panel.count ? cursor.next() : Row{};
+    for (Index tap = 0; tap < product.taps; ++tap) {
+      const Index offset = tap_offset(product, tap) + channels.first;
+      const float* lines[kLanes];
+      for (int k = 0; k < kLanes; ++k) {
+        lines[k] = (rows[k].taps >> tap) & 1 ? rows[k].start + offset : zeros;
+      }
+      transpose_into(lines, channels.count, panel.data + lane + tap * tap_rows, channel_rows);
+    }
+  }
+}
+
+}  // namespace braze::simd::BRAZE_ISA

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "codegen_cpu/library/product_kernel.h"
+#include "codegen_cpu/templates/simd.h"
+
+namespace braze::simd::BRAZE_ISA {
+
+/// One row of a product's left operand.
+struct Row {
+  const float* start;
+  std::uint64_t taps;  ///< A bit for each tap that is not padding.
+};
+
+/// Walks the rows of the left operand without dividing.
+class RowCursor {
+ public:
+  RowCursor(const Product& product, Index row) : product_(product), outer_(row) {
+    if (product.windows == nullptr) return;
+    for (int axis = kLast; axis >= 0; --axis) {
+      at_[axis] = outer_ % product.windows->sizes[axis];
+      outer_ /= product.windows->sizes[axis];
+    }
+    start_line();
+  }
+
+  BRAZE_INLINE Row next() {
+    const Windows* windows = product_.windows;
+    if (windows == nullptr) return {product_.left + outer_++ * product_.left_row_stride, 1};
+    if (at_[kLast] == windows->sizes[kLast]) next_line();
+    const Index x = at_[kLast]++;
+    return {line_.start + x * windows->steps[kLast], line_.taps & windows->inside[kLast][x]};
+  }
+
+ private:
+  static constexpr int kLast = Windows::kAxes - 1;
+
+  void next_line() {
+    int axis = kLast;
+    do {
+      at_[axis--] = 0;
+    } while (axis >= 0 && ++at_[axis] == product_.windows->sizes[axis]);
+    if (axis < 0) ++outer_;
+    start_line();
+  }
+
+  void start_line() {
+    const Windows& windows = *product_.windows;
+    line_ = {product_.left + outer_ * windows.image_stride, ~std::uint64_t{0}};
+    for (int axis = 0; axis < kLast; ++axis) {
+      line_.start += at_[axis] * windows.steps[axis];
+      line_.taps &= windows.inside[axis][at_[axis]];
+    }
+  }
+
+  const Product& product_;
+  Index outer_;  ///< The row, or with windows the image.
+  Index at_[Windows::kAxes] = {};
+  Row line_ = {};
+};
+
+BRAZE_INLINE Index tap_offset(const Product& product, Index tap) {
+  return product.windows != nullptr ? product.windows->tap_offsets[tap] : 0;
+}
+
+BRAZE_INLINE void prefetch(const float* address) { __builtin_prefetch(address, 0, 2); }
+
+inline constexpr Index kLineFloats = 16;
+
+}  // namespace braze::simd::BRAZE_ISA

@@ -1,0 +1,98 @@
+#pragma once
+
+#include "codegen_cpu/templates/product_rows.h"
+
+// Matrix products with few rows, whose time goes to reading the right operand once, in order.
+// Results go to `sums`, `stride` apart.
+
+namespace braze::simd::BRAZE_ISA {
+
+template <int Rows>
+void dot_products(const Product& product, const Region& region, float* sums, Index stride) {
+  constexpr int kTogether = Rows * 4 <= (kLanes == 16 ? 16 : 8) ? 4 : 2;
+  const float* left = product.left + region.row_begin * product.left_row_stride;
+  const Index length = product.channels;
+  const Index ahead = kTogether * product.right_column_stride;
+  for (Index first = region.column_begin; first < region.column_end; first += kLanes) {
+    Floats totals[Rows][kLanes];
+    for (int lane = 0; lane < kLanes; lane += kTogether) {
+      const float* columns[kTogether];
+      Floats tile[Rows][kTogether] = {};
+      BRAZE_UNROLL
+      for (int j = 0; j < kTogether; ++j) {
+        columns[j] = product.right +
+                     smaller(first + lane + j, region.column_end - 1) * product.right_column_stride;
+      }
+      const auto step = [&](Index k, Index count) __attribute__((always_inline)) {
+        BRAZE_UNROLL
+        for (int j = 0; j < kTogether; ++j) {
+          prefetch(columns[j] + ahead + k);
+          const Floats right = load_first(columns[j] + k, count);
+          BRAZE_UNROLL
+          for (int row = 0; row < Rows; ++row) {
+            const Floats own = load_first(left + row * product.left_row_stride + k, count);
+            tile[row][j] = multiply_add(own, right, tile[row][j]);
+          }
+        }
+      };
+      Index k = 0;
+      for (; k + kLanes <= length; k += kLanes) step(k, kLanes);
+      if (k < length) step(k, length - k);
+      BRAZE_UNROLL
+      for (int j = 0; j < Rows * kTogether; ++j) {
+        totals[j / kTogether][lane + j % kTogether] = tile[j / kTogether][j % kTogether];
+      }
+    }
+    for (int row = 0; row < Rows; ++row) {
+      store(sums + row * stride + first - region.column_begin, sum_each(totals[row]));
+    }
+  }
+}
+
+template <int Rows>
+void scaled_rows(const Product& product, const Region& region, float* sums, Index stride) {
+  constexpr Index kTogether = 8;
+  const float* left = product.left + region.row_begin * product.left_row_stride;
+  const Index width = region.column_end - region.column_begin;
+  const Index down = product.right_channel_stride;
+  for (Index first = 0; first < product.channels; first += kTogether) {
+    const Index depth = smaller(kTogether, product.channels - first);
+    const float* right = product.right + first * down + region.column_begin;
+    for (Index column = 0; column < width; column += kLanes) {
+      Floats tile[Rows] = {};
+      for (Index k = 0; k < depth; ++k) {
+        prefetch(right + (k + kTogether) * down + column);
+        const Floats values = load_first(right + k * down + column, width - column);
+        BRAZE_UNROLL
+        for (int row = 0; row < Rows; ++row) {
+          const Floats scale = splat(left[row * product.left_row_stride + first + k]);
+          tile[row] = multiply_add(scale, values, tile[row]);
+        }
+      }
+      BRAZE_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        float* to = sums + row * stride + column;
+        store(to, first > 0 ? load(to) + tile[row] : tile[row]);
+      }
+    }
+  }
+}
+
+inline void stream_product(const Product& product, const Blocking& blocking, Region region,
+                           float* sums) {
+  const Index end = region.column_end;
+  for (; region.column_begin < end; region.column_begin += blocking.packed) {
+    region.column_end = smaller(region.column_begin + blocking.packed, end);
+    with_constant<ProductKernel::kMostStreamingRows>(
+        region.row_end - region.row_begin, [&]<int Rows>() {
+          if (blocking.method == ProductMethod::DotProducts) {
+            dot_products<Rows>(product, region, sums, blocking.packed);
+          } else {
+            scaled_rows<Rows>(product, region, sums, blocking.packed);
+          }
+        });
+    product.finish(product.context, region, sums, blocking.packed);
+  }
+}
+
+}  // namespace braze::simd::BRAZE_ISA
