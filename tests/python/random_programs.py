@@ -259,7 +259,9 @@ class Program:
         if not x.value.numel() or any(v.error or overlaps_itself(v.value) for v in shared):
             return
         # braze leaves a write through unfold to PyTorch.
-        if any(line.startswith(f"{v} =") and ".unfold" in line for v in shared for line in self.lines):
+        if any(
+            line.startswith(f"{v} =") and ".unfold" in line for v in shared for line in self.lines
+        ):
             return
         y = self.partner(x, x.value.dtype)
         source = f"{y}.clone()" if same_storage(x, y) else y
