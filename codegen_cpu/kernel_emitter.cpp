@@ -1,5 +1,7 @@
 #include "codegen_cpu/kernel_emitter.h"
 
+#include <ranges>
+
 #include "codegen_cpu/stage_emitter.h"
 #include "lowering/expression_printer.h"
 
@@ -26,16 +28,15 @@ void emit_unit_decoding(const Schedule& schedule, CodeWriter& out) {
     out.line("const i64 {} = rest % u64({}) * {};", to_string(variable), to_string(count), scale);
     out.line("rest /= u64({});", to_string(count));
   };
-  for (auto run = schedule.runs.rbegin(); run != schedule.runs.rend(); ++run) {
-    take(run->start, granules_of(*run), run->granule);
-    std::string length = fmt::format("(end - unit) * {}", run->granule);
-    if (run->longest > 0) length = fmt::format("min({}, {})", length, run->longest);
-    out.line("const i64 {}_end = min({} + {}, {});", to_string(run->loop.variable),
-             to_string(run->start), length, to_string(run->loop.extent()));
+  for (const Run& run : std::views::reverse(schedule.runs)) {
+    take(run.start, granules_of(run), run.granule);
+    std::string length = fmt::format("(end - unit) * {}", run.granule);
+    if (run.longest > 0) length = fmt::format("min({}, {})", length, run.longest);
+    out.line("const i64 {}_end = min({} + {}, {});", to_string(run.loop.variable),
+             to_string(run.start), length, to_string(run.loop.extent()));
   }
   const std::vector<Loop>& outer = schedule.detached.kernel.outer;
-  for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop)
-    take(loop->variable, loop->extent(), 1);
+  for (const auto& loop : std::views::reverse(outer)) take(loop.variable, loop.extent(), 1);
   if (schedule.runs.empty()) {
     out.line("++unit;");
   } else {

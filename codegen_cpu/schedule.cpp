@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "codegen_cpu/prefetching.h"
 #include "lowering/expression_printer.h"
@@ -197,8 +198,8 @@ class Scheduler {
                                                      : Run{loop, start, kTileHeight, kTileHeight});
       widen_locals(schedule.detached, schedule.runs.back());
     }
-    for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-      push_loop_inward(kernel, loop->variable);
+    for (const auto& loop : std::views::reverse(loops)) {
+      push_loop_inward(kernel, loop.variable);
     }
     for (const Stage& stage : kernel.stages) {
       schedule.stages.push_back(best_for(stage));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "graph/printer.h"
@@ -88,8 +89,7 @@ class NodeVerifier {
     check(std::ranges::adjacent_find(n.axes, std::greater_equal()) == n.axes.end(),
           "axes must ascend");
     Shape kept = input(0).shape;
-    for (auto axis = n.axes.rbegin(); axis != n.axes.rend(); ++axis)
-      kept.erase(kept.begin() + *axis);
+    for (const auto& axis : std::views::reverse(n.axes)) kept.erase(kept.begin() + axis);
     check(kept == node_.type.shape, "wrong result shape");
   }
 

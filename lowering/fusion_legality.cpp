@@ -1,6 +1,7 @@
 #include "lowering/fusion_legality.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "lowering/loop_transforms.h"
 
@@ -96,9 +97,9 @@ void match_loops(Kernel& first, Kernel& second, const Link& link, Program& progr
 
 void keep_only_shared_loops(Kernel& kernel, const std::vector<Loop>& others) {
   const std::vector<Loop> outer = kernel.outer;
-  for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop) {
-    if (std::ranges::count(others, loop->variable, &Loop::variable) == 0) {
-      push_loop_inward(kernel, loop->variable);
+  for (const auto& loop : std::views::reverse(outer)) {
+    if (std::ranges::count(others, loop.variable, &Loop::variable) == 0) {
+      push_loop_inward(kernel, loop.variable);
     }
   }
 }

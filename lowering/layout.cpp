@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace braze {
 
@@ -40,9 +41,9 @@ AxisOrder order_of(const Shape& shape, const Strides& strides, const Estimates& 
 Strides dense_strides(const Shape& shape, const AxisOrder& order) {
   Strides strides(shape.size());
   Expr stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride *= shape[*axis];
+  for (const auto& axis : std::views::reverse(order)) {
+    strides[axis] = stride;
+    stride *= shape[axis];
   }
   return strides;
 }

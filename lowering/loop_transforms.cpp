@@ -79,7 +79,8 @@ void substitute(Kernel& kernel, const Expr& variable, const Expr& value) {
 }
 
 bool split_loop(Kernel& kernel, const Expr& variable, const Expr& inner, Program& program) {
-  const Expr whole = variable;  // `variable` may be a part of the kernel.
+  // A copy, as `variable` may be a part of the kernel.
+  const Expr whole = variable;  // NOLINT(performance-unnecessary-copy-initialization)
   const auto outer = exact_div(whole.as_atom()->extent(), inner);
   if (!outer || *outer == 1 || inner == 1) return false;
   if (!provably_le(0, inner) || !provably_le(0, *outer)) return false;

@@ -1,6 +1,7 @@
 #include "lowering/memory_plan.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "lowering/body_builder.h"
 #include "lowering/estimates.h"
@@ -20,16 +21,16 @@ void drop_unread_writes(Program& program) {
       for (const BufferId buffer : footprint_of(*step).reads) read[buffer] = true;
       continue;
     }
-    for (auto stage = kernel->stages.rbegin(); stage != kernel->stages.rend(); ++stage) {
-      for (const Instr& instr : stage->body) {
+    for (auto& stage : std::views::reverse(kernel->stages)) {
+      for (const Instr& instr : stage.body) {
         if (instr.kind == Instr::Kind::Load) read[instr.buffer] = true;
       }
-      for (Instr& instr : stage->body) {
+      for (Instr& instr : stage.body) {
         const bool unread = instr.writes() && !read[instr.buffer] &&
                             program.buffers[instr.buffer].kind == Buffer::Kind::Temporary;
         if (unread) instr = Instr();
       }
-      stage->body = without_dead_code(stage->body);
+      stage.body = without_dead_code(stage.body);
     }
     std::erase_if(kernel->stages, [](const Stage& stage) { return stage.body.empty(); });
   }

@@ -1,6 +1,7 @@
 #include "lowering/merge_stages.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "lowering/body_builder.h"
 
@@ -67,13 +68,13 @@ void merge_stages(Kernel& kernel) {
   std::vector<Stage> done;
   for (Stage& stage : kernel.stages) {
     bool absorbed = false;
-    for (auto earlier = done.rbegin(); earlier != done.rend(); ++earlier) {
-      if (auto both = merged(*earlier, stage)) {
-        *earlier = std::move(*both);
+    for (auto& earlier : std::views::reverse(done)) {
+      if (auto both = merged(earlier, stage)) {
+        earlier = std::move(*both);
         absorbed = true;
         break;
       }
-      if (depend(*earlier, stage)) break;
+      if (depend(earlier, stage)) break;
     }
     if (!absorbed) done.push_back(std::move(stage));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "lowering/loop_transforms.h"
 
@@ -19,7 +20,7 @@ constexpr double kColumnsPerRow = 32;
 
 template <class T>
 std::vector<T> without(std::vector<T> list, const std::vector<int>& ascending) {
-  for (auto k = ascending.rbegin(); k != ascending.rend(); ++k) list.erase(list.begin() + *k);
+  for (const auto& k : std::views::reverse(ascending)) list.erase(list.begin() + k);
   return list;
 }
 

@@ -95,7 +95,7 @@ class Attention final : public BoundStep {
 
   Operands operands_;
   node::Attention settings_;
-  const AttentionKernel& kernel_;
+  AttentionKernel kernel_;
   std::int64_t heads_;
   std::int64_t queries_;
   std::int64_t block_queries_;

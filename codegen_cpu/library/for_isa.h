@@ -7,7 +7,7 @@ namespace braze {
 
 /// The one of a template's three builds that is for `isa`.
 template <class Kernel>
-const Kernel& for_isa(Isa isa, const Kernel& sse42, const Kernel& avx2, const Kernel& avx512) {
+Kernel for_isa(Isa isa, const Kernel& sse42, const Kernel& avx2, const Kernel& avx512) {
   if (!host_supports(isa)) {
     fail(ErrorKind::Unsupported, "this processor cannot run code for {}", name(isa));
   }

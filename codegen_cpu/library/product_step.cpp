@@ -186,7 +186,7 @@ class BoundProduct final : public BoundStep {
 
   Problem problem_;
   std::optional<Epilogue> epilogue_;
-  const ProductKernel& kernel_;
+  ProductKernel kernel_;
   ProductChoice choice_;
   std::int64_t down_ = 0;
   std::int64_t across_ = 0;

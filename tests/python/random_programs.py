@@ -13,6 +13,8 @@ import warnings
 from dataclasses import dataclass
 
 import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 import braze
 from eager import copy_arguments, layouts_of
@@ -24,6 +26,7 @@ DTYPES = [*FLOATS, *INTEGERS, torch.bool]
 MOST_ELEMENTS = 300_000
 ISAS = ["sse4.2", "avx2", "avx512"]
 HOST_ISAS = ISAS[: {"AVX512": 3, "AVX2": 2}.get(torch.backends.cpu.get_cpu_capability(), 1)]
+MISPREDICTED = []  # The seeds whose strides could not be compared.
 NAMESPACE = {"torch": torch, "F": torch.nn.functional}
 
 
@@ -43,6 +46,7 @@ class Variable:
 
 class Program:
     def __init__(self, seed):
+        self.seed = seed
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
         self.isa = HOST_ISAS[seed % len(HOST_ISAS)]
@@ -293,25 +297,51 @@ def overlaps_itself(tensor):
     return offsets.as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
 
 
-def compare(program, backend="braze"):
+def compare(program):
     """Raises if the compiled program differs from eager in values, layouts or changed inputs."""
     scope = dict(NAMESPACE)
     exec(program.source, scope)
     ours, theirs = copy_arguments(program.arguments), copy_arguments(program.arguments)
     expected = scope["program"](*theirs)
-    options = {"fallback": False, "isa": program.isa} if backend == "braze" else None
+    options = {"fallback": False, "isa": program.isa}
     torch.compiler.reset()
     threads = torch.get_num_threads()
     torch.set_num_threads(program.threads)
     try:
-        settings = {"backend": backend, "dynamic": program.dynamic, "options": options}
+        settings = {"backend": "braze", "dynamic": program.dynamic, "options": options}
         actual = torch.compile(scope["program"], **settings)(*ours)
     finally:
         torch.set_num_threads(threads)
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     for variable, got, wanted in zip(program.outputs, actual, expected, strict=True):
         torch.testing.assert_close(got, wanted, rtol=0, atol=variable.error)
-    assert layouts_of([*ours, *actual]) == layouts_of([*theirs, *expected]), "layouts differ"
+    got, wanted = layouts_of([*ours, *actual]), layouts_of([*theirs, *expected])
+    if got != wanted and tracing_mispredicts_strides(scope["program"], program):
+        MISPREDICTED.append(program.seed)
+        got, wanted = ([layout | {"strides": None} for layout in side] for side in (got, wanted))
+    assert got == wanted, "layouts differ"
+
+
+def tracing_mispredicts_strides(fn, program):
+    """Whether PyTorch tells every backend to return strides that its own kernels do not give."""
+    agreements = []
+
+    def checking_compiler(graph, _):
+        def run(*args):
+            results = graph(*args)
+            for node, real in zip(graph.graph.output_node().args[0], results, strict=True):
+                if isinstance(real, torch.Tensor):
+                    traced = map(optimization_hint, node.meta["val"].stride())
+                    axes = zip(traced, real.stride(), real.shape, strict=True)
+                    agreements.extend(a == b for a, b, size in axes if size > 1)
+            return results
+
+        return run
+
+    torch.compiler.reset()
+    backend = aot_autograd(fw_compiler=checking_compiler)
+    torch.compile(fn, backend=backend, dynamic=program.dynamic)(*copy_arguments(program.arguments))
+    return not all(agreements)
 
 
 def difference(seed):
@@ -331,4 +361,4 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     for report in filter(None, map(difference, range(first, first + count))):
         print(report, flush=True)
-    print(braze.stats())
+    print(braze.stats(), "strides mispredicted by tracing:", MISPREDICTED)
