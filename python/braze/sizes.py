@@ -120,6 +120,10 @@ class Sizes:
         """`expr` in terms of its parts, if the core has that operation."""
         if expr.is_Integer or expr in (sympy.true, sympy.false):
             return _core.Expr(int(expr) if expr.is_Integer else int(bool(expr)))
+        # Guards can pin a size such as s0 // 31 to 1, which then broadcasts like any other 1.
+        is_derived = bool(expr.args) and getattr(expr, "is_integer", False)
+        if is_derived and torch_private.is_guarded_to_be_one(self._environment, expr):
+            return _core.Expr(1)
         if not all(getattr(part, "is_integer", False) for part in expr.args):
             return None
         if expr in self._sources and not expr.free_symbols <= self._sources.keys():

@@ -244,6 +244,12 @@ def lower_bound(environment: Any, expr: sympy.Basic) -> int | None:
     return int(lower) if isinstance(lower, sympy.Integer) else None
 
 
+def is_guarded_to_be_one(environment: Any, expr: sympy.Basic) -> bool:
+    return typical_value(environment, expr, 2) == 1 and statically_known_true(
+        environment.create_symboolnode(sympy.Eq(expr, 1))
+    )
+
+
 def typical_value(environment: Any, expr: sympy.Basic, default: int) -> int:
     return int(environment.optimization_hint(expr, fallback=default))
 

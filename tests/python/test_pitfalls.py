@@ -229,6 +229,21 @@ def test_a_dynamic_length_from_float_arithmetic():
     assert_same(compiled, fn, torch.randn(1, 2, 49 * 7))
 
 
+def test_a_derived_size_that_is_one_broadcasts():
+    def fn(x, y):
+        row, tail = x.reshape(-1, 31).sum(1), x[::20][1:]
+        return (
+            row + y,
+            y * tail,
+            tail.expand(5, 3) + 1,
+            torch.where(row > 0, y, tail),
+            row.squeeze(),
+        )
+
+    compiled = check(fn, torch.randn(31), torch.randn(4, 3), dynamic=True)
+    assert_same(compiled, fn, torch.randn(31), torch.randn(7, 20))
+
+
 @pytest.mark.slow
 def test_positions_past_two_to_the_31():
     x = torch.zeros(2**31 + 70, dtype=torch.uint8)
