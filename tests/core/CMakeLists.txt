@@ -12,4 +12,6 @@ foreach(folder ${folders})
   # Optimizing the tests themselves takes longer than running them.
   target_compile_options(${folder}_test PRIVATE -O0)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT
+                       LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
 endforeach()

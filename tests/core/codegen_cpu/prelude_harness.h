@@ -67,10 +67,9 @@ std::vector<T> special_values() {
     values.insert(values.end(),
                   {Limits::min(), Limits::denorm_min(), Limits::infinity(), Limits::quiet_NaN(),
                    1 + Limits::epsilon(), 1 - Limits::epsilon()});
-  } else {
-    values.push_back(Limits::min());
   }
   for (const T value : std::vector(values)) values.push_back(-value);
+  if constexpr (std::is_integral_v<T>) values.push_back(Limits::min());  // It has no negation.
   return values;
 }
 
