@@ -41,6 +41,8 @@ class KernelStep final : public Step {
     const Kernel& kernel = schedule.detached.kernel;
     for (std::size_t k = 0; k < kernel.stages.size(); ++k) {
       const std::vector<Loop>& loops = kernel.stages[k].loops;
+      const bool crosses_rows = kernel.stages[k].accumulates() || schedule.stages[k].tile_loop;
+      needs_long_ranges_ |= crosses_rows && !schedule.runs.empty();
       Expr iterations = 1;
       for (const Loop& loop : kernel.outer) iterations *= loop.extent();
       for (const Loop& loop : loops) iterations *= loop.extent();
@@ -57,7 +59,8 @@ class KernelStep final : public Step {
     const BoundStep::Work work{.units = units_.evaluate(symbols),
                                .cycles = static_cast<std::int64_t>(std::min(cycles, 0x1p60)),
                                .scratch_bytes = static_cast<std::size_t>(
-                                   std::max<std::int64_t>(scratch_bytes_.evaluate(symbols), 0))};
+                                   std::max<std::int64_t>(scratch_bytes_.evaluate(symbols), 0)),
+                               .needs_long_ranges = needs_long_ranges_};
     return std::make_unique<BoundKernel>(entry_, work);
   }
 
@@ -71,6 +74,7 @@ class KernelStep final : public Step {
   Expr units_;
   Expr scratch_bytes_;
   std::vector<StageCost> costs_;
+  bool needs_long_ranges_ = false;
 };
 
 }  // namespace

@@ -28,6 +28,8 @@ class BoundStep {
     std::size_t scratch_bytes = 0;
     /// The step starts threads of its own, so it runs outside any parallel region.
     bool self_threaded = false;
+    /// Neighbouring units read memory together, so each thread should get a single range.
+    bool needs_long_ranges = false;
   };
 
   virtual ~BoundStep() = default;

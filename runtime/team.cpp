@@ -5,6 +5,7 @@
 #include <xmmintrin.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "runtime/arena.h"
@@ -14,6 +15,12 @@ namespace {
 
 /// A few times what it costs to start and join a thread that is waiting for work.
 constexpr std::int64_t kCyclesPerThread = 8192;
+
+/// Cores differ in speed, so the end of each thread's share of a long task goes to whichever thread
+/// is free first. Shorter tasks gain more from meeting the same rows as the step before.
+constexpr std::int64_t kBalancedCyclesPerThread = 1 << 17;
+constexpr std::int64_t kChunksPerShare = 16;
+constexpr int kSpareChunks = 5;
 
 /// OpenMP's own barrier cannot leave out the threads that a region has no work for.
 class Barrier {
@@ -65,24 +72,43 @@ bool faulted(const Frame& frame) {
   return std::atomic_ref(*frame.status).load(std::memory_order_relaxed) != 0;
 }
 
-void run_share(const Task& task, int thread, int members, const Frame& frame, std::byte* scratch) {
+/// Counts the spare chunks that threads have taken in one task.
+struct alignas(kCacheLine) Claims {
+  std::atomic<int> taken = 0;
+};
+
+void run_share(const Task& task, int thread, int members, Claims& claims, const Frame& frame,
+               std::byte* scratch) {
   const int sharers = std::min(task.threads, members);
   if (thread >= sharers) return;
   const std::int64_t each = task.units / sharers;
   const std::int64_t extra = task.units % sharers;
-  const std::int64_t begin = thread * each + std::min<std::int64_t>(thread, extra);
-  task.step->run(frame, begin, begin + each + (thread < extra ? 1 : 0),
-                 scratch + thread * task.scratch_per_thread);
+  const auto start_of = [&](int owner) {
+    return owner * each + std::min<std::int64_t>(owner, extra);
+  };
+  const auto run = [&](std::int64_t begin, std::int64_t end) {
+    task.step->run(frame, begin, end, scratch + thread * task.scratch_per_thread);
+  };
+  const std::int64_t chunk = task.balanced ? each / kChunksPerShare : 0;
+  run(start_of(thread), start_of(thread + 1) - kSpareChunks * chunk);
+  while (chunk > 0) {
+    const int claim = claims.taken.fetch_add(1, std::memory_order_relaxed);
+    if (claim >= kSpareChunks * sharers) break;
+    const std::int64_t begin =
+        start_of(claim % sharers + 1) - (kSpareChunks - claim / sharers) * chunk;
+    run(begin, begin + chunk);
+  }
 }
 
 void run_as_member(std::span<const Task> tasks, int thread, int members, Barrier& barrier,
-                   const Frame& frame, std::byte* scratch) {
+                   std::array<Claims, 2>& claims, const Frame& frame, std::byte* scratch) {
   for (std::size_t k = 0; k < tasks.size(); ++k) {
     if (k > 0 && (tasks[k - 1].threads > 1 || tasks[k].threads > 1)) {
       barrier.arrive_and_wait(members);
     }
+    if (thread == 0) claims[(k + 1) % 2].taken.store(0, std::memory_order_relaxed);
     // Threads may notice a fault at different steps, so all of them go on to meet at each barrier.
-    if (!faulted(frame)) run_share(tasks[k], thread, members, frame, scratch);
+    if (!faulted(frame)) run_share(tasks[k], thread, members, claims[k % 2], frame, scratch);
   }
 }
 
@@ -101,6 +127,8 @@ Task::Task(std::unique_ptr<const BoundStep> bound, int position, int available_t
   if (!self_threaded && units > 1) {
     threads = static_cast<int>(
         std::min<std::int64_t>(useful_threads(work.cycles, available_threads), units));
+    balanced =
+        threads > 1 && !work.needs_long_ranges && work.cycles / threads >= kBalancedCyclesPerThread;
   }
 }
 
@@ -115,13 +143,14 @@ void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::b
   const int wanted = std::ranges::max_element(tasks, {}, &Task::threads)->threads;
   const unsigned float_mode = _mm_getcsr();
   Barrier barrier;
+  std::array<Claims, 2> claims;  // Tasks take turns, so that one can be reset while one is in use.
 #pragma omp parallel num_threads(team)
   {
     const int members = std::min(wanted, omp_get_num_threads());
     const int thread = omp_get_thread_num();
     if (thread < members) {
       const ScopedFloatMode mode(float_mode);
-      run_as_member(tasks, thread, members, barrier, frame, scratch);
+      run_as_member(tasks, thread, members, barrier, claims, frame, scratch);
     }
   }
 }

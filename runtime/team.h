@@ -20,6 +20,7 @@ struct Task {
   int position = 0;  ///< In the plan.
   std::int64_t units = 0;
   int threads = 1;  ///< 1 for a self-threaded step too.
+  bool balanced = false;
   bool self_threaded = false;
   std::int64_t scratch_per_thread = 0;
 };

@@ -27,13 +27,40 @@ TEST_P(Team, EachStepSeesAllOfTheOneBefore) {
 TEST_P(Team, ThreadsGetContiguousRangesAndScratchOfTheirOwn) {
   TestPlan plan = flips({kSmall});
   std::vector<std::byte*> scratches(100);
-  plan.add(100, {.cycles = kLarge, .scratch_bytes = 100},
+  plan.add(100, {.cycles = kLarge, .scratch_bytes = 100, .needs_long_ranges = true},
            [&](const Frame&, std::int64_t unit, std::byte* scratch) { scratches[unit] = scratch; });
   TestHost().run(Executable(plan), counting(1), GetParam());
   scratches.erase(std::ranges::unique(scratches).begin(), scratches.end());
   ASSERT_EQ(std::ssize(scratches), GetParam());
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(scratches[0]) % 64, 0U);
   for (int k = 1; k < GetParam(); ++k) EXPECT_EQ(scratches[k] - scratches[k - 1], 128);
+}
+
+TEST_P(Team, BalancedStepsDoEachUnitOnce) {
+  constexpr int kUnits = 1003;
+  constexpr int kSteps = 5;
+  TestPlan plan = flips({kSmall});
+  std::vector<std::atomic<int>> visits(kUnits);
+  for (int step = 0; step < kSteps; ++step) {
+    plan.add(kUnits, {.cycles = step == 2 ? kSmall : std::int64_t{1} << 30},
+             [&](const Frame&, std::int64_t unit, std::byte*) { ++visits[unit]; });
+  }
+  TestHost().run(Executable(plan), counting(1), GetParam());
+  for (const std::atomic<int>& count : visits) EXPECT_EQ(count, kSteps);
+}
+
+TEST(TwoThreads, OthersTakeTheEndOfAStalledThreadsShare) {
+  TestPlan plan = flips({kSmall});
+  std::atomic<bool> end_is_done = false;
+  plan.add(64, {.cycles = std::int64_t{1} << 30}, [&](const Frame&, std::int64_t unit, std::byte*) {
+    if (unit == 31) {
+      end_is_done = true;
+      end_is_done.notify_all();
+    }
+    if (unit == 0 && omp_get_num_threads() == 2) end_is_done.wait(false);
+  });
+  TestHost().run(Executable(plan), counting(1), 2);
+  EXPECT_TRUE(end_is_done);
 }
 
 TEST_P(Team, AFaultStopsLaterStepsAndOnlyThatCall) {
