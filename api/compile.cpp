@@ -6,6 +6,7 @@
 #include "api/report.h"
 #include "api/stats.h"
 #include "codegen_cpu/prelude_source.h"
+#include "graph/attention_pattern.h"
 #include "graph/passes.h"
 #include "graph/printer.h"
 #include "graph/verifier.h"
@@ -37,9 +38,10 @@ void dump_sources(const Dump& dump, const std::vector<KernelReport>& kernels) {
   }
 }
 
-Program to_loops(Graph& graph, const Options& options, const Dump& dump,
+Program to_loops(Graph& graph, const Options& options, CpuBackend& backend, const Dump& dump,
                  std::vector<std::string>& refusals) {
   graph = eliminate_dead_code(std::move(graph));
+  if (options.fuse) graph = eliminate_dead_code(recognize_attention(std::move(graph)));
   graph = hoist_checks(std::move(graph));
   verify(graph);
   dump.write("1_graph.txt", [&] { return to_string(graph); });
@@ -49,7 +51,8 @@ Program to_loops(Graph& graph, const Options& options, const Dump& dump,
   verify(program);
 
   if (options.fuse) {
-    fuse_epilogues(program, takes_epilogue);
+    fuse_epilogues(program,
+                   [&](const Call& call) { return backend.takes_epilogue(call, program); });
     refusals = refusal_texts(graph, fuse_kernels(program));
   }
   for (const std::string& refusal : refusals) log_debug("fusion", "{}", refusal);
@@ -64,7 +67,8 @@ Program to_loops(Graph& graph, const Options& options, const Dump& dump,
 
 std::string loops_text(Graph graph, const Options& options) {
   std::vector<std::string> refusals;
-  return to_string(to_loops(graph, options, Dump(options.dump_dir), refusals));
+  CpuBackend backend(options.isa, /*autotune=*/false, nullptr);
+  return to_string(to_loops(graph, options, backend, Dump(options.dump_dir), refusals));
 }
 
 Compiled compile(Graph graph, const Options& options) {
@@ -73,11 +77,10 @@ Compiled compile(Graph graph, const Options& options) {
   const Dump dump(options.dump_dir);
   Compiled result;
 
-  const Program program = to_loops(graph, options, dump, result.fusion_refusals);
-
   const Store cache(options.cache_dir);
-  CpuCode code = generate_for_cpu(program, step_names(graph, program), options.isa,
-                                  options.cache ? &cache : nullptr);
+  CpuBackend backend(options.isa, options.autotune, options.cache ? &cache : nullptr);
+  const Program program = to_loops(graph, options, backend, dump, result.fusion_refusals);
+  CpuCode code = backend.generate(program, step_names(graph, program));
   result.kernels = kernel_reports(graph, program, code);
   dump_sources(dump, result.kernels);
   result.executable = std::make_shared<const Executable>(std::move(code.plan));

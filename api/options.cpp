@@ -67,6 +67,12 @@ constexpr OptionSpec option(std::string_view key, std::string_view values,
 }
 
 constexpr std::array kOptions = {
+    option<&Options::freeze>("freeze", "false, true",
+                             "Pack weights, and fold what follows from them, once instead of on "
+                             "each call. It is ignored while gradients are on."),
+    option<&Options::autotune>("autotune", "false, true",
+                               "Time the candidate kernels of each product, and keep the winner "
+                               "in the cache. `mode=\"max-autotune\"` also sets it."),
     option<&Options::fallback>("fallback", "true, false",
                                "Run in PyTorch what braze cannot compile. With false, that is an "
                                "error that names the op."),

@@ -13,6 +13,8 @@ namespace braze {
 
 /// The settings of one compilation. option_table() describes each.
 struct Options {
+  bool freeze = false;
+  bool autotune = false;
   bool fallback = true;
   Isa isa = host_isa();
   bool disable = false;

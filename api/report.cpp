@@ -91,6 +91,15 @@ class Meter {
   const Program& program_;
 };
 
+void add_sibling(KernelReport& report, const KernelReport& sibling) {
+  report.schedule += "; sharing the left operand, " + sibling.schedule;
+  report.loops += sibling.loops;
+  report.source += sibling.source;
+  report.origins.insert(report.origins.end(), sibling.origins.begin(), sibling.origins.end());
+  report.flops += sibling.flops;
+  report.bytes += sibling.bytes;
+}
+
 }  // namespace
 
 std::vector<std::string> step_names(const Graph& graph, const Program& program) {
@@ -113,16 +122,20 @@ std::vector<KernelReport> kernel_reports(const Graph& graph, const Program& prog
     const ProgramStep& step = program.steps[k];
     const StepNotes& notes = code.notes[k];
     if (notes.kind.empty()) continue;
-    KernelReport report{.name = code.plan.steps[k].description,
+    KernelReport report{.name = code.plan.steps[notes.position].description,
                         .kind = notes.kind,
                         .schedule = notes.schedule,
                         .loops = to_string(step),
                         .source = notes.source,
                         .origins = {},
-                        .step = static_cast<int>(k)};
+                        .step = notes.position};
     for (const int origin : step.origins) report.origins.push_back(graph.origins[origin]);
     std::visit([&](const auto& action) { Meter(program).measure(action, report); }, step.action);
-    reports.push_back(std::move(report));
+    if (!reports.empty() && reports.back().step == report.step) {
+      add_sibling(reports.back(), report);
+    } else {
+      reports.push_back(std::move(report));
+    }
   }
   return reports;
 }

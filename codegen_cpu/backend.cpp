@@ -1,13 +1,32 @@
 #include "codegen_cpu/backend.h"
 
+#include <algorithm>
+#include <map>
+
 #include "codegen_cpu/epilogue_emitter.h"
 #include "codegen_cpu/kernel_step.h"
 #include "codegen_cpu/library/product_step.h"
 #include "codegen_cpu/library/steps.h"
-#include "lowering/memory_plan.h"
+#include "graph/printer.h"
+#include "lowering/sibling_products.h"
+#include "runtime/side_by_side.h"
 
 namespace braze {
 namespace {
+
+using Code = std::shared_ptr<const LoadedCode>;
+
+/// Makes a step, once its source, if it has any, is compiled.
+struct Recipe {
+  std::function<std::shared_ptr<const Step>(const Code&)> make;
+  int source = -1;
+};
+
+/// A step of the plan before anything is compiled. It has several recipes for sibling products.
+struct Draft {
+  PlannedStep planned;
+  std::vector<Recipe> recipes = {};
+};
 
 HostStep host_step(const Call& call, const node::HostCall& host) {
   HostStep step{host.id, call.arguments, {}, host.defines};
@@ -15,105 +34,190 @@ HostStep host_step(const Call& call, const node::HostCall& host) {
   return step;
 }
 
-std::shared_ptr<const Step> library_step(const Call& call, Isa isa, StepNotes& notes) {
-  const std::vector<TensorRef>& in = call.arguments;
-  const TensorRef& out = call.results.front();
-  if (const auto* conv = std::get_if<node::Conv>(&call.callee)) {
-    notes = {"conv", "oneDNN, as braze has no kernel for these settings", ""};
-    return conv_step(in[0], in[1], out, *conv);
+class Generator {
+ public:
+  Generator(const Program& program, Isa isa, ProductSelector& selector)
+      : program_(program), isa_(isa), selector_(selector) {
+    code_.plan.buffers = program.buffers;
+    code_.plan.symbol_count = static_cast<int>(program.hints.size());
+    for (const node::Assert& fault : program.faults) {
+      code_.plan.faults.push_back({fault.kind, fault.message});
+    }
   }
-  if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
-    notes = {"attention", "tiled online softmax", ""};
-    const auto mask = in.size() > 3 ? std::optional(in[3]) : std::nullopt;
-    return attention_step(in[0], in[1], in[2], mask, out, *attention, isa);
+
+  void add(const ProgramStep& step, const std::string& name) {
+    Footprint footprint = footprint_of(step);
+    Draft draft{{name, {}, std::move(footprint.reads), std::move(footprint.writes)}};
+    StepNotes notes;
+    const auto* call = std::get_if<Call>(&step.action);
+    const std::optional<ProductCall> product = call != nullptr ? as_product(*call) : std::nullopt;
+    const Selection* selection = product ? &selector_.select(*product, program_) : nullptr;
+    const bool is_our_product = selection != nullptr && selection->is_ours;
+    if (call == nullptr) {
+      draft.recipes = {kernel_recipe(std::get<Kernel>(step.action), notes)};
+    } else if (const auto* host = std::get_if<node::HostCall>(&call->callee)) {
+      draft.planned.action = host_step(*call, *host);
+    } else if (is_our_product) {
+      draft.recipes = {product_recipe(*call, *product, *selection, draft.planned, notes)};
+    } else {
+      draft.recipes = {{[made = library_step(*call, notes)](const Code&) { return made; }}};
+    }
+    if (product) {
+      notes.kind = product->conv ? "conv" : "matmul";
+      notes.schedule = selection->reason;
+    }
+    if (!notes.source.empty()) {
+      draft.recipes[0].source = static_cast<int>(sources_.size());
+      sources_.push_back({name, notes.source});
+    }
+    if (is_frozen(step, program_)) {
+      frozen_drafts_.push_back(std::move(draft));
+      code_.notes.emplace_back();
+      return;
+    }
+    const auto is_sibling = [&](const auto& other) {
+      return are_siblings(*other.first, step, other.second == selection);
+    };
+    if (is_our_product && !siblings_.empty() && std::ranges::all_of(siblings_, is_sibling)) {
+      join(drafts_.back(), std::move(draft));
+    } else {
+      drafts_.push_back(std::move(draft));
+      siblings_.clear();
+    }
+    if (is_our_product) siblings_.emplace_back(&step, selection);
+    notes.position = static_cast<int>(drafts_.size()) - 1;
+    code_.notes.push_back(std::move(notes));
   }
-  if (const auto* sort = std::get_if<node::ArgSort>(&call.callee)) {
-    notes = {"sort", "stable, row by row", ""};
-    return arg_sort_step(in[0], out, *sort);
+
+  CpuCode finish(const Store* cache) && {
+    code_.loaded = load_kernels(sources_, isa_, cache);
+    Plan& plan = code_.plan;
+    for (Draft& draft : drafts_) plan.steps.push_back(complete(std::move(draft)));
+    for (Draft& draft : frozen_drafts_) plan.frozen_steps.push_back(complete(std::move(draft)));
+    plan.lifetimes = lifetimes_in(plan.steps, plan.buffers);
+    return std::move(code_);
   }
-  notes = {"matmul", "oneDNN, as the rows of the left operand are not contiguous", ""};
-  return matmul_step(in[0], in[1], out);
-}
 
-std::optional<ProductCall> as_product(const Call& call) {
-  const auto* conv = std::get_if<node::Conv>(&call.callee);
-  if (conv == nullptr && !std::holds_alternative<node::Matmul>(call.callee)) return std::nullopt;
-  ProductCall product{conv != nullptr ? std::optional(*conv) : std::nullopt, call.arguments[0],
-                      call.arguments[1], call.results[0]};
-  return has_product_kernel(product) ? std::optional(std::move(product)) : std::nullopt;
-}
+ private:
+  Recipe kernel_recipe(const Kernel& kernel, StepNotes& notes) const {
+    const Estimates estimates(program_.hints);
+    Schedule schedule = schedule_kernel(detach(kernel, program_), isa_, estimates);
+    EmittedKernel emitted = emit_kernel(schedule);
+    notes = {"generated", describe(schedule), emitted.source};
+    return {[schedule = std::move(schedule), emitted = std::move(emitted), estimates](
+                const Code& code) { return kernel_step(schedule, emitted, code, estimates); }};
+  }
 
-using Code = std::shared_ptr<const LoadedCode>;
-/// Makes a step, once the source in its notes, if any, is compiled.
-using Recipe = std::function<std::shared_ptr<const Step>(const Code&)>;
+  std::shared_ptr<const Step> library_step(const Call& call, StepNotes& notes) const {
+    const std::vector<TensorRef>& in = call.arguments;
+    const TensorRef& out = call.results.front();
+    if (const auto* conv = std::get_if<node::Conv>(&call.callee)) {
+      return conv_step(in[0], in[1], out, *conv);
+    }
+    if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
+      notes = {"attention", describe_attention(in[0], in[1], program_.hints, isa_), ""};
+      const auto mask = in.size() > 3 ? std::optional(in[3]) : std::nullopt;
+      return attention_step(in[0], in[1], in[2], mask, out, *attention, isa_);
+    }
+    if (const auto* sort = std::get_if<node::ArgSort>(&call.callee)) {
+      notes = {"sort", "stable, row by row", ""};
+      return arg_sort_step(in[0], out, *sort);
+    }
+    return matmul_step(in[0], in[1], out);
+  }
 
-Recipe kernel_recipe(const Kernel& kernel, const Program& program, Isa isa, StepNotes& notes) {
-  const Estimates estimates(program.hints);
-  Schedule schedule = schedule_kernel(detach(kernel, program), isa, estimates);
-  EmittedKernel emitted = emit_kernel(schedule);
-  notes = {"generated", describe(schedule), emitted.source};
-  return [schedule = std::move(schedule), emitted = std::move(emitted),
-          estimates](const Code& code) { return kernel_step(schedule, emitted, code, estimates); };
-}
+  Recipe product_recipe(const Call& call, const ProductCall& product, const Selection& selection,
+                        PlannedStep& planned, StepNotes& notes) {
+    ProductSettings settings{isa_, selection.way};
+    if (selection.way && selection.way->prepacked) {
+      settings.packed = packed_weights(product, settings, selection.way->method);
+      // Winograd goes back to the plain weights for results that are not finite.
+      if (tile_side(selection.way->method) == 0) {
+        ProgramStep from_packed{call, {}};
+        std::get<Call>(from_packed.action).arguments[1].buffer = settings.packed;
+        planned.reads = footprint_of(from_packed).reads;
+      } else {
+        planned.reads.push_back(settings.packed);
+      }
+    }
+    const EmittedEpilogue emitted =
+        call.epilogue ? emit_epilogue(call, program_, isa_) : EmittedEpilogue();
+    notes.source = emitted.source;
+    return {[product, settings, emitted](const Code& code) {
+      if (!code) return product_step(product, settings, std::nullopt);
+      auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
+      return product_step(product, settings,
+                          Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element});
+    }};
+  }
 
-Recipe call_recipe(const Call& call, const Program& program, Isa isa, StepNotes& notes) {
-  const std::optional<ProductCall> product = as_product(call);
-  if (!product) return [step = library_step(call, isa, notes)](const Code&) { return step; };
-  const EmittedEpilogue emitted =
-      call.epilogue ? emit_epilogue(call, program, isa) : EmittedEpilogue();
-  notes = {product->conv ? "conv" : "matmul", describe_product(*product, program.hints, isa),
-           emitted.source};
-  return [product = *product, emitted, isa](const Code& code) {
-    if (!code) return product_step(product, std::nullopt, isa);
-    auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
-    return product_step(
-        product, Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element}, isa);
-  };
-}
+  /// Adds the step that packs the right operand, unless it is frozen and has been packed before.
+  BufferId packed_weights(const ProductCall& product, ProductSettings settings,
+                          ProductMethod method) {
+    const TensorRef& right = product.right;
+    const bool frozen = program_.buffers[right.buffer].is_frozen();
+    std::vector<Buffer>& buffers = code_.plan.buffers;
+    settings.packed = static_cast<BufferId>(buffers.size());
+    if (frozen) {
+      const std::string key =
+          fmt::format("{} {} {} {} {} {}", right.buffer, to_string(right.offset),
+                      to_string(right.type), to_string(right.strides),
+                      product.conv ? product.conv->groups : 0, static_cast<int>(method));
+      const auto [known, is_new] = packed_.emplace(key, settings.packed);
+      if (!is_new) return known->second;
+    }
+    const std::int64_t floats =
+        ProductProblem(product, program_.hints).all_packed_floats(method, vector_bytes(isa_) / 4);
+    buffers.push_back(
+        {frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary, 0, {DType::F32, {floats}}, {1}});
+    (frozen ? frozen_drafts_ : drafts_)
+        .push_back({{"pack",
+                     packing_step(product, settings, program_.hints),
+                     {right.buffer},
+                     {settings.packed}}});
+    if (!frozen) siblings_.clear();
+    return settings.packed;
+  }
+
+  static void join(Draft& draft, Draft sibling) {
+    std::ranges::move(sibling.recipes, std::back_inserter(draft.recipes));
+    std::ranges::copy(sibling.planned.reads, std::back_inserter(draft.planned.reads));
+    std::ranges::copy(sibling.planned.writes, std::back_inserter(draft.planned.writes));
+  }
+
+  [[nodiscard]] PlannedStep complete(Draft draft) const {
+    std::vector<std::shared_ptr<const Step>> steps;
+    steps.reserve(draft.recipes.size());
+    for (const Recipe& recipe : draft.recipes) {
+      steps.push_back(recipe.make(recipe.source < 0 ? nullptr : code_.loaded.code[recipe.source]));
+    }
+    if (!steps.empty()) draft.planned.action = side_by_side(std::move(steps));
+    return std::move(draft.planned);
+  }
+
+  const Program& program_;
+  Isa isa_;
+  ProductSelector& selector_;
+  CpuCode code_;
+  std::vector<KernelSource> sources_;
+  std::vector<Draft> drafts_;
+  std::vector<Draft> frozen_drafts_;
+  /// The products in the last draft. Those that share a selection are cut into the same regions.
+  std::vector<std::pair<const ProgramStep*, const Selection*>> siblings_;
+  std::map<std::string, BufferId> packed_;
+};
 
 }  // namespace
 
-bool takes_epilogue(const Call& call) { return as_product(call).has_value(); }
+bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
+  const std::optional<ProductCall> product = as_product(call);
+  return product && selector_.select(*product, program).is_ours;
+}
 
-CpuCode generate_for_cpu(const Program& program, std::span<const std::string> names, Isa isa,
-                         const Store* cache) {
-  CpuCode code;
-  Plan& plan = code.plan;
-  plan.buffers = program.buffers;
-  plan.lifetimes = lifetimes_of(program);
-  plan.symbol_count = static_cast<int>(program.hints.size());
-  for (const node::Assert& fault : program.faults)
-    plan.faults.push_back({fault.kind, fault.message});
-
-  std::vector<std::pair<std::size_t, Recipe>> pending;
-  std::vector<KernelSource> sources;
-  for (const ProgramStep& step : program.steps) {
-    const std::size_t index = plan.steps.size();
-    Footprint footprint = footprint_of(step);
-    PlannedStep& planned = plan.steps.emplace_back(
-        PlannedStep{names[index], {}, std::move(footprint.reads), std::move(footprint.writes)});
-    StepNotes& notes = code.notes.emplace_back();
-    const auto* call = std::get_if<Call>(&step.action);
-    if (const auto* host = call != nullptr ? std::get_if<node::HostCall>(&call->callee) : nullptr) {
-      planned.action = host_step(*call, *host);
-      continue;
-    }
-    Recipe recipe = call != nullptr
-                        ? call_recipe(*call, program, isa, notes)
-                        : kernel_recipe(std::get<Kernel>(step.action), program, isa, notes);
-    if (notes.source.empty()) {
-      planned.action = recipe(nullptr);
-    } else {
-      sources.push_back({names[index], notes.source});
-      pending.emplace_back(index, std::move(recipe));
-    }
-  }
-
-  code.loaded = load_kernels(sources, isa, cache);
-  for (std::size_t k = 0; k < pending.size(); ++k) {
-    plan.steps[pending[k].first].action = pending[k].second(code.loaded.code[k]);
-  }
-  return code;
+CpuCode CpuBackend::generate(const Program& program, std::span<const std::string> names) {
+  Generator generator(program, isa_, selector_);
+  for (std::size_t k = 0; k < program.steps.size(); ++k) generator.add(program.steps[k], names[k]);
+  return std::move(generator).finish(cache_);
 }
 
 }  // namespace braze

@@ -41,7 +41,9 @@ EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa)
     entry.add_buffer(k, is_tile ? std::optional<std::string>("values") : std::nullopt);
   }
   const int lanes = vector_bytes(isa) / 4;
-  schedule.stages.push_back({loops.size() - 1, lanes});
+  StageSchedule& plan = schedule.stages.emplace_back(StageSchedule{loops.size() - 1, lanes});
+  plan.together =
+      vectors_together(detached.kernel.stages[0], plan, Estimates(program.hints).iterations(loops));
   return {entry.source("const i64* region, const f32* values, i64 stride",
                        [&](CodeWriter& out) { emit_stage(schedule, 0, out); }),
           detached.buffer_ids, instructions / (2 * lanes)};

@@ -27,6 +27,12 @@ constexpr std::int64_t kLongestRun = 1024;
 constexpr std::int64_t kTileHeight = 64;
 constexpr std::int64_t kTileBytes = 1 << 18;
 
+// A loop over several vectors at once is more code to compile, which has to repay itself.
+constexpr double kLeastWideElements = 1 << 15;
+constexpr int kCheapestWideMap = 16;
+constexpr int kCostliestWideOp = 25;
+constexpr int kCostliestWideStage = 80;
+
 bool is_plain(const Stage& stage) {
   return !stage.accumulates() && !stage.has_loop(Loop::Kind::Serial);
 }
@@ -92,6 +98,12 @@ class Scheduler {
         }
       }
     }
+    const Kernel& kernel = best.detached.kernel;
+    for (std::size_t k = 0; k < kernel.stages.size(); ++k) {
+      const double elements =
+          estimates_.iterations(kernel.outer) * estimates_.iterations(kernel.stages[k].loops);
+      best.stages[k].together = vectors_together(kernel.stages[k], best.stages[k], elements);
+    }
     add_prefetches(best, estimates_);
     add_tiles(best);
     return best;
@@ -116,7 +128,10 @@ class Scheduler {
       } else if (stride == Expr(0) || stride == Expr(1)) {
         count += 1;
       } else if (plan.tile_loop && is_transposed(instr, *along, stage.loops[*plan.tile_loop])) {
-        count += kTransposeCost;
+        // Squares that are not full go element by element.
+        const double across = estimates_.size(stage.loops[*plan.tile_loop].extent());
+        const bool is_full = std::min(across, estimates_.size(along->extent())) >= plan.lanes;
+        count += is_full ? kTransposeCost : 3 * plan.lanes;
       } else {
         count += (stride ? 1.5 : 2.5) * plan.lanes;
       }
@@ -221,6 +236,30 @@ bool is_transposed(const Instr& access, const Loop& along, const Loop& across) {
   const auto stride = access.expr.stride_along(along.variable);
   return stride && *stride != 0 && *stride != 1 && !stride->uses(AtomKind::Loop) &&
          access.expr.stride_along(across.variable) == Expr(1);
+}
+
+int vectors_together(const Stage& stage, const StageSchedule& plan, double elements) {
+  // With 32 registers and shorter formulas, AVX-512 gains too little to compile longer for it.
+  if (plan.lanes == 1 || plan.lanes == 16 || elements < kLeastWideElements) return 1;
+  const Loop& along = stage.loops[plan.vector_loop.value()];
+  if (stage.accumulates() && along.kind != Loop::Kind::Reduce) return 1;
+  const Variation variation(stage, along.variable);
+  int cost = 0;
+  for (InstrId id = 0; id < std::ssize(stage.body); ++id) {
+    const Instr& instr = stage.body[id];
+    if (instr.kind == Instr::Kind::Assert) return 1;
+    if (!variation.varies(id)) continue;
+    const bool is_contiguous =
+        instr.kind == Instr::Kind::Reduce || variation.stride(instr.expr) == Expr(1);
+    const bool is_narrow = byte_size(instr.dtype) <= 4 && instr.dtype != DType::F16;
+    if (!is_narrow || variation.varies(instr.predicate) || (instr.accesses() && !is_contiguous))
+      return 1;
+    const int own = instr.kind == Instr::Kind::Apply ? op_info(instr.op).cost : 1;
+    if (own > kCostliestWideOp) return 1;
+    cost += own;
+  }
+  const bool pays = stage.accumulates() || cost >= kCheapestWideMap;
+  return pays && cost <= kCostliestWideStage ? kVectorsTogether : 1;
 }
 
 Schedule schedule_kernel(const DetachedKernel& detached, Isa isa, const Estimates& estimates) {

@@ -13,6 +13,8 @@ namespace braze {
 /// A whole number of vectors and of cache lines.
 inline constexpr std::int64_t kRunGranule = 16;
 
+inline constexpr int kVectorsTogether = 4;
+
 /// An outer loop that each stage walks a run of, rather than one iteration at a time.
 struct Run {
   Loop loop;
@@ -44,6 +46,8 @@ struct StageSchedule {
   std::optional<std::size_t> tile_loop = {};
   Tiles tiles = {};
   std::vector<Prefetch> prefetches = {};
+  /// Vectors that the main loop does at once, so that their chains of instructions overlap.
+  int together = 1;
   double cycles = 0;  ///< For one execution of the stage.
 };
 
@@ -58,6 +62,9 @@ struct Schedule {
 };
 
 Schedule schedule_kernel(const DetachedKernel& detached, Isa isa, const Estimates& estimates);
+
+/// StageSchedule::together for a stage with `plan`'s vector loop, which runs `elements` times.
+int vectors_together(const Stage& stage, const StageSchedule& plan, double elements);
 
 /// True if `access` is contiguous along `across` but not along `along`, and needs no mask.
 bool is_transposed(const Instr& access, const Loop& along, const Loop& across);

@@ -1,6 +1,7 @@
 #include "codegen_cpu/stage_emitter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "lowering/expression_printer.h"
 
@@ -10,11 +11,13 @@ namespace {
 /// A float32 sum moves into a float64 total after at most this many additions in a chain.
 constexpr std::int64_t kLongestChain = 64;
 /// Independent accumulators that hide the latency of a row reduction.
-constexpr int kChains = 4;
+constexpr int kChains = kVectorsTogether;
 
 /// A column reduction reads this many rows side by side, few enough for hardware prefetchers.
 constexpr std::int64_t kBlockRows = 8;
 constexpr std::int64_t kStripColumns = 1024;
+
+constexpr int kLineBytes = 64;
 
 using Contents = std::function<void()>;
 
@@ -131,7 +134,12 @@ class StageEmitter {
     out_.block("", [&] {
       const std::string& i = range.variable;
       out_.line("i64 {} = {};", i, range.begin);
-      if (range.extent.value_or(lanes_) >= lanes_) {
+      const int wide = lanes_ * plan_.together;
+      const bool has_wide = wide > lanes_ && range.extent.value_or(wide) >= wide;
+      if (has_wide) sweep_wide(range, contents);
+      const bool is_done =
+          has_wide && schedule_.runs.empty() && range.extent.value_or(1) % wide == 0;
+      if (!is_done && range.extent.value_or(lanes_) >= lanes_) {
         out_.block(fmt::format("for (; {0} + {1} <= {2}; {0} += {1})", i, lanes_, range.end), [&] {
           out_.line("const All active;");
           contents();
@@ -143,6 +151,26 @@ class StageEmitter {
           contents();
         });
       }
+    });
+  }
+
+  /// Several vectors as one long one. A reduction's chains are its parts meanwhile.
+  void sweep_wide(const Range& range, const Contents& contents) {
+    const int narrow = std::exchange(lanes_, lanes_ * plan_.together);
+    each(Instr::Kind::Reduce, [&](InstrId id, const Instr&) {
+      out_.line("auto wide{0} = join(join(sofar{0}_0, sofar{0}_1), join(sofar{0}_2, sofar{0}_3));",
+                id);
+    });
+    out_.block(
+        fmt::format("for (; {0} + {1} <= {2}; {0} += {1})", range.variable, lanes_, range.end),
+        [&] {
+          out_.line("const All active;");
+          contents();
+        });
+    lanes_ = narrow;
+    each(Instr::Kind::Reduce, [&](InstrId id, const Instr&) {
+      for (int k = 0; k < kChains; ++k)
+        out_.line("sofar{0}_{1} = slice<{2}, {3}>(wide{0});", id, k, lanes_, k * lanes_);
     });
   }
 
@@ -178,12 +206,20 @@ class StageEmitter {
   void emit_body(int chains = 1) {
     const ExpressionPrinter print = printer();
     for (const Prefetch& ahead : plan_.prefetches) {
-      out_.line("__builtin_prefetch(b{} + ({}), 0, 2);", ahead.buffer, to_string(ahead.offset));
+      const int per_line =
+          kLineBytes / byte_size(schedule_.detached.buffers[ahead.buffer].type.dtype);
+      for (int lane = 0; lane < lanes_; lane += per_line) {
+        out_.line("__builtin_prefetch(b{} + ({}), 0, 2);", ahead.buffer,
+                  to_string(ahead.offset + lane));
+      }
     }
     for (InstrId id = 0; id < std::ssize(stage_.body); ++id) {
       const Instr& instr = stage_.body[id];
       if (instr.kind == Instr::Kind::Assert) {
         out_.line("holds{0} = keep(active, bit_and(holds{0}, {1}), holds{0});", id,
+                  print.wide(instr.operands[0]));
+      } else if (instr.accumulates() && lanes_ > plan_.lanes) {
+        out_.line("wide{0} = {1}(wide{0}, {2});", id, op_info(instr.op).name,
                   print.wide(instr.operands[0]));
       } else if (instr.accumulates()) {
         out_.line("const auto x{0} = keep(active, {1}(sofar{0}_0, {2}), sofar{0}_0);", id,
@@ -208,6 +244,7 @@ class StageEmitter {
   void emit_row_reduction() {
     const Range whole = range_of(*vector_);
     const int chains = whole.extent && *whole.extent <= 2 * kChains * lanes_ ? 1 : kChains;
+    if (chains == 1) plan_.together = 1;
     const std::int64_t chunk = kLongestChain * chains * lanes_;
     std::vector<Loop> all = accumulated_;
     all.push_back(*vector_);
@@ -337,7 +374,7 @@ class StageEmitter {
   }
 
   const Schedule& schedule_;
-  const StageSchedule& plan_;
+  StageSchedule plan_;
   Stage stage_;
   int lanes_;
   CodeWriter& out_;

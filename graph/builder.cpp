@@ -64,9 +64,9 @@ Value Builder::add(NodeKind kind, const std::vector<Value>& inputs, TensorType t
   return add(std::move(node));
 }
 
-Value Builder::input(TensorType type, Strides strides) {
+Value Builder::input(TensorType type, Strides strides, bool frozen) {
   const auto index = static_cast<int>(graph_.inputs.size());
-  return add(node::Input{index, std::move(strides)}, {}, std::move(type));
+  return add(node::Input{index, std::move(strides), frozen}, {}, std::move(type));
 }
 
 Value Builder::literal(Scalar value, DType dtype, Shape shape) {

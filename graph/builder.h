@@ -35,7 +35,7 @@ class Builder {
   /// Names the user's op that the nodes added from now on belong to.
   void set_origin(Origin origin);
 
-  Value input(TensorType type, Strides strides);
+  Value input(TensorType type, Strides strides, bool frozen = false);
   Value literal(Scalar value, DType dtype, Shape shape = {});
   /// `value` may use symbols and axes_of(shape).
   Value index(const Expr& value, Shape shape = {});

@@ -42,6 +42,8 @@ namespace node {
 struct Input {
   int index = 0;
   Strides strides;
+  /// It seldom changes, so what follows from it alone is worth keeping between calls.
+  bool frozen = false;
 };
 
 /// The same value everywhere.
@@ -113,6 +115,10 @@ struct Conv {
 struct Attention {
   double scale = 1;
   bool causal = false;
+  /// As in a plain softmax, a row with every key masked gives NaN.
+  bool plain_softmax = false;
+  /// What replaces the scores that a bool mask hides. Without it, they have -inf added.
+  std::optional<double> fill = {};
 };
 
 /// Raises an error unless every element of its bool input is true. It has no value.

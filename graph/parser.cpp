@@ -32,6 +32,12 @@ node::Assert read_assert(TextReader& in) {
   return {static_cast<ErrorKind>(kind), in.quoted()};
 }
 
+node::Attention read_attention(TextReader& in) {
+  node::Attention attention{to_double(in.scalar()), in.boolean(), in.accept("plain")};
+  if (in.accept("else")) attention.fill = to_double(in.scalar());
+  return attention;
+}
+
 node::HostCall read_host_call(TextReader& in) {
   node::HostCall call{in.number(), in.quoted(), {}, read_numbers(in)};
   while (in.sees("[")) call.strides.push_back(in.exprs());
@@ -69,7 +75,7 @@ void read_node(TextReader& in, Graph& graph) {
 
 // Braces evaluate their elements in order.
 NodeKind read_node_kind(TextReader& in) {
-  if (in.accept("input")) return node::Input{in.number(), in.exprs()};
+  if (in.accept("input")) return node::Input{in.number(), in.exprs(), in.accept("frozen")};
   if (in.accept("literal")) return node::Literal{in.scalar()};
   if (in.accept("index")) return node::Index{in.expr()};
   if (in.accept("reindex")) {
@@ -88,7 +94,7 @@ NodeKind read_node_kind(TextReader& in) {
     return node::Conv{read_integers(in), read_integers(in), read_integers(in),
                       read_integers(in), in.integer(),      in.boolean()};
   }
-  if (in.accept("attention")) return node::Attention{to_double(in.scalar()), in.boolean()};
+  if (in.accept("attention")) return read_attention(in);
   if (in.accept("assert")) return read_assert(in);
   if (in.accept("host_call")) return read_host_call(in);
   if (in.accept("host_result")) return node::HostResult{in.number(), in.exprs()};

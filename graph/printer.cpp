@@ -30,7 +30,10 @@ std::string to_string(const NodeKind& kind) {
   using fmt::format;
   return std::visit(
       Overloaded{
-          [](const node::Input& n) { return format("input {} {}", n.index, to_string(n.strides)); },
+          [](const node::Input& n) {
+            return format("input {} {}{}", n.index, to_string(n.strides),
+                          n.frozen ? " frozen" : "");
+          },
           [](const node::Literal& n) { return "literal " + to_string(n.value); },
           [](const node::Index& n) { return "index " + to_string(n.value); },
           [](const node::Pointwise& n) { return std::string(op_info(n.op).name); },
@@ -52,7 +55,9 @@ std::string to_string(const NodeKind& kind) {
                           n.output_padding, n.groups, n.transposed);
           },
           [](const node::Attention& n) {
-            return format("attention {} {}", to_string(Scalar(n.scale)), n.causal);
+            return format("attention {} {}{}{}", to_string(Scalar(n.scale)), n.causal,
+                          n.plain_softmax ? " plain" : "",
+                          n.fill ? " else " + to_string(Scalar(*n.fill)) : "");
           },
           [](const node::Assert& n) {
             return format("assert {} {:?}", static_cast<int>(n.kind), n.message);

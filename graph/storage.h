@@ -18,12 +18,16 @@ struct Buffer {
     HostResult,  ///< Tensor number `index` of those that a host call returns.
     Temporary,   ///< A part of the arena.
     Local,       ///< Scratch of one kernel's row, which the executable never sees.
+    Frozen,      ///< Computed from frozen inputs alone, and kept between calls.
   };
 
   Kind kind = Kind::Temporary;
   int index = 0;
   TensorType type;
   Strides strides;
+  bool is_frozen_input = false;
+
+  [[nodiscard]] bool is_frozen() const { return is_frozen_input || kind == Kind::Frozen; }
 };
 
 /// A strided view of a buffer, in elements of the buffer's dtype.
@@ -42,6 +46,11 @@ Expr span_of(const Shape& shape, const Strides& strides);
 struct Lifetime {
   int first = -1;  ///< -1 if no step uses the buffer.
   int last = -1;
+
+  void extend_to(int step) {
+    if (first < 0) first = step;
+    last = step;
+  }
 };
 
 }  // namespace braze

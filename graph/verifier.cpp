@@ -141,13 +141,14 @@ class NodeVerifier {
           "strides, dilations and groups are positive");
   }
 
-  void operator()(const node::Attention& /*n*/) const {
+  void operator()(const node::Attention& n) const {
     check_count(3, 4);
     check(rank() == 4, "four axes");
     check_float_operands(3);
     check(count() == 3 || input(3).dtype == DType::F32 || input(3).dtype == DType::Bool,
           "the mask is float32 or bool");
     check(count() == 3 || input(3).shape.size() == rank(), "the mask has four axes");
+    check(!n.fill || (count() == 4 && input(3).dtype == DType::Bool), "a fill needs a bool mask");
   }
 
   void operator()(const node::Assert& /*n*/) const {

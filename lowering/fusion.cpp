@@ -63,6 +63,7 @@ class Fuser {
     if (early == late) return;
     ProgramStep& first = program_.steps[early];
     ProgramStep& second = program_.steps[late];
+    if (is_frozen(first, program_) != is_frozen(second, program_)) return;
     const auto home = order_.place_for_both(early, late);
     auto result = home ? joined(std::get<Kernel>(first.action), std::get<Kernel>(second.action))
                        : Refusal{"another step must run between them"};

@@ -32,6 +32,11 @@ Footprint footprint_of(const ProgramStep& step) {
   return {{reads.begin(), reads.end()}, {writes.begin(), writes.end()}};
 }
 
+bool is_frozen(const ProgramStep& step, const Program& program) {
+  return std::ranges::any_of(footprint_of(step).writes,
+                             [&](BufferId id) { return program.buffers[id].is_frozen(); });
+}
+
 std::vector<const Instr*> accesses_of(const Kernel& kernel) {
   std::vector<const Instr*> accesses;
   for (const Stage& stage : kernel.stages) {

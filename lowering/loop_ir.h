@@ -113,6 +113,9 @@ struct Footprint {
 };
 Footprint footprint_of(const ProgramStep& step);
 
+/// True for a step that writes Frozen buffers: it runs only when frozen inputs have changed.
+bool is_frozen(const ProgramStep& step, const Program& program);
+
 /// Every instruction of the kernel that reads or writes memory.
 std::vector<const Instr*> accesses_of(const Kernel& kernel);
 

@@ -46,8 +46,8 @@ class Lowerer {
     program_.lower_bounds = graph_.lower_bounds;
     for (const NodeId id : graph_.inputs) {
       const auto& input = *graph_[id].as<node::Input>();
-      locations_[id] =
-          add_buffer({Buffer::Kind::Input, input.index, graph_[id].type, input.strides});
+      locations_[id] = add_buffer({Buffer::Kind::Input, input.index, graph_[id].type, input.strides,
+                                   placements_[id].frozen});
     }
     for (const Output& output : graph_.outputs) {
       const auto index = static_cast<int>(outputs_.size());
@@ -70,6 +70,11 @@ class Lowerer {
   TensorRef add_buffer(const Buffer& buffer) {
     program_.buffers.push_back(buffer);
     return {static_cast<BufferId>(program_.buffers.size()) - 1, 0, buffer.type, buffer.strides};
+  }
+
+  TensorRef new_buffer(NodeId id, const Strides& strides) {
+    const auto kind = placements_[id].frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary;
+    return add_buffer({kind, 0, graph_[id].type, strides});
   }
 
   void lower_node(NodeId id) {
@@ -138,6 +143,7 @@ class Lowerer {
   TensorRef allocate(NodeId id, const AxisOrder& order) {
     const TensorType& type = graph_[id].type;
     TensorRef place{0, 0, type, dense_strides(type.shape, order)};
+    if (placements_[id].frozen) return new_buffer(id, place.strides);
     const NodeId last = last_heir(id);
     std::optional<BufferId> output = claim_output(last, place);
     const auto [first, end] = returned_views_.equal_range(last);
@@ -146,7 +152,7 @@ class Lowerer {
       if (product(node.type.shape) != product(type.shape)) continue;
       output = claim_output(view->second, strided_view(place, node));
     }
-    if (!output) return writer_.new_temporary(type, place.strides);
+    if (!output) return new_buffer(id, place.strides);
     place.buffer = *output;
     return place;
   }
@@ -158,7 +164,7 @@ class Lowerer {
   }
 
   TensorRef copy_of(NodeId id, const Strides& strides) {
-    TensorRef copy = writer_.new_temporary(graph_[id].type, strides);
+    TensorRef copy = new_buffer(id, strides);
     writer_.store(id, copy);
     return copy;
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/frozen_nodes.h"
+
 namespace braze {
 namespace {
 
@@ -58,6 +60,7 @@ class Placer {
       : graph_(graph),
         estimates_(estimates),
         inline_pointwise_(inline_pointwise),
+        frozen_(frozen_nodes(graph)),
         placements_(graph.nodes.size()),
         uses_(graph.nodes.size()),
         stage_sizes_(graph.nodes.size() + 1) {}
@@ -157,12 +160,15 @@ class Placer {
     if (use.dividing_views > kMaxDividingViews) return true;
     if (is_view(node)) return ++stage_sizes_[use.stage] > 2 * kMaxNodesPerStage;
     if (!inline_pointwise_ || ++stage_sizes_[use.stage] > kMaxNodesPerStage) return true;
-    return (use.context == Use::kSeveral || use.repeats) && !is_cheap(id);
+    const bool on_every_call = use.stage == std::ssize(frozen_) || !frozen_[use.stage];
+    return (use.context == Use::kSeveral || use.repeats || (frozen_[id] && on_every_call)) &&
+           !is_cheap(id);
   }
 
   void place(NodeId id) {
     const Node& node = graph_[id];
     const bool stored = placements_[id].stored = placements_[id].stored || must_store(id);
+    placements_[id].frozen = frozen_[id];
     if (is_call(node)) {
       for (std::size_t k = 0; k < node.inputs.size(); ++k) use_as_operand(id, k);
       return;
@@ -183,7 +189,10 @@ class Placer {
   }
 
   [[nodiscard]] bool dies_at_base_of(NodeId id) const {
-    return graph_[id].as<node::Scatter>() && uses_[graph_[id].inputs[0]].last == id;
+    if (!graph_[id].as<node::Scatter>()) return false;
+    const NodeId base = graph_[id].inputs[0];
+    // A frozen value is read again by later calls.
+    return uses_[base].last == id && !frozen_[base];
   }
 
   void choose_heirs() {
@@ -204,6 +213,7 @@ class Placer {
   const Graph& graph_;
   const Estimates& estimates_;
   bool inline_pointwise_;
+  std::vector<bool> frozen_;
   std::vector<Placement> placements_;
   std::vector<Use> uses_;
   std::vector<Cost> costs_;

@@ -11,6 +11,8 @@ namespace braze {
 struct Placement {
   /// It is computed once into a buffer. Otherwise each use computes the elements that it needs.
   bool stored = false;
+  /// It follows from frozen inputs alone.
+  bool frozen = false;
   /// The layout that a user of it asks for.
   std::optional<AxisOrder> order;
   /// The Scatter that updates this node's buffer in place, or -1.

@@ -90,9 +90,7 @@ std::vector<Lifetime> lifetimes_of(const Program& program) {
     const Footprint footprint = footprint_of(program.steps[step]);
     for (const auto* buffers : {&footprint.reads, &footprint.writes}) {
       for (const BufferId id : *buffers) {
-        if (program.buffers[id].kind == Buffer::Kind::Local) continue;
-        if (lifetimes[id].first < 0) lifetimes[id].first = step;
-        lifetimes[id].last = step;
+        if (program.buffers[id].kind != Buffer::Kind::Local) lifetimes[id].extend_to(step);
       }
     }
   }

@@ -60,7 +60,7 @@ class ProgramParser {
       in_.new_id('b', program_.buffers.size());
       in_.expect("=");
       program_.buffers.push_back({static_cast<Buffer::Kind>(in_.choice(kBufferKindNames)),
-                                  in_.number(), in_.type(), in_.exprs()});
+                                  in_.number(), in_.type(), in_.exprs(), in_.accept("frozen")});
       buffer_lines_.push_back(in_.line());
     }
   }

@@ -86,8 +86,9 @@ std::string to_string(const Program& program) {
   for (std::size_t id = 0; id < program.buffers.size(); ++id) {
     const Buffer& buffer = program.buffers[id];
     text +=
-        fmt::format("b{} = {} {} {} {}\n", id, kBufferKindNames.at(static_cast<int>(buffer.kind)),
-                    buffer.index, to_string(buffer.type), to_string(buffer.strides));
+        fmt::format("b{} = {} {} {} {}{}\n", id, kBufferKindNames.at(static_cast<int>(buffer.kind)),
+                    buffer.index, to_string(buffer.type), to_string(buffer.strides),
+                    buffer.is_frozen_input ? " frozen" : "");
   }
   for (const node::Assert& fault : program.faults) text += to_string(NodeKind(fault)) + "\n";
   for (const ProgramStep& step : program.steps) text += to_string(step);

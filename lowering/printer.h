@@ -9,8 +9,8 @@
 namespace braze {
 
 inline constexpr std::array<std::string_view, 3> kLoopKindNames = {"parallel", "reduce", "serial"};
-inline constexpr std::array<std::string_view, 5> kBufferKindNames = {
-    "input", "output", "host_result", "temporary", "local"};
+inline constexpr std::array<std::string_view, 6> kBufferKindNames = {
+    "input", "output", "host_result", "temporary", "local", "frozen"};
 
 /// All that defines an instruction, so equal texts mean equal instructions.
 std::string to_string(const Instr& instr);

@@ -140,10 +140,14 @@ void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, const Dom
   const Expr left_over = mod(domain.extents[axis], chunk);
   const Expr rows = left_over == 0 ? chunks : chunks + 1;
   const Expr row_size = product(target.type.shape);
-  TensorRef row = new_temporary({node.type.dtype, {rows * row_size}}, {1});
-  row.type = target.type;
-  row.strides =
-      dense_strides(target.type.shape, order_of(target.type.shape, target.strides, estimates_));
+  const bool frozen = program_.buffers[target.buffer].is_frozen();
+  const TensorRef row{
+      static_cast<BufferId>(program_.buffers.size()), 0, target.type,
+      dense_strides(target.type.shape, order_of(target.type.shape, target.strides, estimates_))};
+  program_.buffers.push_back({frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary,
+                              0,
+                              {node.type.dtype, {rows * row_size}},
+                              {1}});
   const auto row_at = [&](const Expr& index) {
     TensorRef result = row;
     result.offset = index * row_size;
@@ -272,11 +276,6 @@ AxisOrder StageWriter::natural_order(NodeId id) const {
     if (elements > most) std::tie(most, largest) = std::pair(elements, load.expr);
   }
   return order_of(largest, axes, estimates_);
-}
-
-TensorRef StageWriter::new_temporary(const TensorType& type, Strides strides) {
-  program_.buffers.push_back({Buffer::Kind::Temporary, 0, type, strides});
-  return {static_cast<BufferId>(program_.buffers.size()) - 1, 0, type, std::move(strides)};
 }
 
 }  // namespace braze

@@ -27,7 +27,6 @@ class StageWriter {
   [[nodiscard]] std::vector<Instr> loads_of(NodeId id) const;
   /// The layout that follows that of the largest tensor that computing a node reads.
   [[nodiscard]] AxisOrder natural_order(NodeId id) const;
-  TensorRef new_temporary(const TensorType& type, Strides strides);
 
  private:
   /// A box of positions, and the kind of loop along each axis.

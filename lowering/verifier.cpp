@@ -41,11 +41,22 @@ class ProgramVerifier {
     }
     for (step_ = 0; step_ < std::ssize(program_.steps); ++step_) {
       std::visit([&](const auto& action) { check(action); }, program_.steps[step_].action);
+      if (is_frozen(program_.steps[step_], program_)) check_frozen(program_.steps[step_]);
     }
     step_ = -1;
     for (buffer_ = 0; buffer_ < std::ssize(program_.buffers); ++buffer_) {
       ensure(program_.buffers[buffer_].kind != Buffer::Kind::Output || holds_values(buffer_),
              "the output b{} is never written", buffer_);
+    }
+  }
+
+  void check_frozen(const ProgramStep& step) const {
+    const Footprint footprint = footprint_of(step);
+    for (const BufferId id : footprint.reads) {
+      ensure(program_.buffers[id].is_frozen(), "a frozen step reads b{}, which is not frozen", id);
+    }
+    for (const BufferId id : footprint.writes) {
+      ensure(program_.buffers[id].kind == Buffer::Kind::Frozen, "a frozen step writes b{}", id);
     }
   }
 

@@ -78,6 +78,7 @@ struct Executable::State {
 
   const Plan plan;
   const bool check_overruns;
+  const Freezer freezer{plan};
   const std::vector<Phase> phases = split_into_phases(plan);
   const std::vector<Release> releases = schedule_releases(plan);
   const int input_count = count_of(Buffer::Kind::Input, plan);
@@ -93,8 +94,10 @@ class Executable::Call {
   Call(State& state, Host& host, int threads, std::span<double> step_seconds)
       : state_(state), plan_(state.plan), host_(host), threads_(threads), seconds_(step_seconds) {}
 
-  void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols) {
+  void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols,
+           const FrozenValues& frozen) {
     start(inputs, symbols);
+    state_.freezer.place(frozen, buffers_);
     const StepsScope scope(host_);
     run_segments();
     for (std::size_t index = 1; index < state_.phases.size(); ++index) {
@@ -120,11 +123,7 @@ class Executable::Call {
 
     for (std::size_t k = 0; k < phase.inputs.size(); ++k) {
       const int index = plan_.buffers[phase.inputs[k]].index;
-      if (!conforms(inputs[index], bound_->inputs[k])) {
-        throw InputMismatch(index,
-                            fmt::format("input {} is {}, but was compiled as {}", index,
-                                        to_string(inputs[index]), to_string(bound_->inputs[k])));
-      }
+      require_conforming(index, inputs[index], bound_->inputs[k]);
       buffers_[phase.inputs[k]] = usable_address(data_of(inputs[index]));
     }
     place_buffers(phase, first_memory_.data() + tables);
@@ -240,6 +239,8 @@ Executable::~Executable() = default;
 
 const Plan& Executable::plan() const { return state_->plan; }
 
+const Freezer& Executable::freezer() const { return state_->freezer; }
+
 int Executable::input_count() const { return state_->input_count; }
 
 int Executable::output_count() const { return state_->output_count; }
@@ -257,7 +258,8 @@ bool Executable::updates_input(int input) const {
 }
 
 void Executable::run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols,
-                     Host& host, int threads, std::span<double> step_seconds) const {
+                     Host& host, int threads, std::span<double> step_seconds,
+                     const FrozenValues* frozen) const {
   if (std::ssize(inputs) != input_count() || std::ssize(symbols) != plan().symbol_count) {
     fail(ErrorKind::InvalidArgument, "the graph takes {} tensors and {} symbols, not {} and {}",
          input_count(), plan().symbol_count, inputs.size(), symbols.size());
@@ -268,7 +270,11 @@ void Executable::run(std::span<const DLTensor> inputs, std::span<const std::int6
          step_seconds.size());
   }
   try {
-    Call(*state_, host, threads, step_seconds).run(inputs, symbols);
+    FrozenValues own;
+    if (frozen == nullptr && !plan().frozen_steps.empty())
+      freezer().refresh(own, inputs, {}, threads);
+    Call(*state_, host, threads, step_seconds)
+        .run(inputs, symbols, frozen != nullptr ? *frozen : own);
   } catch (const std::bad_alloc&) {
     fail(ErrorKind::OutOfMemory, "out of memory while running a graph");
   }

@@ -5,24 +5,13 @@
 #include <span>
 #include <string>
 
+#include "runtime/frozen.h"
 #include "runtime/host.h"
 #include "runtime/plan.h"
 #include "runtime/tensor.h"
 #include "support/error.h"
 
 namespace braze {
-
-/// An input that does not conform to its buffer. Nothing has run and the host has not been asked
-/// for anything, so the caller may try again with a copy in Executable::input_layout().
-class InputMismatch : public Error {
- public:
-  InputMismatch(int input, const std::string& message)
-      : Error(ErrorKind::InvalidArgument, message), input_(input) {}
-  [[nodiscard]] int input() const { return input_; }
-
- private:
-  int input_;
-};
 
 #ifdef __SANITIZE_ADDRESS__
 inline constexpr bool kSanitized = true;
@@ -41,6 +30,7 @@ class Executable {
   Executable& operator=(const Executable&) = delete;
 
   [[nodiscard]] const Plan& plan() const;
+  [[nodiscard]] const Freezer& freezer() const;
   [[nodiscard]] int input_count() const;
   [[nodiscard]] int output_count() const;
   [[nodiscard]] Layout input_layout(int input, std::span<const std::int64_t> symbols) const;
@@ -49,8 +39,10 @@ class Executable {
 
   /// `symbols` has a value for each of the plan's symbols; those that a host call defines are
   /// ignored. `step_seconds` is empty, or gets each step's duration added to its own entry.
+  /// `frozen` comes from freezer(); without it, the frozen steps run for this call alone.
   void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols, Host& host,
-           int threads, std::span<double> step_seconds = {}) const;
+           int threads, std::span<double> step_seconds = {},
+           const FrozenValues* frozen = nullptr) const;
 
  private:
   struct State;

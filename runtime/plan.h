@@ -38,8 +38,14 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Lifetime> lifetimes;  ///< By BufferId.
   std::vector<PlannedStep> steps;
+  /// They fill the Frozen buffers, and use no symbol and no host.
+  std::vector<PlannedStep> frozen_steps;
   std::vector<Fault> faults;
   int symbol_count = 0;
 };
+
+/// By BufferId, as positions in `steps`.
+std::vector<Lifetime> lifetimes_in(std::span<const PlannedStep> steps,
+                                   std::span<const Buffer> buffers);
 
 }  // namespace braze

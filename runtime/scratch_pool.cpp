@@ -1,6 +1,5 @@
 #include "runtime/scratch_pool.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,18 +13,14 @@
 namespace braze {
 namespace {
 
-using Block = Scratch::Block;
-
 constexpr std::size_t kMaxIdleBlocks = 256;
-constexpr std::size_t kGranule = std::size_t{64} << 10;
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 /// It has no destructor, so a call may still be running while the process exits.
 class Pool {
  public:
   /// The smallest block that is large enough, the last one used among equals. Failing that, the
   /// largest, for the caller to replace: the pool then grows in size, not in number.
-  Block take(std::size_t bytes) {
+  Pages take(std::size_t bytes) {
     const std::scoped_lock lock(fork_safe_mutex<Pool>());
     if (count_ == 0) return {};
     std::size_t best = 0;
@@ -34,7 +29,7 @@ class Pool {
       const std::size_t best_size = idle_[best].bytes;
       if (best_size < bytes ? size >= best_size : bytes <= size && size <= best_size) best = k;
     }
-    const Block block = idle_[best];
+    const Pages block = idle_[best];
     std::shift_left(idle_.begin() + best, idle_.begin() + count_, 1);
     --count_;
     bytes_ -= block.bytes;
@@ -42,7 +37,7 @@ class Pool {
   }
 
   /// False if the pool is full.
-  bool keep(Block block) {
+  bool keep(Pages block) {
     const std::scoped_lock lock(fork_safe_mutex<Pool>());
     if (max_bytes_ == 0) max_bytes_ = sysconf(_SC_PHYS_PAGES) / 4 * sysconf(_SC_PAGESIZE);
     if (count_ == idle_.size() || bytes_ + block.bytes > max_bytes_) return false;
@@ -57,7 +52,7 @@ class Pool {
   }
 
  private:
-  std::array<Block, kMaxIdleBlocks> idle_;
+  std::array<Pages, kMaxIdleBlocks> idle_;
   std::size_t count_ = 0;
   std::size_t bytes_ = 0;
   std::size_t max_bytes_ = 0;
@@ -65,31 +60,16 @@ class Pool {
 
 constinit Pool pool;
 
-Block map(std::size_t bytes) {
-  // A huge page is paid for in full at its first touch, so only larger blocks ask for them.
-  const bool huge = bytes >= 2 * kHugePage;
-  const std::size_t granule = huge ? kHugePage : kGranule;
-  bytes = (bytes / granule + 1) * granule;
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return {};
-  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(data), bytes};
-}
-
-void unmap(Block block) {
-  if (block.data != nullptr) munmap(block.data, block.bytes);
-}
-
-Block borrow(std::size_t bytes) {
+Pages borrow(std::size_t bytes) {
   if (bytes < std::numeric_limits<std::size_t>::max() / 4) {
-    Block block = pool.take(bytes);
+    Pages block = pool.take(bytes);
     if (block.data != nullptr && block.bytes >= bytes) return block;
-    unmap(block);
+    unmap_pages(block);
     // Untouched pages cost nothing, and the slack spares a growing sequence a new block each call.
-    block = map(bytes + bytes / 4);
+    block = map_pages(bytes + bytes / 4);
     if (block.data != nullptr) return block;
     free_idle_scratch();
-    block = map(bytes);
+    block = map_pages(bytes);
     if (block.data != nullptr) return block;
   }
   fail(ErrorKind::OutOfMemory, "cannot allocate {} bytes of scratch memory", bytes);
@@ -100,13 +80,13 @@ Block borrow(std::size_t bytes) {
 Scratch::Scratch(std::size_t bytes) : block_(borrow(bytes)) {}
 
 Scratch::~Scratch() {
-  if (block_.data != nullptr && !pool.keep(block_)) unmap(block_);
+  if (block_.data != nullptr && !pool.keep(block_)) unmap_pages(block_);
 }
 
 std::size_t idle_scratch_bytes() { return pool.bytes(); }
 
 void free_idle_scratch() {
-  for (Block block = pool.take(0); block.data != nullptr; block = pool.take(0)) unmap(block);
+  for (Pages block = pool.take(0); block.data != nullptr; block = pool.take(0)) unmap_pages(block);
 }
 
 }  // namespace braze

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <utility>
 
+#include "runtime/pages.h"
+
 namespace braze {
 
 /// Page-aligned memory on loan from the pool that all executables share, so that graph breaks do
@@ -21,13 +23,8 @@ class Scratch {
 
   [[nodiscard]] std::byte* data() const { return block_.data; }
 
-  struct Block {
-    std::byte* data = nullptr;
-    std::size_t bytes = 0;
-  };
-
  private:
-  Block block_;
+  Pages block_;
 };
 
 /// What the pool holds for later calls: at most 256 blocks and a quarter of the machine's memory.

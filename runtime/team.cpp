@@ -5,8 +5,8 @@
 #include <xmmintrin.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
+#include <vector>
 
 #include "runtime/arena.h"
 
@@ -20,7 +20,8 @@ constexpr std::int64_t kCyclesPerThread = 8192;
 /// is free first. Shorter tasks gain more from meeting the same rows as the step before.
 constexpr std::int64_t kBalancedCyclesPerThread = 1 << 17;
 constexpr std::int64_t kChunksPerShare = 16;
-constexpr int kSpareChunks = 5;
+constexpr std::int64_t kSparePart = 3;
+constexpr int kMostHelped = 4;
 
 /// OpenMP's own barrier cannot leave out the threads that a region has no work for.
 class Barrier {
@@ -72,12 +73,25 @@ bool faulted(const Frame& frame) {
   return std::atomic_ref(*frame.status).load(std::memory_order_relaxed) != 0;
 }
 
-/// Counts the spare chunks that threads have taken in one task.
-struct alignas(kCacheLine) Claims {
-  std::atomic<int> taken = 0;
+/// The spare chunks of one thread's share that are taken. The owner takes them from the front, so
+/// that its work stays in order, and others from the back.
+class alignas(kCacheLine) Claims {
+ public:
+  void reset() { taken_.store(0, std::memory_order_relaxed); }
+
+  /// A chunk's position among `chunks`, or -1 if none is left.
+  std::int64_t take(bool as_owner, std::int64_t chunks) {
+    const int taken = taken_.fetch_add(as_owner ? 1 : kFromBack, std::memory_order_relaxed);
+    if (taken % kFromBack + taken / kFromBack >= chunks) return -1;
+    return as_owner ? taken % kFromBack : chunks - 1 - taken / kFromBack;
+  }
+
+ private:
+  static constexpr int kFromBack = 256;
+  std::atomic<int> taken_ = 0;
 };
 
-void run_share(const Task& task, int thread, int members, Claims& claims, const Frame& frame,
+void run_share(const Task& task, int thread, int members, Claims* claims, const Frame& frame,
                std::byte* scratch) {
   const int sharers = std::min(task.threads, members);
   if (thread >= sharers) return;
@@ -89,26 +103,30 @@ void run_share(const Task& task, int thread, int members, Claims& claims, const 
   const auto run = [&](std::int64_t begin, std::int64_t end) {
     task.step->run(frame, begin, end, scratch + thread * task.scratch_per_thread);
   };
-  const std::int64_t chunk = task.balanced ? each / kChunksPerShare : 0;
-  run(start_of(thread), start_of(thread + 1) - kSpareChunks * chunk);
-  while (chunk > 0) {
-    const int claim = claims.taken.fetch_add(1, std::memory_order_relaxed);
-    if (claim >= kSpareChunks * sharers) break;
-    const std::int64_t begin =
-        start_of(claim % sharers + 1) - (kSpareChunks - claim / sharers) * chunk;
-    run(begin, begin + chunk);
+  const std::int64_t chunk = std::max<std::int64_t>(each / kChunksPerShare, 1);
+  const std::int64_t spare = task.balanced ? each / chunk / kSparePart : 0;
+  run(start_of(thread), start_of(thread + 1) - spare * chunk);
+  for (int next = 0; spare > 0 && next < std::min(sharers, 1 + kMostHelped); ++next) {
+    const int owner = (thread + next) % sharers;
+    for (std::int64_t claim = 0; (claim = claims[owner].take(next == 0, spare)) >= 0;) {
+      const std::int64_t begin = start_of(owner + 1) - (spare - claim) * chunk;
+      run(begin, begin + chunk);
+    }
   }
 }
 
+/// Tasks take turns with the two halves of `claims`, so that one can be reset while one is in use.
 void run_as_member(std::span<const Task> tasks, int thread, int members, Barrier& barrier,
-                   std::array<Claims, 2>& claims, const Frame& frame, std::byte* scratch) {
+                   std::span<Claims> claims, const Frame& frame, std::byte* scratch) {
+  const std::size_t half = claims.size() / 2;
   for (std::size_t k = 0; k < tasks.size(); ++k) {
     if (k > 0 && (tasks[k - 1].threads > 1 || tasks[k].threads > 1)) {
       barrier.arrive_and_wait(members);
     }
-    if (thread == 0) claims[(k + 1) % 2].taken.store(0, std::memory_order_relaxed);
+    if (k + 1 < tasks.size() && tasks[k + 1].balanced) claims[(k + 1) % 2 * half + thread].reset();
     // Threads may notice a fault at different steps, so all of them go on to meet at each barrier.
-    if (!faulted(frame)) run_share(tasks[k], thread, members, claims[k % 2], frame, scratch);
+    if (faulted(frame)) continue;
+    run_share(tasks[k], thread, members, claims.data() + k % 2 * half, frame, scratch);
   }
 }
 
@@ -143,7 +161,7 @@ void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::b
   const int wanted = std::ranges::max_element(tasks, {}, &Task::threads)->threads;
   const unsigned float_mode = _mm_getcsr();
   Barrier barrier;
-  std::array<Claims, 2> claims;  // Tasks take turns, so that one can be reset while one is in use.
+  std::vector<Claims> claims(std::ranges::any_of(tasks, &Task::balanced) ? 2 * wanted : 0);
 #pragma omp parallel num_threads(team)
   {
     const int members = std::min(wanted, omp_get_num_threads());

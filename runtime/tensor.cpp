@@ -122,6 +122,12 @@ bool conforms(const DLTensor& tensor, const Layout& layout) {
   return empty || (same_strides && tensor.data != nullptr);
 }
 
+void require_conforming(int input, const DLTensor& tensor, const Layout& layout) {
+  if (conforms(tensor, layout)) return;
+  throw InputMismatch(input, fmt::format("input {} is {}, but was compiled as {}", input,
+                                         to_string(tensor), to_string(layout)));
+}
+
 std::string to_string(const Layout& layout) {
   return fmt::format("{}{} with strides {}", dtype_name(layout.dtype), layout.sizes,
                      layout.strides);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/storage.h"
+#include "support/error.h"
 
 namespace braze {
 
@@ -34,6 +35,21 @@ Layout evaluate_layout(const TensorType& type, const Strides& strides,
 /// Whether `tensor` is in host memory and has this dtype and these sizes, and these strides
 /// wherever they matter: on extents above 1 of a tensor that is not empty.
 bool conforms(const DLTensor& tensor, const Layout& layout);
+
+/// An input that does not conform to its buffer. Nothing has run and the host has not been asked
+/// for anything, so the caller may try again with a copy in Executable::input_layout().
+class InputMismatch : public Error {
+ public:
+  InputMismatch(int input, const std::string& message)
+      : Error(ErrorKind::InvalidArgument, message), input_(input) {}
+  [[nodiscard]] int input() const { return input_; }
+
+ private:
+  int input_;
+};
+
+/// Throws InputMismatch unless input number `input` conforms.
+void require_conforming(int input, const DLTensor& tensor, const Layout& layout);
 
 /// Text such as "f32[2, 3] with strides [3, 1]".
 std::string to_string(const Layout& layout);

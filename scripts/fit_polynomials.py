@@ -84,6 +84,12 @@ FITS: dict[str, tuple[str, int, int, tuple[float, float], Function, Function]] =
         lambda x: (mp.expm1(x) - x) / x**2,
         lambda x: x**2 / mp.expm1(x),
     ),
+    "kExp2": (
+        "(2^x - 1) / x",
+        *(5, 0, (-0.5, 0.5)),
+        lambda x: (2**x - 1) / x,
+        lambda x: x / 2**x,
+    ),
     "kShortExp2": (
         "(2^x - 1) / x, to 34 bits",
         *(0, 7, (-0.5, 0.5)),
@@ -113,6 +119,12 @@ FITS: dict[str, tuple[str, int, int, tuple[float, float], Function, Function]] =
         *(9, 22, (0.0, 6.0)),
         lambda x: -mp.log(mp.erfc(x)) / x - 1,
         lambda x: x * mp.erfc(x) / mp.erf(x),
+    ),
+    "kNormalTail": (
+        "log2(erfc(x / sqrt(2))) / x",
+        *(8, 0, (0.0, 7.0)),
+        lambda x: mp.log(mp.erfc(x / mp.sqrt(2)), 2) / x,
+        lambda x: x * mp.erfc(x / mp.sqrt(2)),
     ),
     "kSin": (
         "(sin(x) - x) / x^3, in x^2",

@@ -23,7 +23,7 @@ Value gelu_backward(Call& c) {
     const Value inner = kGeluScale * (1 + 3 * kGeluCubic * (x * x));
     return c[0] * (0.5 * (1 + t) + 0.5 * x * (1 - t * t) * inner);
   }
-  const Value cdf = 0.5 * (1 + apply(Op::Erf, {x * (1 / std::numbers::sqrt2)}));
+  const Value cdf = apply(Op::NormalCdf, {x});
   return c[0] * (cdf + x * (kGeluScale / 2 * exp(x * x * -0.5)));
 }
 

@@ -43,10 +43,41 @@ Value patches(Value image, const Shape& pixels, const Shape& kernel, const node:
                   image.size(0) * product(pixels)});
 }
 
+/// Large windows that tile the image, as at the start of a vision transformer.
+bool embeds_patches(const Shape& kernel, const node::Conv& settings) {
+  constexpr int kLeastTaps = 65;
+  for (std::size_t i = 0; i < kernel.size(); ++i) {
+    if (kernel[i] != settings.stride[i] || settings.padding[i] != 0 || settings.dilation[i] != 1)
+      return false;
+  }
+  return !settings.transposed && settings.groups == 1 && provably_le(kLeastTaps, product(kernel));
+}
+
+/// Gathering such windows costs no more than any change of layout, and leaves a plain product.
+Value embed_patches(Value image, Value weight, const Shape& shape) {
+  const Shape kernel = pixels_of(weight.shape());
+  const Shape places = joined({shape[0]}, pixels_of(shape));
+  const Shape gathered = joined(joined(places, {weight.size(1)}), kernel);
+  const std::vector<Expr> axes = axes_of(gathered);
+  std::vector<Expr> at{axes[0], axes[places.size()]};
+  for (std::size_t i = 0; i < kernel.size(); ++i)
+    at.push_back(axes[1 + i] * kernel[i] + axes[places.size() + 1 + i]);
+  const Expr depth = weight.size(1) * product(kernel);
+  const Value rows =
+      image.builder->matmul(reshape(reindex(image, gathered, {at}), {product(places), depth}),
+                            transposed(reshape(weight, {shape[1], depth})));
+  Axes order = axis_range(0, image.rank() - 1);
+  order.insert(order.begin() + 1, image.rank() - 1);
+  return permute(reshape(rows, joined(places, {shape[1]})), order);
+}
+
 Value convolve(Value image, Value weight, const node::Conv& settings, const Shape& shape) {
   Builder& builder = *image.builder;
-  if (image.dtype() == DType::F32) return builder.conv(image, weight, settings, shape);
   const Shape kernel = pixels_of(weight.shape());
+  if (image.dtype() == DType::F32) {
+    return embeds_patches(kernel, settings) ? embed_patches(image, weight, shape)
+                                            : builder.conv(image, weight, settings, shape);
+  }
   Value filters = reshape(weight, {settings.groups, floor_div(weight.size(0), settings.groups),
                                    weight.size(1), product(kernel)});
   if (settings.transposed) filters = transpose(filters, 1, 2);

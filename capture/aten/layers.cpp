@@ -1,7 +1,5 @@
 #include "capture/aten/layers.h"
 
-#include <numbers>
-
 namespace braze::aten {
 namespace {
 
@@ -24,7 +22,7 @@ Value first_along(Value x, const Axes& axes) {
 
 }  // namespace
 
-Value gelu(Value x) { return x * 0.5 * (1 + apply(Op::Erf, {x * (1 / std::numbers::sqrt2)})); }
+Value gelu(Value x) { return x * apply(Op::NormalCdf, {x}); }
 Value log_sigmoid(Value x) { return at_most(x, 0) - log1p(exp(-abs(x))); }
 Value softmax(Value x, int axis) { return softmax_below(x, reduce(Op::Maximum, x, {axis}), axis); }
 

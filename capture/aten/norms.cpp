@@ -74,7 +74,7 @@ Values batch_norm_inference(Call& c, int epsilon) {
   const Value inverse_deviation = rsqrt(c.unrounded(4) + c.unrounded(epsilon));
   const Value scale = affine(inverse_deviation, c.optional_wide(1), std::nullopt);
   const Value shift = c.has(2) ? c.unrounded(2) - centre * scale : -(centre * scale);
-  return {x * placed_at(scale, 1, x.rank()) + placed_at(shift, 1, x.rank()), centre,
+  return {apply(Op::Fma, {x, placed_at(scale, 1, x.rank()), placed_at(shift, 1, x.rank())}), centre,
           inverse_deviation};
 }
 

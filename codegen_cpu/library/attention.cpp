@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "codegen_cpu/library/attention_kernel.h"
@@ -15,6 +16,13 @@ struct Operands {
   Operand out;
 };
 
+AttentionMethod method_for(const Operand& q, const Operand& k, const AttentionKernel& kernel) {
+  // Up to here, a query by itself costs less than its share of the transposing.
+  if (q.sizes[2] <= std::max<std::int64_t>(kernel.lanes / 4, 2)) return AttentionMethod::Decode;
+  const bool is_short = k.sizes[2] > 0 && k.sizes[2] <= AttentionKernel::kMostShortKeys;
+  return is_short ? AttentionMethod::Short : AttentionMethod::Tiled;
+}
+
 /// A unit is a block of queries of one head.
 class Attention final : public BoundStep {
  public:
@@ -24,9 +32,14 @@ class Attention final : public BoundStep {
         kernel_(kernel),
         heads_(operands_.q.sizes[1]),
         queries_(operands_.q.sizes[2]),
-        block_queries_(kernel.max_queries) {
+        method_(method_for(operands_.q, operands_.k, kernel)),
+        block_queries_(method_ == AttentionMethod::Short ? AttentionKernel::kMostShortKeys
+                                                         : AttentionKernel::kMostTiledQueries) {
     // Smaller blocks are less efficient, but better than idle threads.
-    while (block_queries_ > kernel.lanes && units() < threads) block_queries_ /= 2;
+    const auto leaves_threads_idle = [&] {
+      return 4 * divide_up(units(), threads) * threads > 5 * units();
+    };
+    while (block_queries_ > 2 * kernel.lanes && leaves_threads_idle()) block_queries_ /= 2;
   }
 
   [[nodiscard]] Work work() const override {
@@ -37,7 +50,7 @@ class Attention final : public BoundStep {
     const double products = scores * (kSoftmaxProducts + k.sizes[3] + v.sizes[3]);
     return {.units = units(),
             .cycles = as_cycles(products / kernel_.lanes),
-            .scratch_bytes = kernel_.scratch_bytes(k.sizes[3], v.sizes[3])};
+            .scratch_bytes = kernel_.scratch_bytes(method_, k.sizes[3], v.sizes[3])};
   }
 
   void run(const Frame& frame, std::int64_t begin, std::int64_t end,
@@ -48,7 +61,8 @@ class Attention final : public BoundStep {
       std::int64_t block = unit % blocks;
       // Later causal blocks see more keys: alternating the two ends gives threads equal shares.
       if (settings_.causal) block = block % 2 == 0 ? block / 2 : blocks - 1 - block / 2;
-      kernel_.run(describe(frame, head / heads_, head % heads_, block * block_queries_), scratch);
+      kernel_.run(method_, describe(frame, head / heads_, head % heads_, block * block_queries_),
+                  scratch);
     }
   }
 
@@ -89,8 +103,11 @@ class Attention final : public BoundStep {
             .key_size = k.sizes[3],
             .value_size = v.sizes[3],
             .scale = static_cast<float>(settings_.scale),
+            .fill = static_cast<float>(settings_.fill.value_or(0)),
             .causal = settings_.causal,
-            .bool_mask = bool_mask};
+            .plain_softmax = settings_.plain_softmax,
+            .bool_mask = bool_mask,
+            .fills = settings_.fill.has_value()};
   }
 
   Operands operands_;
@@ -98,6 +115,7 @@ class Attention final : public BoundStep {
   AttentionKernel kernel_;
   std::int64_t heads_;
   std::int64_t queries_;
+  AttentionMethod method_;
   std::int64_t block_queries_;
 };
 
@@ -118,7 +136,23 @@ void check_operands(const Operands& operands) {
          "attention needs a last stride of 1");
 }
 
+AttentionKernel attention_kernel(Isa isa) {
+  return for_isa(isa, kAttentionSse42, kAttentionAvx2, kAttentionAvx512);
+}
+
 }  // namespace
+
+std::string describe_attention(const TensorRef& q, const TensorRef& k,
+                               std::span<const std::int64_t> symbols, Isa isa) {
+  constexpr std::array kReasons = {"tiled online softmax, as there are many keys",
+                                   "whole rows of scores, as there are few keys",
+                                   "one query at a time, as there are very few"};
+  const Operand queries(q, symbols);
+  const Operand keys(k, symbols);
+  return fmt::format(
+      "{} x {}: {}", queries.sizes[2], keys.sizes[2],
+      kReasons.at(static_cast<std::size_t>(method_for(queries, keys, attention_kernel(isa)))));
+}
 
 std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v,
                                            std::optional<TensorRef> mask, TensorRef out,
@@ -129,9 +163,8 @@ std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v
     Operands operands{{q, symbols}, {k, symbols}, {v, symbols}, std::nullopt, {out, symbols}};
     if (mask) operands.mask.emplace(*mask, symbols);
     check_operands(operands);
-    return std::make_unique<Attention>(
-        std::move(operands), settings,
-        for_isa(isa, kAttentionSse42, kAttentionAvx2, kAttentionAvx512), threads);
+    return std::make_unique<Attention>(std::move(operands), settings, attention_kernel(isa),
+                                       threads);
   });
 }
 

@@ -19,16 +19,27 @@ struct AttentionBlock {
   std::int64_t first_query;  ///< The position in the sequence of the row that `q` points to.
   std::int64_t queries, keys, key_size, value_size;
   float scale;
+  float fill;  ///< For a hidden score, if `fills`.
   bool causal;
+  bool plain_softmax;
   bool bool_mask;
+  bool fills;
+};
+
+enum class AttentionMethod : std::uint8_t {
+  Tiled,   ///< An online softmax over blocks of keys, with a query in each lane.
+  Short,   ///< Whole rows of scores, with a key in each lane.
+  Decode,  ///< One query at a time.
 };
 
 struct AttentionKernel {
-  /// The most queries in a block. A multiple of `lanes` wastes no work.
-  std::int64_t max_queries;
-  std::int64_t lanes;
-  std::size_t (*scratch_bytes)(std::int64_t key_size, std::int64_t value_size);
-  void (*run)(const AttentionBlock& block, std::byte* scratch);
+  static constexpr std::int64_t kMostTiledQueries = 128;
+  static constexpr std::int64_t kMostShortKeys = 256;
+
+  std::int64_t lanes;  ///< A block of a multiple of this many queries wastes no work.
+  std::size_t (*scratch_bytes)(AttentionMethod method, std::int64_t key_size,
+                               std::int64_t value_size);
+  void (*run)(AttentionMethod method, const AttentionBlock& block, std::byte* scratch);
 };
 
 extern const AttentionKernel kAttentionSse42;

@@ -1,34 +1,42 @@
 #include "codegen_cpu/library/product_choice.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
-#include "codegen_cpu/library/operand.h"
 #include "runtime/team.h"
 
 namespace braze {
 namespace {
 
-constexpr std::int64_t kGranule = 16;  // Columns in a cache line, and at least one vector.
-constexpr std::int64_t kStrip = 48;
+using enum ProductMethod;
+
+constexpr std::int64_t kChannelGranule = 16;
 constexpr std::int64_t kDeepestBlock = 1024;
 constexpr std::int64_t kShallowBlock = 128;
-constexpr std::int64_t kManyRows = 1024;
-constexpr std::int64_t kWidestBlock = 512;
+constexpr std::int64_t kManyRows = 512;
+constexpr std::int64_t kWidestBlock = 288;
+/// The streamed operand is read again for each block of panels, so this much of it at a time.
+constexpr std::int64_t kStreamedFloats = 1 << 20;
 constexpr std::int64_t kStreamingColumns = 2048;
-constexpr std::int64_t kDepthwiseFloats = 4096;
+constexpr std::int64_t kDepthwiseColumns = 192;
+constexpr std::int64_t kDepthwiseFloats = 2048;
+/// With fewer, the filters that Winograd transforms on each call outweigh the images.
+constexpr std::int64_t kFewestTilesOnEachCall = 32;
 
 // Cycles for each element.
 constexpr double kTransposeCost = 0.35;
 constexpr double kCopyCost = 0.12;
-constexpr double kColdReadCost = 0.5;  ///< From memory, partly hidden.
+constexpr double kMemoryCost = 0.75;   ///< From memory, which arithmetic can hide.
 constexpr double kWarmReadCost = 0.3;  ///< From another core or the last-level cache.
 constexpr double kHiddenReadCost = 0.1;
+// Cycles for each vector.
+constexpr double kTransformCost = 4;
+constexpr double kSegmentCost = 6;
 
 std::int64_t round_up(std::int64_t a, std::int64_t step) { return divide_up(a, step) * step; }
+double real(std::int64_t number) { return static_cast<double>(number); }
 
 /// The size of the fewest equal pieces of `total` that are at most about `most`.
 std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t step) {
@@ -36,150 +44,231 @@ std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t step
   return round_up(divide_up(total, divide_up(total, limit)), step);
 }
 
-/// Panels get half of the second-level cache.
-std::int64_t panel_floats() {
+/// A block of panels gets a quarter of the second-level cache, as the next is fetched meanwhile.
+std::int64_t block_floats() {
   static const std::int64_t kCache =
       std::max<std::int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 18);
-  return kCache / 2 / static_cast<std::int64_t>(sizeof(float));
+  return kCache / 4 / static_cast<std::int64_t>(sizeof(float));
 }
 
-class Chooser {
+/// The blocking and the cost of one thread's region.
+class RegionModel {
  public:
-  Chooser(const Product& product, const ProductSize& size, Isa isa)
-      : product_(product),
-        size_(size),
-        lanes_(vector_bytes(isa) / 4),
-        depth_(product.channels * product.taps) {}
+  struct Priced {
+    Blocking blocking;
+    double cycles;
+    double first_reads =
+        0;  ///< The part that a thread does not pay again for a neighbouring region.
+  };
 
-  [[nodiscard]] ProductMethod method() const {
-    if (size_.depthwise) return ProductMethod::Depthwise;
-    const bool columns_are_contiguous = product_.right_channel_stride == 1 || product_.taps > 1;
-    if (size_.rows <= ProductKernel::kMostStreamingRows && product_.windows == nullptr) {
-      return columns_are_contiguous ? ProductMethod::DotProducts : ProductMethod::ScaledRows;
-    }
-    // As two threads would share it, since the choice must not depend on their real number.
-    const auto cost = [&](ProductMethod candidate) { return time_of(shared(candidate, 2), 2); };
-    const bool left_is_cheaper =
-        columns_are_contiguous && cost(ProductMethod::PackLeft) < cost(ProductMethod::PackRight);
-    return left_is_cheaper ? ProductMethod::PackLeft : ProductMethod::PackRight;
-  }
+  RegionModel(const ProductProblem& problem, const ProductKernel& kernel, ProductWay way)
+      : problem_(problem),
+        product_(problem.product),
+        kernel_(kernel),
+        way_(way),
+        depth_(product_.channels * product_.taps) {}
 
-  [[nodiscard]] ProductChoice shared(ProductMethod method, int threads) const {
-    const bool streams =
-        method == ProductMethod::DotProducts || method == ProductMethod::ScaledRows;
-    const std::int64_t row_step = method == ProductMethod::PackLeft ? lanes_ : 2;
-    ProductChoice best = with_region(method, size_.rows, round_up(size_.columns, kGranule));
-    threads = useful_threads(as_cycles(best.cycles), threads);
-    // With several batches, any number of regions in each may balance the threads best.
-    for (std::int64_t parts = size_.batches > 1 ? 2 : threads; parts <= threads; ++parts) {
-      for (std::int64_t down = 1; down <= (streams ? 1 : parts); ++down) {
-        const ProductChoice candidate = with_region(
-            method, std::min(round_up(divide_up(size_.rows, down), row_step), size_.rows),
-            round_up(divide_up(size_.columns, parts / down), kGranule));
-        if (time_of(candidate, threads) < time_of(best, threads)) best = candidate;
-      }
-    }
-    return best;
+  [[nodiscard]] Priced operator()(std::int64_t rows, std::int64_t columns) const {
+    if (way_.method == PackRight) return blocked(columns, rows);
+    if (way_.method == PackLeft) return blocked(rows, columns);
+    if (way_.method == Depthwise) return depthwise(rows, columns);
+    if (tile_side(way_.method) > 0) return winograd(rows, columns);
+    return {{way_.method, product_.channels, even_piece(columns, kStreamingColumns, 16), rows},
+            real(depth_ * columns) * kWarmReadCost};
   }
 
  private:
-  [[nodiscard]] std::int64_t units_of(const ProductChoice& choice) const {
-    return size_.batches * divide_up(size_.rows, choice.region_rows) *
-           divide_up(size_.columns, choice.region_columns);
+  [[nodiscard]] double vectors(std::int64_t count) const {
+    return real(divide_up(count, kernel_.lanes));
   }
 
-  [[nodiscard]] double time_of(const ProductChoice& choice, int threads) const {
-    const std::int64_t units = units_of(choice);
-    return choice.cycles / static_cast<double>(units) *
-           static_cast<double>(divide_up(units, threads));
-  }
-
-  [[nodiscard]] Blocking blocked(ProductMethod method, std::int64_t packed,
-                                 std::int64_t streamed) const {
-    const std::int64_t panel = lanes_ == 16 ? 64 : kGranule;
-    // With few rows, reading the weights takes a good share of the time. Small blocks hide it, as
-    // each is fetched while the one before is multiplied, in runs that are long in memory.
-    const bool overlaps = method == ProductMethod::PackRight && size_.rows < kManyRows;
-    const bool by_rows = product_.right_column_stride == 1;
-    const std::int64_t room = overlaps ? panel_floats() / (by_rows ? 2 : 4) : panel_floats();
+  [[nodiscard]] Blocking blocking_for(std::int64_t packed, std::int64_t streamed) const {
+    // Weights that lie by rows are fetched in wide blocks, so that each run of memory is long.
+    const bool shallow = way_ == ProductWay{PackRight, false} &&
+                         product_.right_column_stride == 1 && problem_.rows < kManyRows;
     const std::int64_t deepest =
-        overlaps && by_rows ? kShallowBlock : std::min(kDeepestBlock, panel_floats() / 128);
+        shallow ? kShallowBlock : std::min(kDeepestBlock, block_floats() / kernel_.panel);
     const std::int64_t channels = std::min(
-        even_piece(product_.channels, deepest / product_.taps, kGranule), product_.channels);
-    const std::int64_t fitting = room / (channels * product_.taps);
-    const std::int64_t width = even_piece(packed, std::clamp(fitting, panel, kWidestBlock),
-                                          packed % panel == 0 ? panel : kGranule);
+        even_piece(product_.channels, deepest / product_.taps, kChannelGranule), product_.channels);
+    const std::int64_t room = way_.method == PackLeft ? 3 * block_floats() : block_floats();
+    const std::int64_t width = even_piece(
+        packed, std::min(room / (channels * product_.taps), kWidestBlock), kernel_.panel);
     // Sums outlive a block of channels, so they have to fit in the cache as well.
-    const bool keeps_sums = channels < product_.channels;
-    return {method, channels, width,
-            even_piece(streamed, keeps_sums ? panel_floats() / width : streamed + kStrip, kStrip)};
+    std::int64_t lines = channels < product_.channels ? block_floats() / width : streamed;
+    if (width < packed) lines = std::min(lines, std::max(kStreamedFloats / depth_, kManyRows));
+    return {way_.method, channels, width,
+            even_piece(streamed, lines + kernel_.strip - 1, kernel_.strip)};
   }
 
-  [[nodiscard]] double blocked_cycles(const Blocking& blocking, std::int64_t packed,
-                                      std::int64_t streamed) const {
-    const bool packs_left = blocking.method == ProductMethod::PackLeft;
-    const auto depth = static_cast<double>(depth_);
-    const auto lanes = static_cast<double>(round_up(packed, lanes_));
-    const auto lines = static_cast<double>(round_up(streamed, 2));
-    const double narrow = packed <= lanes_ ? 1.4 : 1;  // Too few sums to hide the latency.
-    const double multiplying = lanes * lines * depth / (2 * static_cast<double>(lanes_)) * narrow;
+  [[nodiscard]] Priced blocked(std::int64_t packed, std::int64_t streamed) const {
+    const Blocking blocking = blocking_for(packed, streamed);
+    const bool packs_left = way_.method == PackLeft;
+    const double depth = real(depth_);
+    const double lanes = real(round_up(packed, kernel_.lanes));
+    const double lines = real(streamed);
+    const double narrow = packed <= kernel_.lanes ? 1.3 : 1;  // Too many loads for each product.
+    const double multiplying =
+        vectors(packed) * lines * (depth * narrow + real(product_.taps) * kSegmentCost) / 2;
     const bool transposes = packs_left || product_.right_column_stride != 1;
-    const double packings = static_cast<double>(divide_up(streamed, blocking.streamed));
-    const double reading =
-        packs_left ? kWarmReadCost / static_cast<double>(product_.taps) : kColdReadCost;
-    const double packing =
-        lanes * depth * ((transposes ? kTransposeCost : kCopyCost) * packings + reading);
-    const double passes = static_cast<double>(divide_up(packed, blocking.packed));
-    const double streaming = lines * depth * passes * kHiddenReadCost;
-    const double finishing = lanes * lines * (kCopyCost + (packs_left ? 2 * kTransposeCost : 0));
-    return multiplying + packing + streaming + finishing;
+    const double packing = way_.prepacked
+                               ? 0
+                               : lanes * depth * (transposes ? kTransposeCost : kCopyCost) *
+                                     real(divide_up(streamed, blocking.streamed));
+    const double rows = packs_left ? lanes : lines;
+    const double columns = packs_left ? lines : lanes;
+    const double reading = (rows * real(product_.channels) * kWarmReadCost) +
+                           (columns * depth * (packs_left ? kWarmReadCost : kHiddenReadCost));
+    const double finishing = lanes * lines * (kCopyCost + (packs_left ? 4 * kTransposeCost : 0));
+    return {blocking, multiplying + packing + reading + finishing, reading};
   }
 
-  [[nodiscard]] ProductChoice with_region(ProductMethod method, std::int64_t rows,
-                                          std::int64_t columns) const {
-    ProductChoice choice{{}, rows, columns, 0};
-    columns = std::min(columns, size_.columns);
-    const auto products = static_cast<double>(depth_) * static_cast<double>(columns);
-    if (method == ProductMethod::Depthwise) {
-      const std::int64_t width = even_piece(columns, kWidestBlock, kGranule);
-      choice.blocking = {method, 1, width, round_up(kDepthwiseFloats / width, 4)};
-      const auto vectors = static_cast<double>((divide_up(columns, lanes_) + 1) * (depth_ + 8));
-      choice.cycles = (static_cast<double>(rows) * vectors) + (products * kColdReadCost);
-    } else if (method == ProductMethod::PackLeft || method == ProductMethod::PackRight) {
-      const auto [packed, streamed] =
-          method == ProductMethod::PackLeft ? std::pair(rows, columns) : std::pair(columns, rows);
-      choice.blocking = blocked(method, packed, streamed);
-      choice.cycles = blocked_cycles(choice.blocking, packed, streamed);
-    } else {
-      choice.blocking = {method, product_.channels,
-                         even_piece(columns, kStreamingColumns, kGranule), rows};
-      choice.cycles = products * kWarmReadCost;
-    }
-    choice.cycles *= static_cast<double>(units_of(choice));
-    return choice;
+  [[nodiscard]] Priced depthwise(std::int64_t rows, std::int64_t columns) const {
+    const std::int64_t width = even_piece(columns, kDepthwiseColumns, kernel_.panel);
+    const double filtering = real(rows) * (vectors(columns) + 2) * real(depth_ + 8);
+    return {
+        {Depthwise, 1, width, std::max<std::int64_t>(kDepthwiseFloats / width / 56 * 56, 56)},
+        filtering + (real(depth_ * columns) * (way_.prepacked ? kHiddenReadCost : kTransposeCost))};
   }
 
+  [[nodiscard]] Priced winograd(std::int64_t tiles, std::int64_t columns) const {
+    const std::int64_t span = tile_side(way_.method) + 2;
+    const std::int64_t together = even_piece(tiles, kernel_.strip, 4);
+    const double weights = real(product_.channels) * vectors(columns) * real(kernel_.lanes);
+    const double multiplying = real(tiles * (product_.channels + 8)) * vectors(columns) / 2;
+    const double fetching = weights * kHiddenReadCost * real(divide_up(tiles, together));
+    const double transforming =
+        real(tiles) * (vectors(product_.channels) + vectors(columns)) * kTransformCost;
+    return {{way_.method, product_.channels, kernel_.panel, together},
+            real(span * span) *
+                (std::max(multiplying + fetching, weights * kMemoryCost) + transforming)};
+  }
+
+  const ProductProblem& problem_;
   const Product& product_;
-  ProductSize size_;
-  std::int64_t lanes_;
+  const ProductKernel& kernel_;
+  ProductWay way_;
   std::int64_t depth_;
 };
 
-}  // namespace
-
-ProductChoice choose_product(const Product& product, const ProductSize& size, Isa isa,
-                             int threads) {
-  const Chooser chooser(product, size, isa);
-  return chooser.shared(chooser.method(), threads);
+std::vector<ProductWay> possible_ways(const ProductProblem& problem, Prepacking prepacking) {
+  const Product& product = problem.product;
+  const bool once = prepacking == Prepacking::Once;
+  if (problem.is_depthwise) return {{Depthwise, once}};
+  const bool columns_are_contiguous = product.right_channel_stride == 1 || product.taps > 1;
+  if (problem.rows <= ProductKernel::kMostStreamingRows && product.windows == nullptr) {
+    // Packing would not make the one pass over the weights any faster.
+    return {{columns_are_contiguous ? DotProducts : ScaledRows, false}};
+  }
+  std::vector<ProductWay> ways{{PackRight, once}};
+  if (columns_are_contiguous) ways.push_back({PackLeft, false});
+  if (!problem.fits_winograd || prepacking == Prepacking::Never) return ways;
+  if (once || problem.rows_for(Winograd2) >= kFewestTilesOnEachCall)
+    ways.push_back({Winograd2, true});
+  // The larger tiles round a few times worse than a direct sum.
+  if (once) ways.push_back({Winograd4, true});
+  return ways;
 }
 
-std::string describe(const ProductChoice& choice) {
+/// One way to cut a product: `parts` pieces along one axis, and granules along the other.
+struct Sharing {
+  ProductChoice choice;
+  double time = 0;
+};
+
+Sharing price_sharing(const ProductProblem& problem, const RegionModel& model, ProductChoice choice,
+                      std::int64_t rows, int threads) {
+  constexpr std::int64_t kChunks = 16;
+  constexpr double kToleratedLoss = 1.15;
+  const std::int64_t columns = problem.product.columns;
+  const std::int64_t down = divide_up(rows, choice.region_rows);
+  const std::int64_t across = divide_up(columns, choice.region_columns);
+  const std::int64_t in_line = choice.units_run_down ? down : across;
+  const auto price = [&](std::int64_t units) {
+    const std::int64_t joined = std::min(units, in_line);
+    auto priced =
+        model(std::min(choice.region_rows * (choice.units_run_down ? joined : 1), rows),
+              std::min(choice.region_columns * (choice.units_run_down ? 1 : joined), columns));
+    priced.cycles *= real(units) / real(joined);
+    priced.first_reads *= real(units) / real(joined);
+    return priced;
+  };
+  const std::int64_t share = divide_up(problem.batches * down * across, threads);
+  const std::int64_t chunk = std::max<std::int64_t>(share / kChunks, 1);
+  const auto [blocking, time, first_reads] = price(share);
+  const RegionModel::Priced part = price(chunk);
+  choice.blocking = blocking;
+  choice.cycles = time * threads;
+  choice.needs_long_ranges = (part.cycles - part.first_reads) * real(share) >
+                             kToleratedLoss * (time - first_reads) * real(chunk);
+  // Cores differ in speed, so work that cannot be passed on takes a little longer.
+  return {choice, choice.needs_long_ranges && threads > 1 ? time * 1.02 : time};
+}
+
+}  // namespace
+
+ProductChoice share_product(const ProductProblem& problem, const ProductKernel& kernel,
+                            ProductWay way, int threads) {
+  const RegionModel model(problem, kernel, way);
+  const std::int64_t rows = problem.rows_for(way.method);
+  const std::int64_t columns = problem.product.columns;
+  const bool streams = way.method == DotProducts || way.method == ScaledRows;
+  std::int64_t row_step = way.method == PackLeft ? kernel.lanes : kernel.strip / 2;
+  if (tile_side(way.method) > 0) row_step = 4;
+  if (way.method == Depthwise) {
+    row_step = std::min(problem.product.windows->sizes[Windows::kAxes - 1], kManyRows);
+  }
+  const std::int64_t column_step = streams                  ? kChannelGranule
+                                   : way.method == PackLeft ? kernel.strip
+                                                            : kernel.panel;
+
+  threads = useful_threads(as_cycles(model(rows, columns).cycles * real(problem.batches)), threads);
+  Sharing best = price_sharing(problem, model, {.region_rows = rows, .region_columns = column_step},
+                               rows, threads);
+  for (int parts = 1; parts <= threads && !streams; ++parts) {
+    if (threads % parts != 0) continue;
+    for (const ProductChoice& cut :
+         {ProductChoice{.region_rows = round_up(divide_up(rows, parts), row_step),
+                        .region_columns = column_step},
+          ProductChoice{.region_rows = row_step,
+                        .region_columns = round_up(divide_up(columns, parts), column_step),
+                        .units_run_down = true}}) {
+      const Sharing candidate = price_sharing(problem, model, cut, rows, threads);
+      if (candidate.time < best.time) best = candidate;
+    }
+  }
+  return best.choice;
+}
+
+std::vector<ProductWay> rank_ways(const ProductProblem& problem, const ProductKernel& kernel,
+                                  Prepacking prepacking) {
+  std::vector<ProductWay> ways = possible_ways(problem, prepacking);
+  std::ranges::stable_sort(ways, {}, [&](ProductWay way) {
+    const bool packs_each_call = way.prepacked && prepacking != Prepacking::Once;
+    const std::int64_t floats = problem.all_packed_floats(way.method, kernel.lanes);
+    return share_product(problem, kernel, way, 2).cycles +
+           (packs_each_call ? real(floats) * kMemoryCost : 0);
+  });
+  return ways;
+}
+
+std::string_view name(ProductWay way) {
+  constexpr std::array kNames = {"packed right", "packed left",  "dot products", "scaled rows",
+                                 "depthwise",    "Winograd 2x2", "Winograd 4x4"};
+  if (way == ProductWay{PackRight, true}) return "frozen weights";
+  return kNames.at(static_cast<std::size_t>(way.method));
+}
+
+std::string_view describe(ProductWay way) {
   constexpr std::array kReasons = {
       "register tiles on the packed right operand, which is the cheaper one to pack",
       "register tiles on the packed left operand, so that the right one is read where it lies",
       "streaming dot products, as there are few rows",
-      "streaming scaled rows, as there are few rows", "depthwise, with channels in the lanes"};
-  return kReasons.at(static_cast<std::size_t>(choice.blocking.method));
+      "streaming scaled rows, as there are few rows",
+      "depthwise, with channels in the lanes",
+      "Winograd on 2x2 tiles, which needs 4/9 of the multiplications",
+      "Winograd on 4x4 tiles, which needs 1/4 of the multiplications"};
+  if (way == ProductWay{PackRight, true}) return "register tiles on frozen weights, packed once";
+  return kReasons.at(static_cast<std::size_t>(way.method));
 }
 
 }  // namespace braze

@@ -21,6 +21,7 @@ struct Windows {
   std::int64_t sizes[kAxes];  ///< Of the result.
   std::int64_t steps[kAxes];  ///< In the image, from one window to the next.
   std::int64_t image_stride;
+  std::int64_t last_axis_taps;
   /// For each position along an axis, a bit for each tap that is inside the image along that axis.
   const std::uint64_t* inside[kAxes];
   std::int64_t tap_offsets[kMostTaps];
@@ -33,11 +34,13 @@ struct Product {
   const float* left;
   std::int64_t left_row_stride;  ///< With windows, the usual distance between them.
   const Windows* windows;        ///< Null if rows are evenly spaced and have one tap.
+  const Windows* tiles;          ///< For Winograd: the windows of its tiles.
   const float* right;
   std::int64_t right_tap_stride, right_channel_stride, right_column_stride;
-  std::int64_t taps, channels;
+  const float* packed;  ///< What ProductKernel::pack made of `right`, or null.
+  std::int64_t taps, channels, columns;
 
-  /// Takes each finished part of the result, which starts at a multiple of 16 columns.
+  /// Takes each finished part of the result, which starts at a multiple of a vector's lanes.
   void (*finish)(const void* context, const Region& region, const float* values,
                  std::int64_t stride);
   const void* context;
@@ -49,22 +52,32 @@ enum class ProductMethod : std::uint8_t {
   DotProducts,  ///< For few rows, and columns of `right` that are contiguous.
   ScaledRows,   ///< For few rows, and rows of `right` that are contiguous.
   Depthwise,    ///< Each column has one channel of its own.
+  Winograd2,    ///< For 3x3 filters. A region's rows are tiles of 2x2 pixels.
+  Winograd4,    ///< The same with 4x4 pixels.
 };
 
 /// How a thread cuts up its region. The *packed* axis is the one that lanes hold.
 struct Blocking {
   ProductMethod method;
   std::int64_t channels;  ///< Summed at a time, with all their taps.
-  std::int64_t packed;    ///< A multiple of 16.
+  std::int64_t packed;    ///< Whole panels.
   std::int64_t streamed;  ///< Positions along the other axis that one packing serves.
 };
 
 struct ProductKernel {
   static constexpr std::int64_t kMostStreamingRows = 4;
 
+  std::int64_t lanes;
+  std::int64_t panel;  ///< Lanes in a register tile. Regions start at multiples of it.
+  std::int64_t strip;  ///< Positions along the other axis that are finished together.
+
   std::size_t (*scratch_bytes)(const Product& product, const Blocking& blocking);
   void (*run)(const Product& product, const Blocking& blocking, const Region& region,
               std::byte* scratch);
+  /// Packs the panel of `right` that starts at `column`. A panel that starts at column c lies c
+  /// times the depth into `packed`, and the last is padded to whole vectors.
+  void (*pack)(const Product& product, const Blocking& blocking, std::int64_t column,
+               float* packed);
 };
 
 extern const ProductKernel kProductSse42;

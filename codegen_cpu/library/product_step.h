@@ -2,12 +2,9 @@
 
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "codegen_cpu/library/product_kernel.h"
-#include "graph/storage.h"
-#include "jit/isa.h"
+#include "codegen_cpu/library/product_choice.h"
 #include "jit/loaded_code.h"
 #include "runtime/step.h"
 
@@ -24,21 +21,21 @@ struct Epilogue {
   double cycles_per_element = 0;
 };
 
-/// A Matmul or a Conv, with the layouts that matmul_step and conv_step ask for.
-struct ProductCall {
-  std::optional<node::Conv> conv;
-  TensorRef left, right, out;
+struct ProductSettings {
+  Isa isa = Isa::Sse42;
+  /// Used wherever it serves the sizes of a call, which a prepacked way always does. Otherwise the
+  /// cost model picks one.
+  std::optional<ProductWay> way = {};
+  BufferId packed = -1;  ///< What packing_step() wrote, for a prepacked way.
 };
 
-/// Whether braze's own kernels can do this call. oneDNN does the rest.
-bool has_product_kernel(const ProductCall& call);
-
 /// With an epilogue, the step itself writes nothing to `out`.
-std::shared_ptr<const Step> product_step(ProductCall call, std::optional<Epilogue> epilogue,
-                                         Isa isa);
+std::shared_ptr<const Step> product_step(ProductCall call, ProductSettings settings,
+                                         std::optional<Epilogue> epilogue);
 
-/// Which kernel these sizes get, and why.
-std::string describe_product(const ProductCall& call, std::span<const std::int64_t> symbols,
-                             Isa isa);
+/// Packs the right operand, which has no symbols, for the way of `settings`. `hints` are any
+/// symbols for which the result is not empty.
+std::shared_ptr<const Step> packing_step(ProductCall call, ProductSettings settings,
+                                         std::vector<std::int64_t> hints);
 
 }  // namespace braze

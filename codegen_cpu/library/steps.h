@@ -25,6 +25,10 @@ std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v
                                            std::optional<TensorRef> mask, TensorRef out,
                                            node::Attention settings, Isa isa);
 
+/// Which kernel these sizes get, and why.
+std::string describe_attention(const TensorRef& q, const TensorRef& k,
+                               std::span<const std::int64_t> symbols, Isa isa);
+
 /// Any dtype and any strides.
 std::shared_ptr<const Step> arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings);
 

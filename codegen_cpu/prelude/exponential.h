@@ -27,34 +27,32 @@ BZ_INLINE Vec<T, N> add_to_exponent(Vec<T, N> x, Vec<Unsigned<T>, N> exponent) {
   return reinterpret<T>(bits_of(x) + (exponent << Format<T>::kFractionBits));
 }
 
-// mantissa 2^n, where `rounded` is n + kRounder and n is x / unit. The result may be denormal.
-// Lanes that underflow to 0 skip the multiplication, which would cost a microcode assist.
+// mantissa 2^n, where `rounded` is n + kRounder and n is x / unit, from limit_for_scale(). The
+// result may be denormal. At -inf, which masks make common, no multiplication needs a microcode
+// assist.
 template <class T, int N>
 BZ_INLINE Vec<T, N> scale(Vec<T, N> mantissa, Vec<T, N> rounded, Vec<T, N> x, f64 unit) {
   using F = Format<T>;
-  const auto nonzero = ~(x <= T(-(F::kBias + F::kFractionBits) * unit));
   if constexpr (kAvx512 && F::kSingle) {
     using Full = Native<f32, 16>;
+    const auto nonzero = ~(x <= T(-(F::kBias + F::kFractionBits) * unit));
     const Full scaled = __builtin_ia32_scalefps512_mask(
         Full(repeat(mantissa, Indices<16>{})), Full(repeat(rounded - F::kRounder, Indices<16>{})),
         Full{}, mask_bits(repeat(nonzero, Indices<16>{})), /*current rounding*/ 4);
     return slice<N, 0>(Vec<T, 16>(scaled));
   } else {
-    if (!any_lane(~(abs(x) < T((F::kBias - 2) * unit)))) [[likely]] {
-      return add_to_exponent(mantissa, bits_of(rounded));
-    }
-    const Vec<T, N> one = 1;
-    const auto n = bits_of(rounded), half = n >> 1;
-    const Vec<T, N> product =
-        where(nonzero, mantissa, 0) * add_to_exponent(one, half) * add_to_exponent(one, n - half);
-    return where(x > T((F::kBias + 2) * unit), Vec<T, N>(kInfinity), where(nonzero, product, 0));
+    // Two factors, with half of the exponent each. At the lower limit both have the bits of 0.
+    const auto both = bits_of(rounded) + 2 * F::kBias, half = both >> 1;
+    return mantissa * reinterpret<T>(half << F::kFractionBits) *
+           reinterpret<T>((both - half) << F::kFractionBits);
   }
 }
 
-// The instruction that scale() uses on AVX-512 overflows by itself, given a sound mantissa.
+// The instruction that scale() uses on AVX-512 needs only a sound mantissa.
 template <class T, int N>
-BZ_INLINE Vec<T, N> limit_for_scale(Vec<T, N> x) {
-  return kAvx512 && Format<T>::kSingle ? at_most(x, 200) : x;
+BZ_INLINE Vec<T, N> limit_for_scale(Vec<T, N> x, f64 unit) {
+  if constexpr (kAvx512 && Format<T>::kSingle) return at_most(x, 200);
+  return at_most(at_least(x, T(-2 * Format<T>::kBias * unit)), T((Format<T>::kBias + 2) * unit));
 }
 
 // (exp(r) - 1) / r, for a reduced r.
@@ -67,7 +65,7 @@ BZ_INLINE Vec<T, N> exp_slope(Vec<T, N> r) {
 template <bool kPrecise = false, class T, int N>
 BZ_INLINE Vec<T, N> exp(Vec<T, N> x) {
   Vec<T, N> rounded, slope;
-  const Vec<T, N> r = reduce_by_ln2(limit_for_scale(x), rounded);
+  const Vec<T, N> r = reduce_by_ln2(limit_for_scale(x, kLn2), rounded);
   if constexpr (!kPrecise && kAvx2 && Format<T>::kSingle) {
     slope = polynomial(r, Fit<T>::kExp);
   } else {
@@ -78,7 +76,7 @@ BZ_INLINE Vec<T, N> exp(Vec<T, N> x) {
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> exp2(Vec<T, N> x) {
-  const Vec<T, N> limited = limit_for_scale(x), rounded = limited + Format<T>::kRounder;
+  const Vec<T, N> limited = limit_for_scale(x, 1), rounded = limited + Format<T>::kRounder;
   const Vec<T, N> r = (limited - (rounded - Format<T>::kRounder)) * T(kLn2);
   return scale(fma(exp_slope(r), r, 1), rounded, x, 1);
 }
@@ -133,6 +131,24 @@ BZ_INLINE Vec<T, N> erf(Vec<T, N> x) {
   } else {
     const Vec<T, N> a = at_most(abs(x), Format<T>::kSingle ? 4 : 6);
     return copy_sign(scaled_expm1(-fma(polynomial(a, Fit<T>::kErf), a, a), -1), x);
+  }
+}
+
+template <class T, int N>
+BZ_INLINE Vec<T, N> normal_cdf(Vec<T, N> x) {
+  if constexpr (kAvx512 || !Format<T>::kSingle) {
+    return fma(erf(x * T(0x1.6a09e667f3bcdp-1)), 0.5, 0.5);
+  } else {
+    // The smaller tail is a power of two. At the lowest exponent, the bits of `power` are those of
+    // 0.
+    constexpr T kRounder = Format<T>::kRounder + Format<T>::kBias;
+    const Vec<T, N> a = abs(x);
+    const Vec<T, N> exponent =
+        at_least(fma(polynomial(a, Fit<T>::kNormalTail), a, -1), -Format<T>::kBias);
+    const Vec<T, N> rounded = exponent + kRounder, r = exponent - (rounded - kRounder);
+    const Vec<T, N> power = reinterpret<T>(bits_of(rounded) << Format<T>::kFractionBits);
+    const Vec<T, N> tail = fma(polynomial(r, Fit<T>::kExp2), r, 1) * power;
+    return where(sign_bit_set(x), tail, 1 - tail);
   }
 }
 

@@ -9,7 +9,7 @@
 
 namespace braze::simd::BRAZE_ISA {
 
-inline constexpr Index kBlockQueries = 64;
+inline constexpr Index kBlockQueries = AttentionKernel::kMostTiledQueries;
 inline constexpr Index kPanelQueries = kTileVectors * kLanes;
 /// Few enough that a panel's scores stay in the first-level cache.
 inline constexpr Index kPanelKeys = 96;
@@ -51,11 +51,11 @@ class QueryPanel {
   }
 
   /// Takes in the keys from `key` on, at most kPanelKeys. `values` holds theirs, one a column.
-  void advance(Index key, ScalarMatrix values, float* scores) const {
+  void advance(Index key, ScalarColumns values, float* scores) const {
     const Index keys = smaller(kPanelKeys, visible_keys(block_, first_ + count_) - key);
     if (keys <= 0) return;
     multiply_panel<Vectors>(
-        {block_.k + key * block_.k_stride, block_.k_stride, 1}, keys, block_.key_size,
+        ScalarRows{block_.k + key * block_.k_stride, block_.k_stride}, keys, block_.key_size,
         [from = queries_](Index d, int v) { return load(at(from, d, v)); },
         [scores](Index row, int v, Floats sum) { store(at(scores, row, v), sum); });
     if (block_.mask != nullptr) add_mask(key, keys, scores);
@@ -73,7 +73,7 @@ class QueryPanel {
 
   void finish() const {
     Floats factors[Vectors];
-    for (int v = 0; v < Vectors; ++v) factors[v] = normalizer(load(totals_ + v * kLanes));
+    for (int v = 0; v < Vectors; ++v) factors[v] = normalizer(block_, load(totals_ + v * kLanes));
     const AttentionBlock block = block_;
     float* rows = block.out + first_ * block.out_stride;
     for_transposed(
@@ -95,9 +95,9 @@ class QueryPanel {
 
   void add_mask(Index key, Index keys, float* scores) const {
     const AttentionBlock block = block_;
-    const auto add = [scores](Index row, Index query, Floats x) {
+    const auto add = [&](Index row, Index query, Floats x) {
       float* score = scores + row * kWidth + query;
-      store(score, load(score) + x);
+      store(score, masked(block, load(score), x));
     };
     if (block.mask_query_stride != 0) {
       for_transposed(
@@ -137,12 +137,7 @@ class QueryPanel {
     BRAZE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       const Floats shift = shift_for(peak[v]);
-      Floats total{};
-      for (Index row = 0; row < keys; ++row) {
-        const Floats weight = exp_nonpositive(load(at(scores, row, v)) - shift);
-        store(at(scores, row, v), weight);
-        total += weight;
-      }
+      const Floats total = exponentiate_all(at(scores, 0, v), keys, kWidth, shift);
       decay[v] = exp_nonpositive(load(peaks_ + v * kLanes) - shift);
       store(peaks_ + v * kLanes, peak[v]);
       store(totals_ + v * kLanes, multiply_add(load(totals_ + v * kLanes), decay[v], total));
@@ -165,22 +160,23 @@ constexpr Index panel_scratch_floats(Index key_size, Index value_size) {
 
 /// The values of `keys` keys, one a column. The product walks down them once for each tile, and
 /// rows that lie far apart would evict each other from the cache: those are copied first.
-inline ScalarMatrix gather_values(const AttentionBlock& block, Index key, Index keys, float* copy) {
+inline ScalarColumns gather_values(const AttentionBlock& block, Index key, Index keys,
+                                   float* copy) {
   const float* rows = block.v + key * block.v_stride;
   const Index size = block.value_size;
   const Index stride = round_up(size, kLanes);
-  if (block.v_stride <= stride) return {rows, 1, block.v_stride};
+  if (block.v_stride <= stride) return {rows, block.v_stride};
   for (Index row = 0; row < keys; ++row) {
     const float* from = rows + row * block.v_stride;
     for (Index e = 0; e < size; e += kLanes) {
       store(copy + row * stride + e, load_first(from + e, size - e));
     }
   }
-  return {copy, 1, stride};
+  return {copy, stride};
 }
 
-/// Does the first `queries` queries of the block.
-inline void attend_in_panels(const AttentionBlock& block, Index queries, float* scratch) {
+inline void attend_in_panels(const AttentionBlock& block, float* scratch) {
+  const Index queries = block.queries;
   float* scores = scratch;
   float* value_copy = scores + kPanelKeys * kPanelQueries;
   float* states = value_copy + kPanelKeys * round_up(block.value_size, kLanes);
@@ -198,7 +194,7 @@ inline void attend_in_panels(const AttentionBlock& block, Index queries, float* 
   each_panel([](const auto& panel) { panel.start(); });
   const Index keys = visible_keys(block, queries);
   for (Index key = 0; key < keys; key += kPanelKeys) {
-    const ScalarMatrix values =
+    const ScalarColumns values =
         gather_values(block, key, smaller(kPanelKeys, keys - key), value_copy);
     each_panel([&](const auto& panel) { panel.advance(key, values, scores); });
   }

@@ -50,7 +50,7 @@ inline Floats score_row(const AttentionBlock& block, Index query, Index key, Ind
     Floats score = dot_keys(block.q + query * block.q_stride, block.k + (key + k) * block.k_stride,
                             block.k_stride, block.key_size, keys - k) *
                    block.scale;
-    if (block.mask != nullptr) score += mask_values(block, query, key + k);
+    if (block.mask != nullptr) score = masked(block, score, mask_values(block, query, key + k));
     score = first_lanes(keys - k) ? score : splat(-kInfinity);
     store(scores + k, score);
     peak = larger(score, peak);
@@ -65,7 +65,7 @@ inline void add_values(const AttentionBlock& block, Index key, Index keys, const
   const auto add = [&]<int Vectors>(Index e, Index lanes) __attribute__((always_inline)) {
     const float* values = block.v + key * stride + e;
     multiply_tile<1, Vectors>(
-        {weights, 0, 1}, keys,
+        ScalarRows{weights, 0}, keys,
         [&](Index k, int v) { return load_first(values + k * stride + v * kLanes, lanes); },
         [&](int /*row*/, int v, Floats sum) {
           float* to = result + e + v * kLanes;
@@ -95,17 +95,13 @@ inline void attend_row(const AttentionBlock& block, Index query, float* scratch)
     const Floats shift = shift_for(new_peak);
     const Floats decay = exp_nonpositive(peak - shift);
     peak = new_peak;
-    Floats added{};
-    for (Index k = 0; k < keys; k += kLanes) {
-      const Floats weight = exp_nonpositive(load(weights + k) - shift);
-      store(weights + k, weight);
-      added += weight;
-    }
+    const Floats added = exponentiate_all(weights, round_up(keys, kLanes) / kLanes, kLanes, shift);
     totals = multiply_add(totals, decay, added);
     add_values(block, key, keys, weights, decay, result);
   }
 
-  const Floats factor = normalizer(across_lanes(totals, [](Floats a, Floats b) { return a + b; }));
+  const Floats factor =
+      normalizer(block, across_lanes(totals, [](Floats a, Floats b) { return a + b; }));
   float* out = block.out + query * block.out_stride;
   for (Index e = 0; e < block.value_size; e += kLanes) {
     store_first(out + e, load(result + e) * factor, block.value_size - e);

@@ -29,10 +29,40 @@ BRAZE_INLINE Floats mask_values(const AttentionBlock& block, Index query, Index 
   return takes_part != 0 ? Floats{} : splat(-kInfinity);
 }
 
+/// `values` come from mask_value.
+BRAZE_INLINE Floats masked(const AttentionBlock& block, Floats scores, Floats values) {
+  if (!block.fills) return scores + values;
+  return values == 0 ? scores : splat(block.fill);
+}
+
 /// What to subtract from scores before exp. While all are -inf, subtracting that would give NaN.
 BRAZE_INLINE Floats shift_for(Floats peak) { return peak == -kInfinity ? Floats{} : peak; }
 
-/// The factor that ends a softmax. A row with every key masked stays zero.
-BRAZE_INLINE Floats normalizer(Floats total) { return 1.0F / (total == 0 ? splat(1) : total); }
+/// Replaces `count` vectors, `stride` floats apart, by e^(x - shift), and returns their sum.
+BRAZE_INLINE Floats exponentiate_all(float* scores, Index count, Index stride, Floats shift) {
+  constexpr int kTogether = 4;
+  Floats total{};
+  const auto take = [&]<int Count>() __attribute__((always_inline)) {
+    for (; count >= Count; count -= Count, scores += Count * stride) {
+      Floats x[Count];
+      BRAZE_UNROLL
+      for (int k = 0; k < Count; ++k) x[k] = load(scores + k * stride) - shift;
+      exp_nonpositive(x);
+      BRAZE_UNROLL
+      for (int k = 0; k < Count; ++k) {
+        store(scores + k * stride, x[k]);
+        total += x[k];
+      }
+    }
+  };
+  take.template operator()<kTogether>();
+  take.template operator()<1>();
+  return total;
+}
+
+/// The factor that ends a softmax. A row with every key masked stays zero, or becomes NaN.
+BRAZE_INLINE Floats normalizer(const AttentionBlock& block, Floats total) {
+  return 1.0F / (total == 0 ? splat(block.plain_softmax ? 0 : 1) : total);
+}
 
 }  // namespace braze::simd::BRAZE_ISA

@@ -1,82 +1,150 @@
 #pragma once
 
-#include "codegen_cpu/templates/product_packing.h"
+#include "codegen_cpu/templates/product_strip.h"
 
-// A convolution in which each channel has a filter of its own. Lanes hold channels.
+// A convolution in which each channel has a filter of its own. Lanes hold channels. Neighbouring
+// pixels are done together, so that each input is loaded once for all the taps that meet it.
 
 namespace braze::simd::BRAZE_ISA {
 
-inline constexpr int kPixelsTogether = 4;
+inline constexpr int kMostPixels = 8;
 
-/// `Pixels` pixels with the same taps, and `Vectors` vectors of channels from `column` on, of which
-/// the last has `lanes`. A tap's weights and a pixel's sums are both `stride` floats long.
-template <int Pixels, int Vectors>
-BRAZE_INLINE void filter_pixels(const Windows& windows, const Row* pixels, Index column,
-                                Index lanes, const float* weights, float* sums, Index stride) {
-  Floats tile[Pixels][Vectors] = {};
-  for (std::uint64_t taps = pixels[0].taps; taps != 0; taps &= taps - 1) {
-    const int tap = __builtin_ctzll(taps);
-    const Index offset = windows.tap_offsets[tap] + column;
-    BRAZE_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const Floats weight = load(weights + tap * stride + v * kLanes);
-      BRAZE_UNROLL
-      for (int pixel = 0; pixel < Pixels; ++pixel) {
-        const Floats values = load_first(pixels[pixel].start + offset + v * kLanes, lanes);
-        tile[pixel][v] = multiply_add(values, weight, tile[pixel][v]);
-      }
-    }
-  }
-  BRAZE_UNROLL
-  for (int k = 0; k < Pixels * Vectors; ++k) {
-    store(sums + k / Vectors * stride + k % Vectors * kLanes, tile[k / Vectors][k % Vectors]);
+/// Each vector of channels has its taps together.
+inline void pack_depthwise(const Product& product, Index first, Index end, float* to) {
+  for (; first < end; first += kLanes, to += product.taps * kLanes) {
+    pack_right(product, {0, 1}, {to, first, smaller(kLanes, end - first), 1});
   }
 }
 
-template <int Pixels>
-void filter_channels(const Windows& windows, const Row* pixels, const Panel& weights, float* sums) {
-  constexpr int kVectors = Pixels == 1 ? 4 : 2;
-  const Index stride = weights.width();
-  Index at = 0;
-  for (; at + kVectors * kLanes <= weights.count; at += kVectors * kLanes) {
-    filter_pixels<Pixels, kVectors>(windows, pixels, weights.first + at, kLanes, weights.data + at,
-                                    sums + at, stride);
+struct DepthwiseBlock {
+  const Product& product;
+  Index first_column, columns;
+  const float* weights;
+  const float* zeros;
+  Index stride;  ///< Between the sums of two pixels.
+};
+
+/// `Pixels` pixels of one line of the result. A filter is taken as rows of `Width` adjacent taps,
+/// which move by `Step` from one pixel to the next.
+template <int Width, int Step, int Pixels>
+[[gnu::noinline]] void filter_pixels(const DepthwiseBlock& block, const Row* pixels, float* sums) {
+  constexpr int kInputs = (Pixels - 1) * Step + Width;
+  struct FilterRow {
+    Index weights;
+    const float* inputs[kInputs];
+  } rows[Windows::kMostTaps / Width];
+  const Product& product = block.product;
+  std::uint64_t inside = 0;
+  for (int pixel = 0; pixel < Pixels; ++pixel) inside |= pixels[pixel].taps;
+  FilterRow* end = rows;
+  for (Index tap = 0; tap < product.taps; tap += Width) {
+    if (((inside >> tap) & ((1U << Width) - 1)) == 0) continue;
+    end->weights = tap * kLanes;
+    BRAZE_UNROLL
+    for (int k = 0; k < kInputs; ++k) {
+      const Index pixel = smaller(k / Step, Pixels - 1);
+      const Index own = tap + k - pixel * Step;
+      const float* input =
+          pixels[pixel].start + product.windows->tap_offsets[own] + block.first_column;
+      end->inputs[k] = (pixels[pixel].taps >> own) & 1 ? input : block.zeros;
+    }
+    ++end;
   }
-  for (; at < weights.count; at += kLanes) {
-    filter_pixels<Pixels, 1>(windows, pixels, weights.first + at, weights.count - at,
-                             weights.data + at, sums + at, stride);
+
+  const Index stride = block.stride;
+  const Index taps = product.taps;
+  const auto filter = [&](Index column, Index lanes) __attribute__((always_inline)) {
+    Floats tile[Pixels];
+    BRAZE_UNROLL
+    for (Floats& sum : tile) sum = Floats{};
+    for (const FilterRow* row = rows; row < end; ++row) {
+      Floats weights[Width];
+      BRAZE_UNROLL
+      for (int k = 0; k < Width; ++k) {
+        weights[k] = load(block.weights + column * taps + row->weights + k * kLanes);
+      }
+      BRAZE_UNROLL
+      for (int k = 0; k < kInputs; ++k) {
+        const Floats input = load_first(row->inputs[k] + column, lanes);
+        BRAZE_UNROLL
+        for (int pixel = 0; pixel < Pixels; ++pixel) {
+          const int tap = k - pixel * Step;
+          if (tap >= 0 && tap < Width) accumulate(tile[pixel], input, weights[tap]);
+        }
+      }
+    }
+    BRAZE_UNROLL
+    for (int pixel = 0; pixel < Pixels; ++pixel) store(sums + pixel * stride + column, tile[pixel]);
+  };
+  Index column = 0;
+  for (; column + kLanes <= block.columns; column += kLanes) filter(column, kLanes);
+  if (column < block.columns) filter(column, block.columns - column);
+}
+
+/// `count` pixels of one line of the result.
+template <int Width, int Step>
+void filter_line(const DepthwiseBlock& block, RowCursor& cursor, Index count, float* sums) {
+  while (count > 0) {
+    // Tiles of 7 as well as 8 cover most lines without a narrow one.
+    const Index even = count % kMostPixels == 0 ? kMostPixels : kMostPixels - 1;
+    const Index taken = count >= even ? even : count >= 4 ? 4 : 1;
+    Row pixels[kMostPixels];
+    for (Index k = 0; k < taken; ++k) pixels[k] = cursor.next();
+    if (taken == kMostPixels) {
+      filter_pixels<Width, Step, kMostPixels>(block, pixels, sums);
+    } else if (taken == kMostPixels - 1) {
+      filter_pixels<Width, Step, kMostPixels - 1>(block, pixels, sums);
+    } else if (taken == 4) {
+      filter_pixels<Width, Step, 4>(block, pixels, sums);
+    } else {
+      filter_pixels<Width, Step, 1>(block, pixels, sums);
+    }
+    count -= taken;
+    sums += taken * block.stride;
   }
+}
+
+inline auto* line_filter_for(const Product& product) {
+  const Windows& windows = *product.windows;
+  const Index width = windows.last_axis_taps;
+  const Index tap_step = width > 1 ? windows.tap_offsets[1] - windows.tap_offsets[0] : 0;
+  if (windows.steps[Windows::kAxes - 1] == tap_step) {
+    if (width == 3) return filter_line<3, 1>;
+    if (width == 5) return filter_line<5, 1>;
+    if (width == 7) return filter_line<7, 1>;
+  } else if (windows.steps[Windows::kAxes - 1] == 2 * tap_step) {
+    if (width == 3) return filter_line<3, 2>;
+    if (width == 5) return filter_line<5, 2>;
+  }
+  return filter_line<1, 1>;
+}
+
+constexpr Index depthwise_scratch_floats(const Product& product, const Blocking& blocking) {
+  return (product.taps + 1 + blocking.streamed) * blocking.packed;
 }
 
 inline void depthwise(const Product& product, const Blocking& blocking, const Region& region,
                       float* scratch) {
-  float* sums = scratch + product.taps * blocking.packed;
+  float* zeros = scratch + product.taps * blocking.packed;
+  float* sums = zeros + blocking.packed;
+  __builtin_memset(zeros, 0, blocking.packed * sizeof(float));
+  const auto filter = line_filter_for(product);
+  const Index line = product.windows->sizes[Windows::kAxes - 1];
   for (Index column = region.column_begin; column < region.column_end; column += blocking.packed) {
     const Index count = smaller(blocking.packed, region.column_end - column);
-    const Panel weights{scratch, column, count, round_up(count, kLanes) / kLanes};
-    pack_right(product, {0, 1}, weights);
+    if (product.packed == nullptr) pack_depthwise(product, column, column + count, scratch);
+    const float* weights =
+        product.packed != nullptr ? product.packed + column * product.taps : scratch;
+    const DepthwiseBlock block{product, column, count, weights, zeros, round_up(count, kLanes)};
     RowCursor cursor(product, region.row_begin);
-    for (Index strip = region.row_begin; strip < region.row_end; strip += blocking.streamed) {
-      const Index strip_end = smaller(strip + blocking.streamed, region.row_end);
-      for (Index first = strip; first < strip_end; first += kPixelsTogether) {
-        const Index pixel_count = smaller(kPixelsTogether, strip_end - first);
-        Row pixels[kPixelsTogether];
-        bool alike = pixel_count == kPixelsTogether;
-        for (Index k = 0; k < pixel_count; ++k) {
-          pixels[k] = cursor.next();
-          alike &= pixels[k].taps == pixels[0].taps;
-        }
-        float* to = sums + (first - strip) * weights.width();
-        if (alike) {
-          filter_channels<kPixelsTogether>(*product.windows, pixels, weights, to);
-          continue;
-        }
-        for (Index k = 0; k < pixel_count; ++k) {
-          filter_channels<1>(*product.windows, pixels + k, weights, to + k * weights.width());
-        }
-      }
-      product.finish(product.context, {strip, strip_end, column, column + count}, sums,
-                     weights.width());
+    Index left_in_line = line - region.row_begin % line;
+    for (Index row = region.row_begin; row < region.row_end;) {
+      const Index pixels = smaller(smaller(blocking.streamed, left_in_line), region.row_end - row);
+      filter(block, cursor, pixels, sums);
+      product.finish(product.context, {row, row + pixels, column, column + count}, sums,
+                     block.stride);
+      row += pixels;
+      left_in_line = pixels == left_in_line ? line : left_in_line - pixels;
     }
   }
 }

@@ -14,17 +14,19 @@ struct Row {
 /// Walks the rows of the left operand without dividing.
 class RowCursor {
  public:
-  RowCursor(const Product& product, Index row) : product_(product), outer_(row) {
-    if (product.windows == nullptr) return;
+  RowCursor(const Product& product, Index row) : RowCursor(product, product.windows, row) {}
+  RowCursor(const Product& product, const Windows* windows, Index row)
+      : product_(product), windows_(windows), outer_(row) {
+    if (windows == nullptr) return;
     for (int axis = kLast; axis >= 0; --axis) {
-      at_[axis] = outer_ % product.windows->sizes[axis];
-      outer_ /= product.windows->sizes[axis];
+      at_[axis] = outer_ % windows->sizes[axis];
+      outer_ /= windows->sizes[axis];
     }
     start_line();
   }
 
   BRAZE_INLINE Row next() {
-    const Windows* windows = product_.windows;
+    const Windows* windows = windows_;
     if (windows == nullptr) return {product_.left + outer_++ * product_.left_row_stride, 1};
     if (at_[kLast] == windows->sizes[kLast]) next_line();
     const Index x = at_[kLast]++;
@@ -38,13 +40,13 @@ class RowCursor {
     int axis = kLast;
     do {
       at_[axis--] = 0;
-    } while (axis >= 0 && ++at_[axis] == product_.windows->sizes[axis]);
+    } while (axis >= 0 && ++at_[axis] == windows_->sizes[axis]);
     if (axis < 0) ++outer_;
     start_line();
   }
 
   void start_line() {
-    const Windows& windows = *product_.windows;
+    const Windows& windows = *windows_;
     line_ = {product_.left + outer_ * windows.image_stride, ~std::uint64_t{0}};
     for (int axis = 0; axis < kLast; ++axis) {
       line_.start += at_[axis] * windows.steps[axis];
@@ -53,6 +55,7 @@ class RowCursor {
   }
 
   const Product& product_;
+  const Windows* windows_;
   Index outer_;  ///< The row, or with windows the image.
   Index at_[Windows::kAxes] = {};
   Row line_ = {};

@@ -7,44 +7,46 @@
 
 namespace braze::simd::BRAZE_ISA {
 
+/// Columns that are read side by side lie far apart, so that each is part of a long run of memory.
 template <int Rows>
 void dot_products(const Product& product, const Region& region, float* sums, Index stride) {
-  constexpr int kTogether = Rows * 4 <= (kLanes == 16 ? 16 : 8) ? 4 : 2;
+  constexpr int kRuns = Rows * 4 <= (kLanes == 16 ? 16 : 8) ? 4 : 2;
+  constexpr Index kAhead = 256;
   const float* left = product.left + region.row_begin * product.left_row_stride;
+  const float* right = product.right + region.column_begin * product.right_column_stride;
   const Index length = product.channels;
-  const Index ahead = kTogether * product.right_column_stride;
-  for (Index first = region.column_begin; first < region.column_end; first += kLanes) {
-    Floats totals[Rows][kLanes];
-    for (int lane = 0; lane < kLanes; lane += kTogether) {
-      const float* columns[kTogether];
-      Floats tile[Rows][kTogether] = {};
-      BRAZE_UNROLL
-      for (int j = 0; j < kTogether; ++j) {
-        columns[j] = product.right +
-                     smaller(first + lane + j, region.column_end - 1) * product.right_column_stride;
-      }
-      const auto step = [&](Index k, Index count) __attribute__((always_inline)) {
-        BRAZE_UNROLL
-        for (int j = 0; j < kTogether; ++j) {
-          prefetch(columns[j] + ahead + k);
-          const Floats right = load_first(columns[j] + k, count);
-          BRAZE_UNROLL
-          for (int row = 0; row < Rows; ++row) {
-            const Floats own = load_first(left + row * product.left_row_stride + k, count);
-            tile[row][j] = multiply_add(own, right, tile[row][j]);
-          }
-        }
-      };
-      Index k = 0;
-      for (; k + kLanes <= length; k += kLanes) step(k, kLanes);
-      if (k < length) step(k, length - k);
-      BRAZE_UNROLL
-      for (int j = 0; j < Rows * kTogether; ++j) {
-        totals[j / kTogether][lane + j % kTogether] = tile[j / kTogether][j % kTogether];
-      }
+  const Index width = region.column_end - region.column_begin;
+  const Index run = round_up(width, kRuns) / kRuns;
+  for (Index first = 0; first < run; ++first) {
+    const float* columns[kRuns];
+    Floats tile[Rows][kRuns] = {};
+    BRAZE_UNROLL
+    for (int j = 0; j < kRuns; ++j) {
+      columns[j] = right + smaller(first + j * run, width - 1) * product.right_column_stride;
     }
-    for (int row = 0; row < Rows; ++row) {
-      store(sums + row * stride + first - region.column_begin, sum_each(totals[row]));
+    const auto step = [&](Index k, Index count) __attribute__((always_inline)) {
+      BRAZE_UNROLL
+      for (int j = 0; j < kRuns; ++j) {
+        const Floats weights = load_first(columns[j] + k, count);
+        BRAZE_UNROLL
+        for (int row = 0; row < Rows; ++row) {
+          const Floats own = load_first(left + row * product.left_row_stride + k, count);
+          tile[row][j] = multiply_add(own, weights, tile[row][j]);
+        }
+      }
+    };
+    Index k = 0;
+    for (; k + kLineFloats <= length; k += kLineFloats) {
+      BRAZE_UNROLL
+      for (const float* column : columns) prefetch(column + kAhead + k);
+      BRAZE_UNROLL
+      for (Index next = 0; next < kLineFloats; next += kLanes) step(k + next, kLanes);
+    }
+    for (; k < length; k += kLanes) step(k, length - k);
+    BRAZE_UNROLL
+    for (int j = 0; j < Rows * kRuns; ++j) {
+      sums[j / kRuns * stride + smaller(first + j % kRuns * run, width - 1)] =
+          across_lanes(tile[j / kRuns][j % kRuns], [](Floats a, Floats b) { return a + b; })[0];
     }
   }
 }

@@ -62,6 +62,15 @@ BRAZE_INLINE Floats load(const float* from) {
   return value;
 }
 
+/// Makes the compiler compute such values in the order in which they are written.
+BRAZE_INLINE Floats in_register(Floats value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+
+/// Keeps a loop counter as one register that indexes all lines, instead of a pointer for each.
+BRAZE_INLINE void hide(Index& counter) { asm("" : "+r"(counter)); }
+
 BRAZE_INLINE void store(float* to, Floats value) { __builtin_memcpy(to, &value, sizeof value); }
 
 /// Touches only the first `count` elements, where count >= 0, and gives 0 in the other lanes.
@@ -116,6 +125,16 @@ BRAZE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #endif
 }
 
+/// sum += a * b, in place and in order. Left to itself, GCC moves a full tile of sums around until
+/// one has to be spilled.
+BRAZE_INLINE void accumulate(Floats& sum, Floats a, Floats b) {
+#if defined(__AVX2__)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum += a * b;
+#endif
+}
+
 /// Gives `b` where either is NaN.
 BRAZE_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 
@@ -159,25 +178,45 @@ BRAZE_INLINE Floats across_lanes(Floats value, const Combine& combine) {
   return value;
 }
 
-/// e^x for x <= 0, and NaN for NaN. Results too small to be normal numbers become 0.
-BRAZE_INLINE Floats exp_nonpositive(Floats x) {
-  constexpr float kSmallest = -87.33F;
+/// e^x for x <= 0, and NaN for NaN. Results below 2^-126.5 become 0. The steps of
+/// several vectors are interleaved, as each waits for the one before.
+template <int Count>
+BRAZE_INLINE void exp_nonpositive(Floats (&x)[Count]) {
+  constexpr float kSmallest = -88;  // Its power of two has the bits of 0.
   constexpr float kLog2E = 1.44269504F;
   // ln 2 in two parts, the first short enough that its product with n is exact.
   constexpr float kLn2High = 0.693359375F;
   constexpr float kLn2Low = static_cast<float>(0.6931471805599453 - kLn2High);
   // Adding this rounds to an integer n, and leaves the exponent field of 2^n in the low bits.
   constexpr float kRounder = 0x1.8p23F + 127;
-
-  const Floats rounded = multiply_add(x, splat(kLog2E), splat(kRounder));
-  const Floats n = rounded - kRounder;
-  const Floats r = multiply_add(n, splat(-kLn2Low), multiply_add(n, splat(-kLn2High), x));
   constexpr float kTaylor[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
-  Floats series = splat(1.0F / 720);
+
+  Floats power[Count];
+  Floats series[Count];
   BRAZE_UNROLL
-  for (const float coefficient : kTaylor) series = multiply_add(series, r, splat(coefficient));
-  const auto power = reinterpret_cast<Floats>(reinterpret_cast<Bits>(rounded) << 23);
-  return x < kSmallest ? Floats{} : series * power;
+  for (int k = 0; k < Count; ++k) {
+    x[k] = larger(splat(kSmallest), x[k]);
+    const Floats rounded = multiply_add(x[k], splat(kLog2E), splat(kRounder));
+    const Floats n = rounded - kRounder;
+    power[k] = reinterpret_cast<Floats>(reinterpret_cast<Bits>(rounded) << 23);
+    const Floats r = multiply_add(n, splat(-kLn2Low), multiply_add(n, splat(-kLn2High), x[k]));
+    x[k] = in_register(r);
+    series[k] = splat(1.0F / 720);
+  }
+  BRAZE_UNROLL
+  for (const float coefficient : kTaylor) {
+    BRAZE_UNROLL
+    for (int k = 0; k < Count; ++k)
+      series[k] = in_register(multiply_add(series[k], x[k], splat(coefficient)));
+  }
+  BRAZE_UNROLL
+  for (int k = 0; k < Count; ++k) x[k] = series[k] * power[k];
+}
+
+BRAZE_INLINE Floats exp_nonpositive(Floats x) {
+  Floats one[] = {x};
+  exp_nonpositive(one);
+  return one[0];
 }
 
 /// Calls `action.template operator()<count>()`, for a count from 1 to Most.

@@ -27,7 +27,7 @@ bool lacks_memory(const DLTensor& tensor) {
 /// One call of a compiled graph. It is made and destroyed with the GIL held.
 class Invocation final : public Host {
  public:
-  Invocation(const CompiledGraph& graph, const nb::list& arguments);
+  Invocation(CompiledGraph& graph, const nb::list& arguments);
   nb::object run(std::span<double> step_seconds);
 
   void* allocate_output(int index, const Layout& layout) override;
@@ -49,12 +49,14 @@ class Invocation final : public Host {
   void* allocate(const Signature::Fresh& fresh, const Layout& layout);
   void read_inputs();
   void copy_input(int input);
+  std::shared_ptr<const FrozenValues> frozen_values();
   void execute(std::span<double> step_seconds);
 
   const Signature& signature_;
   const Script& script_;
   const Framework& framework_;
   const Executable& executable_;
+  FrozenWeights& frozen_weights_;
   nb::object slots_;
   std::vector<std::int64_t> symbols_;
   std::vector<DLTensor> inputs_;
@@ -64,11 +66,12 @@ class Invocation final : public Host {
   PyThreadState* thread_state_ = nullptr;
 };
 
-Invocation::Invocation(const CompiledGraph& graph, const nb::list& arguments)
+Invocation::Invocation(CompiledGraph& graph, const nb::list& arguments)
     : signature_(graph.signature),
       script_(graph.script),
       framework_(graph.framework),
       executable_(*graph.compiled.executable),
+      frozen_weights_(graph.frozen_weights),
       slots_(nb::steal(PyList_GetSlice(script_.initial_slots.ptr(), 0, PY_SSIZE_T_MAX))),
       symbols_(signature_.symbol_count),
       result_keepers_(signature_.host_calls.size()) {
@@ -129,15 +132,27 @@ void Invocation::copy_input(int input) {
   copied_inputs_.emplace_back(input, std::move(copy));
 }
 
+std::shared_ptr<const FrozenValues> Invocation::frozen_values() {
+  if (executable_.plan().frozen_steps.empty()) return nullptr;
+  const Freezer& freezer = executable_.freezer();
+  std::vector<nb::handle> weights;
+  weights.reserve(freezer.sources().size());
+  for (const int input : freezer.sources()) weights.push_back(get(signature_.inputs[input]));
+  return frozen_weights_.values_for(weights, inputs_, freezer, framework_);
+}
+
 void Invocation::execute(std::span<double> step_seconds) {
-  const int threads = framework_.thread_count();
+  const auto attempt = [&] {
+    executable_.run(inputs_, symbols_, *this, framework_.thread_count(), step_seconds,
+                    frozen_values().get());
+  };
   try {
-    executable_.run(inputs_, symbols_, *this, threads, step_seconds);
+    attempt();
   } catch (const InputMismatch&) {
     for (int input = 0; input < std::ssize(inputs_); ++input) {
       if (!conforms(inputs_[input], executable_.input_layout(input, symbols_))) copy_input(input);
     }
-    executable_.run(inputs_, symbols_, *this, threads, step_seconds);
+    attempt();
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "api/compile.h"
 #include "python/bindings/framework.h"
+#include "python/bindings/frozen_weights.h"
 #include "python/bindings/signature.h"
 
 namespace braze {
@@ -32,6 +33,7 @@ struct CompiledGraph {
   Framework framework;
 
   bool profile = false;
+  FrozenWeights frozen_weights = {};
   /// Totals over the profiled calls. The GIL guards them.
   std::vector<double> step_seconds = {};
   std::int64_t profiled_calls = 0;

@@ -41,7 +41,9 @@ Framework::Framework(nb::handle functions)
       to_dlpack_(functions.attr("to_dlpack")),
       empty_strided_(functions.attr("empty_strided")),
       conforming_copy_(functions.attr("conforming_copy")),
-      thread_count_(functions.attr("thread_count")) {
+      thread_count_(functions.attr("thread_count")),
+      write_count_(functions.attr("write_count")),
+      parameter_type_(functions.attr("parameter_type")) {
   for (const nb::handle test : nb::getattr(functions, "laziness_tests")) {
     laziness_tests_.push_back(nb::borrow(test));
   }
@@ -63,6 +65,12 @@ int Framework::thread_count() const { return nb::cast<int>(thread_count_()); }
 bool Framework::is_plain(nb::handle tensor) const {
   return std::ranges::any_of(plain_types_,
                              [&](const nb::object& type) { return tensor.type().is(type); });
+}
+
+bool Framework::is_parameter(nb::handle tensor) const { return tensor.type().is(parameter_type_); }
+
+std::int64_t Framework::write_count(nb::handle tensor) const {
+  return nb::cast<std::int64_t>(write_count_(tensor));
 }
 
 BorrowedTensor Framework::borrow(nb::handle tensor) const {

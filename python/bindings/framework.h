@@ -27,6 +27,9 @@ class Framework {
   [[nodiscard]] BorrowedTensor borrow(nb::handle tensor) const;
   /// Whether the tensor's memory does not hold its values: a negated view or a zero tensor.
   [[nodiscard]] bool is_lazy(nb::handle tensor) const;
+  [[nodiscard]] bool is_parameter(nb::handle tensor) const;
+  /// How many writes to the tensor PyTorch has counted.
+  [[nodiscard]] std::int64_t write_count(nb::handle tensor) const;
   /// An uninitialised tensor that starts `offset` elements into its storage.
   [[nodiscard]] nb::object allocate(const Layout& layout, std::int64_t offset) const;
   /// A copy with these strides, kept alive by the result. Another dtype or shape is an error.
@@ -42,6 +45,8 @@ class Framework {
   nb::object empty_strided_;
   nb::object conforming_copy_;
   nb::object thread_count_;
+  nb::object write_count_;
+  nb::object parameter_type_;
   std::vector<nb::object> laziness_tests_;
   std::vector<nb::object> plain_types_;
   std::array<nb::object, static_cast<std::size_t>(DType::F64) + 1> dtypes_;

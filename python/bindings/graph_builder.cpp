@@ -57,14 +57,14 @@ class GraphBuilder {
   }
 
   /// Like read_symbol. A late read empties its slot once the tensor is no longer needed.
-  AtenTensor read_tensor(Slot slot, bool late, const ResultInfo& layout) {
+  AtenTensor read_tensor(Slot slot, bool late, const ResultInfo& layout, bool frozen) {
     Value value;
     if (late) {
       const Value call = add_host_call("read_tensor", {}, {}, {{}, slot, std::nullopt});
       value = builder_.host_result(call, 0, layout.type, layout.strides);
     } else {
       signature_.inputs.push_back(slot);
-      value = builder_.input(layout.type, layout.strides);
+      value = builder_.input(layout.type, layout.strides, frozen);
     }
     return AtenTensor::owning(value, layout.strides, layout.offset);
   }

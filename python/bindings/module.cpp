@@ -57,6 +57,7 @@ void bind_errors(nb::module_& module) {
 
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
+      .def_ro("freeze", &Options::freeze)
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)
       .def_ro("verify", &Options::verify)

@@ -48,6 +48,9 @@ def compile_module(
     forward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=lazy, may_add_guards=True)
     backward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=True, may_add_guards=False)
 
+    # Compiled autograd passes lists, which AOTAutograd flattens, so the positions would not match.
+    is_flat = not any(isinstance(value, list | tuple | dict) for value in inputs)
+    freezes = options.freeze and is_flat and not torch.is_grad_enabled()
     changed: set[int] = set()
     merged: set[int] = set()
     ops: list[str] = []
@@ -57,6 +60,8 @@ def compile_module(
         in_place.refuse_writes_through_unfold(module, graph)
         changed, merged = torch_private.changed_inputs(graph)
         ops = _op_names(graph)
+        for weight in torch_private.weights(graph, inputs) if freezes else ():
+            nodes.freeze(weight)
         return forward.compile(graph)
 
     def compile_backward(graph: GraphModule, _inputs: object) -> Boxed:
@@ -84,8 +89,7 @@ def compile_module(
         reason = f"AOTAutograd cannot trace it: {problem!r}"
         forward.report_fallback(_CANNOT_COMPILE, reason, list(map(nodes.op_name, calls)))
         return module.forward
-    # Compiled autograd passes lists, which AOTAutograd flattens, so the positions would not match.
-    if not (changed or merged) or any(isinstance(value, list | tuple | dict) for value in inputs):
+    if not (changed or merged) or not is_flat:
         return compiled
     return Assumptions(module, changed, merged).guard(compiled, call_in_pytorch)
 

@@ -45,12 +45,14 @@ class Boundary:
         if node not in self.native:
             value = nodes.traced_value(node)
             self.met_lazy_input |= tensors.is_lazy(value)
-            self.native[node] = self.read(self.slots[node], self._sizes.layout(value))
+            self.native[node] = self.read(
+                self.slots[node], self._sizes.layout(value), nodes.is_frozen(node)
+            )
         tensor: _core.Tensor = self.native[node]
         return tensor
 
-    def read(self, slot: Slot, layout: _core.Layout) -> _core.Tensor:
-        return self._builder.read_tensor(*self._script.hand_over(slot), layout)
+    def read(self, slot: Slot, layout: _core.Layout, frozen: bool = False) -> _core.Tensor:
+        return self._builder.read_tensor(*self._script.hand_over(slot), layout, frozen)
 
     def in_slots(self, arguments: Any) -> Any:
         """`arguments` with each node replaced by a slot that later stages can read it from."""

@@ -72,6 +72,15 @@ def original(node: Node) -> Node:
     return source
 
 
+def freeze(node: Node) -> None:
+    node.meta["frozen"] = True
+
+
+def is_frozen(node: Node) -> bool:
+    """Whether this input is a weight that `freeze` applies to."""
+    return "frozen" in node.meta
+
+
 def location(node: Node) -> str:
     """The user's source line, such as "model.py:12"."""
     return _innermost_user_frame(original(node).meta.get("stack_trace") or "")

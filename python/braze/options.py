@@ -5,14 +5,21 @@ from collections.abc import Mapping
 
 from braze import _core
 
-# The modes of torch.compile. They choose among settings that braze does not have.
-MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+# The modes of torch.compile, with the options that each stands for.
+MODES: dict[str, dict[str, object]] = {
+    "default": {},
+    "lite": {},
+    "reduce-overhead": {},
+    "max-autotune": {"autotune": True},
+    "max-autotune-no-cudagraphs": {"autotune": True},
+}
 
 
 def parse_options(options: Mapping[str, object], mode: str | None = None) -> _core.Options:
     if mode is not None and mode not in MODES:
         raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(MODES)}")
     given = {str(key): value for key, value in options.items() if value is not None}
+    given = MODES[mode or "default"] | given
     return _core.parse_options({key: _encode(value) for key, value in given.items()})
 
 

@@ -70,6 +70,8 @@ class Functions:
     empty_strided: Callable[..., Any] = torch_private.empty_strided_cpu
     conforming_copy: Callable[..., Any] = conforming_copy
     thread_count: Callable[[], int] = torch.get_num_threads
+    write_count: Callable[..., int] = torch_private.write_count
+    parameter_type: type = torch.nn.Parameter
     laziness_tests: Sequence[Callable[..., bool]] = _LAZINESS_TESTS
     plain_types: Sequence[type] = (torch.Tensor, torch.nn.Parameter)
     dtypes: dict[torch.dtype, str] = field(default_factory=DTYPES.copy)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import torch._functorch.partitioners
 import torch._inductor.inductor_prims
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd import descriptors
-from torch._guards import detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -30,6 +31,7 @@ leaves: Callable[[Any], list[Any]] = tree_leaves
 empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 to_dlpack = torch._C._to_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
+write_count = operator.attrgetter("_version")
 shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 # A backend may raise these to make Dynamo trace again, or break the graph.
@@ -69,14 +71,49 @@ def trace_to_aten(
     compile_backward: Callable[..., Any],
 ) -> Callable[..., Any]:
     """Runs AOTAutograd, which calls the compilers with graphs of functional ATen ops."""
+    bare: list[Callable[..., Any]] = []
+
+    def compile_inference(graph: GraphModule, values: object) -> Callable[..., Any]:
+        is_bare = _needs_no_wrappers(graph, inputs)
+        compiled: Callable[..., Any] = compile_forward(graph, values)
+        if is_bare:
+            bare.append(compiled)
+        return compiled
+
     trace = torch._dynamo.backends.common.aot_autograd(
         fw_compiler=compile_forward,
+        inference_compiler=compile_inference,
         bw_compiler=compile_backward,
         partition_fn=torch._functorch.partitioners.min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
     with _interpolation_kept_whole():
-        return trace(module, inputs)
+        wrapped = trace(module, inputs)
+    if not bare:
+        return wrapped
+    (boxed_graph,) = bare
+    return lambda *arguments: boxed_graph(list(arguments))
+
+
+def _needs_no_wrappers(graph: GraphModule, inputs: Sequence[Any]) -> bool:
+    """Whether AOTAutograd would only pass on arguments and results, which takes it microseconds."""
+    context = TracingContext.get()
+    metadata: Any = context.fw_metadata
+    tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
+    sources = [node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder")]
+    results = graph.graph.output_node().meta.get("desc", ())
+    return (
+        sources == [descriptors.PlainAOTInput(k) for k in range(len(inputs))]
+        and list(results) == [descriptors.PlainAOTOutput(k) for k in range(metadata.num_outputs)]
+        and all(type(tensor) in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)
+        and not any(info.mutates_data or info.mutates_metadata for info in metadata.input_info)
+        and not metadata.num_outputs_aliased
+        and not metadata.dynamic_outputs
+        and metadata.grad_enabled_mutation is None
+        and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
+        and not torch._C._is_any_autocast_enabled()
+        and not context.fakify_first_call
+    )
 
 
 @contextlib.contextmanager
@@ -131,6 +168,19 @@ def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
         return {source.idx for source in found if isinstance(source, descriptors.PlainAOTInput)}
 
     return positions(sources), positions(merged)
+
+
+def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
+    """The parameters and buffers among an ATen graph's inputs, if PyTorch counts writes to them."""
+    metadata: Any = TracingContext.get().fw_metadata
+    placeholders = forward.graph.find_nodes(op="placeholder")
+    return [
+        node
+        for node in (placeholders[k] for k in metadata.static_input_indices)
+        if isinstance(source := node.meta.get("desc"), descriptors.PlainAOTInput)
+        and isinstance(tensor := inputs[source.idx], torch.Tensor)
+        and not tensor.is_inference()
+    ]
 
 
 def dynamo_value(node: Node) -> object:

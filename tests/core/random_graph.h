@@ -85,7 +85,7 @@ class RandomGraph {
   }
 
   Value input(DType dtype, const Shape& shape) {
-    return b_.input({dtype, shape}, any_strides(shape, below(2)));
+    return b_.input({dtype, shape}, any_strides(shape, below(2)), b_.graph().nodes.size() % 3 == 0);
   }
 
   Value small(Value x) { return b_.pointwise(Op::Fmod, {x, b_.literal(61.0, x.dtype())}); }

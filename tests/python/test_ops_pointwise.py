@@ -2,7 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import braze
 from op_checks import NAN, SPECIAL, check, randint, randn
+from random_programs import HOST_ISAS
 
 
 def special_pairs(dtype=torch.float32):
@@ -106,3 +108,22 @@ def test_activations_and_their_gradients():
         lambda x, w: (x.lerp(w, 0.3), x.lerp(w, w), x.addcdiv(x, w + 9), x.add(w, alpha=0.3)),
     ]
     check(cases, randn(5, 18) * 3, randn(18, seed=1), backward=True, rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("isa", HOST_ISAS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_long_loops_give_the_bits_of_short_ones(isa, dtype):
+    """A long loop does several vectors at once."""
+
+    def fn(op, x, mask):
+        return op(x).masked_fill(mask, 2) * 3, x.amax(1), (x > 0).any(1)
+
+    x = (torch.randn(300, 123) * 40).to(dtype)
+    x[0, :6] = torch.tensor([torch.inf, -torch.inf, -0.0, 1e30, -95, 88.5])
+    x[1, 40] = torch.nan
+    mask = torch.rand(x.shape) < 0.1
+    for op in (torch.exp, torch.log, torch.sin, torch.tanh, torch.nn.functional.gelu):
+        torch.compiler.reset()
+        compiled = braze.compile(fn, isa=isa, fallback=False, dynamic=False)
+        for long, short in zip(compiled(op, x, mask), compiled(op, x[:9], mask[:9]), strict=True):
+            torch.testing.assert_close(long[:9], short, rtol=0, atol=0, equal_nan=True)

@@ -1,5 +1,7 @@
 """Matrix products and convolutions with their epilogues, against float64."""
 
+import copy
+import math
 import random
 
 import pytest
@@ -10,9 +12,11 @@ import braze
 from random_programs import HOST_ISAS
 
 SIZES = [1, 2, 3, 4, 5, 7, 16, 17, 49, 64, 100, 197, 530, 1100]
+# As a share of the largest result. Only 4x4 tiles, and so only frozen weights, need it.
+WINOGRAD_TOLERANCE = 1e-5
 
 
-def assert_right_with_any_threads(compiled, fn, args):
+def assert_right_with_any_threads(compiled, fn, args, tolerance=3e-6):
     """The result is also the same, bit for bit, with each number of threads."""
     expected = fn(*(arg.double() for arg in args))
     before = torch.get_num_threads()
@@ -24,7 +28,7 @@ def assert_right_with_any_threads(compiled, fn, args):
     finally:
         torch.set_num_threads(before)
     scale = float(expected.abs().max())
-    torch.testing.assert_close(results[0].double(), expected, rtol=0, atol=3e-6 * scale + 1e-6)
+    torch.testing.assert_close(results[0].double(), expected, rtol=0, atol=tolerance * scale + 1e-6)
     assert all(torch.equal(results[0], other) for other in results[1:])
 
 
@@ -113,3 +117,120 @@ def test_changed_weights_are_seen():
     compiled(x)
     model.weight.data.mul_(2)
     torch.testing.assert_close(compiled(x), model(x))
+
+
+@pytest.mark.parametrize("seed", seeds(8, 40))
+@torch.no_grad()
+def test_random_frozen_layer(seed):
+    choose = random.Random(seed).choice
+    inputs, outputs = choose([3, 32, 64, 200, 1100]), choose([5, 32, 64, 100])
+    if seed % 2:
+        layer, x = torch.nn.Linear(inputs, outputs), torch.randn(2, choose(SIZES), inputs)
+    else:
+        groups = choose([1, 1, inputs, math.gcd(inputs, outputs, 2)])
+        outputs = inputs if groups == inputs else outputs
+        size, stride = choose([1, 3, 5, 7]), choose([1, 2])
+        layer = torch.nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups)
+        x = torch.randn(choose([1, 2]), inputs, choose([1, 7, 9]), choose([2, 8, 29]))
+    exact = copy.deepcopy(layer).double()
+    isa = HOST_ISAS[seed // 2 % len(HOST_ISAS)]
+    compiled = braze.compile(lambda x: layer(x).relu(), isa=isa, freeze=True, fallback=False)
+    assert_right_with_any_threads(compiled, lambda x: exact(x).relu(), (x,), WINOGRAD_TOLERANCE)
+
+
+def schedules(fn, *args, **options):
+    return " ".join(kernel.schedule for kernel in braze.explain(fn, *args, **options).kernels)
+
+
+@pytest.mark.parametrize("isa", HOST_ISAS)
+@pytest.mark.parametrize(
+    ("freeze", "tiles", "tolerance"), [(False, "2x2", 3e-6), (True, "4x4", WINOGRAD_TOLERANCE)]
+)
+@pytest.mark.parametrize(("padding", "groups"), [(1, 1), (0, 2)])
+@torch.no_grad()
+def test_winograd(isa, freeze, tiles, tolerance, padding, groups):
+    conv = torch.nn.Conv2d(134, 128, 3, padding=padding, groups=groups)
+    exact, x = copy.deepcopy(conv).double(), torch.randn(2, 134, 23, 30)
+    assert f"Winograd on {tiles}" in schedules(conv, x, isa=isa, freeze=freeze)
+    compiled = braze.compile(conv, isa=isa, freeze=freeze, fallback=False)
+    assert_right_with_any_threads(compiled, exact, (x,), tolerance)
+
+    x[0, 5, 3, 4], x[1, 70, 22, 29], x[1, 0, 9, 9] = torch.inf, -torch.inf, torch.nan
+    torch.testing.assert_close(compiled(x), conv(x), rtol=0, atol=3e-5, equal_nan=True)
+
+
+@pytest.mark.parametrize("rows", [1, 50, 700])
+@pytest.mark.parametrize("freeze", [False, True])
+@torch.no_grad()
+def test_sibling_products_are_one_step(rows, freeze):
+    layers = torch.nn.ModuleList(torch.nn.Linear(96, n) for n in (400, 40, 400, 400))
+    exact = copy.deepcopy(layers).double()
+
+    def fn(x, layers=layers):
+        query, key, gate, up = layers
+        return torch.cat([query(x).tanh(), key(x).tanh()], 1), F.silu(gate(x)) * up(x)
+
+    x = torch.randn(rows, 96)
+    kinds = [kernel.kind for kernel in braze.explain(fn, x, freeze=freeze).kernels]
+    assert kinds.count("matmul") <= 2
+    for part in range(2):
+        compiled = braze.compile(fn, freeze=freeze, fallback=False)
+        assert_right_with_any_threads(
+            lambda x, compiled=compiled, part=part: compiled(x)[part],
+            lambda x, part=part: fn(x, exact)[part],
+            (x,),
+        )
+
+
+def test_a_sibling_waits_for_columns_that_other_threads_compute():
+    def fn(x, first, second):
+        return (x @ first).roll(200, 1) * (x @ second)
+
+    check(fn, (torch.randn(64, 300), torch.randn(300, 480), torch.randn(300, 480)), "native")
+
+
+@torch.no_grad()
+def test_products_write_straight_into_a_concatenation():
+    branches = torch.nn.ModuleList(torch.nn.Conv2d(16, 32, k, padding=k // 2) for k in (1, 3, 5))
+    image = torch.randn(1, 16, 5, 5).contiguous(memory_format=torch.channels_last)
+
+    def fn(x):
+        return torch.cat([branch(x).relu() for branch in branches], 1)
+
+    assert {kernel.kind for kernel in braze.explain(fn, image).kernels} == {"conv"}
+    torch.testing.assert_close(braze.compile(fn)(image), fn(image))
+
+
+def test_patch_embedding_is_a_matrix_product():
+    def fn(image, weight):
+        return F.conv2d(image, weight, stride=(16, 12))
+
+    args = (torch.randn(2, 3, 50, 40), torch.randn(20, 3, 16, 12))
+    assert "oneDNN" not in schedules(fn, *args)
+    check(fn, args, "native")
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@torch.no_grad()
+def test_autotune_times_candidates_once(freeze, tmp_path):
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(16, 32, 3), torch.nn.ReLU(), torch.nn.Flatten(2), torch.nn.Linear(324, 50)
+    )
+    x = torch.randn(2, 16, 20, 20)
+    options = {"freeze": freeze, "cache_dir": tmp_path}
+    first = schedules(model, x, autotune=True, **options)
+    assert first.count("the fastest when timed") == first.count("oneDNN") == 2
+    # The text has the times, which no second measurement would repeat.
+    assert schedules(model, x, autotune=True, **options) == first
+    compiled = braze.compile(model, autotune=True, fallback=False, dynamic=True, **options)
+    for batch in (2, 5):
+        x = torch.randn(batch, 16, 20, 20)
+        torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-5)
+
+
+def test_max_autotune_is_autotune(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
+    a, b = torch.randn(30, 40), torch.randn(40, 50)
+    compiled = torch.compile(lambda a, b: a @ b, backend="braze", mode="max-autotune")
+    torch.testing.assert_close(compiled(a, b), a @ b)
+    assert any(b"timing" in entry.read_bytes() for entry in tmp_path.rglob("*") if entry.is_file())

@@ -165,7 +165,7 @@ TEST(AttentionStep, ScratchDoesNotGrowWithLength) {
     const auto step = attention_step(ref, ref, ref, std::nullopt, ref, {}, host_isa());
     return step->bind({}, 1)->work().scratch_bytes;
   };
-  EXPECT_EQ(scratch_bytes(8192), scratch_bytes(128));
+  EXPECT_EQ(scratch_bytes(8192), scratch_bytes(512));
 }
 
 }  // namespace

@@ -146,6 +146,20 @@ TEST_P(PreludeMath, SinAndCosAreAccurateNearTheirZeros) {
   }
 }
 
+TEST_P(PreludeMath, NormalCdfHasASmallAbsoluteError) {
+  Operands<float> in = sample_operands<float>(5000);
+  for (int step = -20'000; step < 20'000; ++step) in.a.push_back(step / 1024.0F);
+  in.b = in.a;
+  const std::string text = "normal_cdf(a)";
+  const std::vector<float> got = Expressions<float>(GetParam(), {text}).evaluate(text, in);
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    const Real exact = std::erfc(-in.a[i] / std::sqrt(2.0L)) / 2;
+    const double bound = std::abs(in.a[i]) > 14 ? 1e-44 : 1.2e-7;
+    ASSERT_TRUE(std::isnan(in.a[i]) ? std::isnan(got[i]) : std::abs(got[i] - exact) <= bound)
+        << in.a[i];
+  }
+}
+
 TEST_P(PreludeMath, LogAddExpIsCloseToTheLargerOperand) {
   const Operands<float> in = sample_operands<float>(5000);
   const std::string text = "log_add_exp(a, b)";

@@ -1,0 +1,181 @@
+#include "codegen_cpu/library/product_problem.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "codegen_cpu/library/for_isa.h"
+
+namespace braze {
+namespace {
+
+bool has_stride(const TensorRef& tensor, std::size_t axis, const Expr& stride) {
+  return tensor.type.shape[axis] == 1 || tensor.strides[axis] == stride;
+}
+
+/// True if a filter's taps are `tap_stride` apart and its channels `channel_stride`.
+bool has_filter_layout(const TensorRef& weight, Expr tap_stride, const Expr& channel_stride) {
+  for (std::size_t axis = weight.strides.size() - 1; axis >= 2; --axis) {
+    if (!has_stride(weight, axis, tap_stride)) return false;
+    tap_stride *= weight.type.shape[axis];
+  }
+  return has_stride(weight, 1, channel_stride);
+}
+
+Expr taps_of(const TensorRef& weight) { return product(std::span(weight.type.shape).subspan(2)); }
+
+bool has_taps_innermost(const TensorRef& weight) {
+  return has_filter_layout(weight, 1, taps_of(weight));
+}
+
+bool all_are(std::span<const std::int64_t> values, std::int64_t value) {
+  return std::ranges::count(values, value) == std::ssize(values);
+}
+
+std::int64_t product_of_all(std::span<const std::int64_t> factors) {
+  return std::reduce(factors.begin(), factors.end(), std::int64_t{1}, std::multiplies());
+}
+
+std::span<const std::int64_t> spatial(const Operand& operand) {
+  return std::span(operand.sizes).subspan(2);
+}
+
+}  // namespace
+
+ProductKernel product_kernel(Isa isa) {
+  return for_isa(isa, kProductSse42, kProductAvx2, kProductAvx512);
+}
+
+bool has_product_kernel(const ProductCall& call, Isa isa) {
+  const Shape& right = call.right.type.shape;
+  if (!call.conv) {
+    const Expr& depth = call.left.type.shape.back();
+    return provably_le(1, depth) && has_stride(call.left, right.size() - 1, 1);
+  }
+  const Expr taps = taps_of(call.right);
+  const std::int64_t groups = call.conv->groups;
+  const bool depthwise = right[0] == groups && right[1] == 1;
+  const bool groups_are_vectors = mod(right[0], groups * (vector_bytes(isa) / 4)) == 0;
+  return !call.conv->transposed && (groups == 1 || depthwise || groups_are_vectors) &&
+         provably_le(1, taps * right[1]) && provably_le(taps, Windows::kMostTaps) &&
+         (has_taps_innermost(call.right) || has_filter_layout(call.right, right[1], 1));
+}
+
+int tile_side(ProductMethod method) {
+  if (method == ProductMethod::Winograd2) return 2;
+  return method == ProductMethod::Winograd4 ? 4 : 0;
+}
+
+ProductProblem::ProductProblem(const ProductCall& call, std::span<const std::int64_t> symbols)
+    : operands{{call.left, symbols}, {call.right, symbols}, {call.out, symbols}},
+      is_conv(call.conv),
+      conv_(call.conv.value_or(node::Conv())) {
+  if (operands.out.empty()) return;
+  if (is_conv) {
+    describe_conv(has_taps_innermost(call.right));
+  } else {
+    describe_matmul();
+  }
+}
+
+void ProductProblem::describe_matmul() {
+  operands.simplify();
+  const auto& [a, b, out] = operands;
+  const int batch_rank = operands.batch_rank();
+  rows = out.sizes[batch_rank];
+  product.columns = out.sizes.back();
+  batches = out.element_count() / (rows * product.columns);
+  product.taps = 1;
+  product.channels = a.sizes.back();
+  product.left_row_stride = a.strides[batch_rank];
+  product.right_channel_stride = product.channels > 1 ? b.strides[batch_rank] : 1;
+  product.right_column_stride = product.columns > 1 ? b.strides.back() : 1;
+}
+
+void ProductProblem::describe_conv(bool taps_innermost) {
+  const auto& [image, weight, out] = operands;
+  is_depthwise = conv_.groups > 1 && conv_.groups == out.sizes[1] && weight.sizes[1] == 1;
+  batches = is_depthwise ? 1 : conv_.groups;
+  rows = out.element_count() / out.sizes[1];
+  product.columns = out.sizes[1] / batches;
+  product.channels = weight.sizes[1];
+  product.taps = product_of_all(spatial(weight));
+  product.right_tap_stride = taps_innermost ? 1 : product.channels;
+  product.right_channel_stride = taps_innermost ? product.taps : 1;
+  product.right_column_stride = weight.strides[0];
+  product.left_row_stride = image.sizes[1] * conv_.stride.back();
+  const bool is_dense = all_are(conv_.stride, 1);
+  fits_winograd = !is_depthwise && is_dense && all_are(conv_.dilation, 1) && weight.rank() == 4 &&
+                  all_are(spatial(weight), 3);
+  if (product.taps > 1 || is_depthwise || !is_dense || !all_are(conv_.padding, 0)) {
+    product.windows = describe_windows(pixels_, spatial(out), spatial(weight), conv_.stride);
+  }
+}
+
+const Windows* ProductProblem::describe_windows(OwnedWindows& owned,
+                                                std::span<const std::int64_t> counts,
+                                                std::span<const std::int64_t> taps,
+                                                std::span<const std::int64_t> steps) const {
+  const std::span<const std::int64_t> image = spatial(operands.a);
+  Windows& windows = owned.windows = {};
+  const int missing = Windows::kAxes - static_cast<int>(image.size());
+  std::int64_t pixel_stride = operands.a.sizes[1];
+  std::int64_t inner_taps = 1;
+  for (int axis = Windows::kAxes - 1; axis >= 0; --axis) {
+    std::vector<std::uint64_t>& inside = owned.inside.at(axis);
+    const int own = axis - missing;
+    inside.assign(own < 0 ? 1 : counts[own], own < 0 ? ~std::uint64_t{0} : 0);
+    windows.sizes[axis] = std::ssize(inside);
+    windows.inside[axis] = inside.data();
+    if (own < 0) continue;
+    windows.steps[axis] = steps[own] * pixel_stride;
+    for (std::int64_t tap = 0; tap < product_of_all(taps); ++tap) {
+      const std::int64_t shift =
+          (tap / inner_taps % taps[own] * conv_.dilation[own]) - conv_.padding[own];
+      windows.tap_offsets[tap] += shift * pixel_stride;
+      for (std::int64_t at = 0; at < std::ssize(inside); ++at) {
+        const std::int64_t source = (at * steps[own]) + shift;
+        if (source >= 0 && source < image[own]) inside[at] |= std::uint64_t{1} << tap;
+      }
+    }
+    inner_taps *= taps[own];
+    pixel_stride *= image[own];
+  }
+  windows.image_stride = pixel_stride;
+  windows.last_axis_taps = taps.back();
+  return &windows;
+}
+
+std::int64_t ProductProblem::rows_for(ProductMethod method) const {
+  const int side = tile_side(method);
+  if (side == 0) return rows;
+  const std::vector<std::int64_t>& sizes = operands.out.sizes;
+  return sizes[0] * divide_up(sizes[2], side) * divide_up(sizes[3], side);
+}
+
+std::int64_t ProductProblem::packed_floats(ProductMethod method, std::int64_t lanes) const {
+  const std::int64_t span = tile_side(method) + 2;
+  return divide_up(product.columns, lanes) * lanes * product.channels *
+         (tile_side(method) > 0 ? span * span : product.taps);
+}
+
+void ProductProblem::prepare_for(ProductMethod method) {
+  const std::int64_t side = tile_side(method);
+  if (side == 0) return;
+  const std::span<const std::int64_t> pixels = spatial(operands.out);
+  product.tiles =
+      describe_windows(tiles_, std::array{divide_up(pixels[0], side), divide_up(pixels[1], side)},
+                       std::array{side + 2, side + 2}, std::array{side, side});
+}
+
+Product ProductProblem::product_of(std::int64_t batch, const Frame& frame) const {
+  const auto& [left, right, out] = operands;
+  Product own = product;
+  own.left = left.data(frame) +
+             (is_conv ? batch * product.channels : offset_of(batch, left, operands.batch_rank()));
+  own.right = right.data(frame) + (is_conv ? first_column(batch) * product.right_column_stride
+                                           : offset_of(batch, right, operands.batch_rank()));
+  return own;
+}
+
+}  // namespace braze

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "codegen_cpu/library/batched_product.h"
+#include "codegen_cpu/library/product_kernel.h"
+#include "jit/isa.h"
+
+namespace braze {
+
+/// A Matmul or a Conv, with the layouts that matmul_step and conv_step ask for.
+struct ProductCall {
+  std::optional<node::Conv> conv;
+  TensorRef left, right, out;
+};
+
+ProductKernel product_kernel(Isa isa);
+
+/// Whether braze's own kernels can do this call. oneDNN does the rest.
+bool has_product_kernel(const ProductCall& call, Isa isa);
+
+/// The side of a Winograd method's tiles, and 0 for the other methods.
+int tile_side(ProductMethod method);
+
+/// A call at known sizes, in the terms of the kernels: `batches` products of the same size.
+class ProductProblem {
+ public:
+  ProductProblem(const ProductCall& call, std::span<const std::int64_t> symbols);
+  ProductProblem(const ProductProblem&) = delete;
+  ProductProblem& operator=(const ProductProblem&) = delete;
+  ~ProductProblem() = default;
+
+  /// What the rows of a region count: those of the result, or Winograd's tiles.
+  [[nodiscard]] std::int64_t rows_for(ProductMethod method) const;
+  /// The floats that one batch's right operand is packed into.
+  [[nodiscard]] std::int64_t packed_floats(ProductMethod method, std::int64_t lanes) const;
+  /// The batches of a matmul share a packed operand, and the groups of a convolution do not.
+  [[nodiscard]] std::int64_t all_packed_floats(ProductMethod method, std::int64_t lanes) const {
+    return packed_floats(method, lanes) * (is_conv ? batches : 1);
+  }
+  /// Sets `product.tiles` if the method needs them.
+  void prepare_for(ProductMethod method);
+
+  /// One batch's product, but for `packed` and `finish`.
+  [[nodiscard]] Product product_of(std::int64_t batch, const Frame& frame) const;
+  /// Where that lies in the result.
+  [[nodiscard]] std::int64_t first_row(std::int64_t batch) const {
+    return is_conv ? 0 : batch * rows;
+  }
+  [[nodiscard]] std::int64_t first_column(std::int64_t batch) const {
+    return is_conv ? batch * product.columns : 0;
+  }
+
+  BatchedProduct operands;
+  Product product{};
+  std::int64_t batches = 1;  ///< Of a convolution, its groups.
+  std::int64_t rows = 0;     ///< 0 if the result is empty.
+  bool is_conv = false;
+  bool is_depthwise = false;
+  bool fits_winograd = false;
+
+ private:
+  /// Windows with the memory that they point to.
+  struct OwnedWindows {
+    Windows windows{};
+    std::array<std::vector<std::uint64_t>, Windows::kAxes> inside;
+  };
+
+  void describe_matmul();
+  void describe_conv(bool taps_innermost);
+  const Windows* describe_windows(OwnedWindows& owned, std::span<const std::int64_t> counts,
+                                  std::span<const std::int64_t> taps,
+                                  std::span<const std::int64_t> steps) const;
+
+  node::Conv conv_;
+  OwnedWindows pixels_, tiles_;
+};
+
+}  // namespace braze

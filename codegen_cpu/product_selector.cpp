@@ -1,0 +1,82 @@
+#include "codegen_cpu/product_selector.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "codegen_cpu/product_timing.h"
+#include "graph/printer.h"
+
+namespace braze {
+namespace {
+
+Prepacking prepacking_for(const ProductCall& call, const Program& program) {
+  const TensorRef& right = call.right;
+  if (right.offset.uses(AtomKind::Symbol)) return Prepacking::Never;
+  const std::size_t batch_rank = call.conv ? 0 : right.strides.size() - 2;
+  for (std::size_t axis = 0; axis < right.strides.size(); ++axis) {
+    const Expr& extent = right.type.shape[axis];
+    const bool fits = axis < batch_rank ? extent == 1 || right.strides[axis] == 0
+                                        : extent.is_constant() && right.strides[axis].is_constant();
+    if (!fits) return Prepacking::Never;
+  }
+  return program.buffers[right.buffer].is_frozen() ? Prepacking::Once : Prepacking::OnEachCall;
+}
+
+/// All that a selection depends on, in this program.
+std::string description_of(const ProductCall& call, Prepacking prepacking) {
+  std::string text = call.conv ? to_string(NodeKind(*call.conv)) : "matmul";
+  for (const TensorRef* tensor : {&call.left, &call.right}) {
+    text += fmt::format(" {} {}", to_string(tensor->type), to_string(tensor->strides));
+  }
+  return fmt::format("{} {}", text,
+                     std::array{"plain", "static", "frozen"}.at(static_cast<int>(prepacking)));
+}
+
+}  // namespace
+
+std::optional<ProductCall> as_product(const Call& call) {
+  const auto* conv = std::get_if<node::Conv>(&call.callee);
+  if (conv == nullptr && !std::holds_alternative<node::Matmul>(call.callee)) return std::nullopt;
+  return ProductCall{conv != nullptr ? std::optional(*conv) : std::nullopt, call.arguments[0],
+                     call.arguments[1], call.results[0]};
+}
+
+const Selection& ProductSelector::select(const ProductCall& call, const Program& program) {
+  // A product that runs only once has nothing to gain from packing.
+  const Prepacking prepacking = program.buffers[call.out.buffer].is_frozen()
+                                    ? Prepacking::Never
+                                    : prepacking_for(call, program);
+  const std::string description = description_of(call, prepacking);
+  if (const auto found = known_.find(description); found != known_.end()) return found->second;
+  return known_[description] = choose(call, program.hints, prepacking, description);
+}
+
+Selection ProductSelector::choose(const ProductCall& call, std::span<const std::int64_t> hints,
+                                  Prepacking prepacking, const std::string& description) const {
+  if (!has_product_kernel(call, isa_)) {
+    return {.is_ours = false,
+            .reason = call.conv ? "oneDNN, as braze has no kernel for these settings"
+                                : "oneDNN, as the rows of the left operand are not contiguous"};
+  }
+  const ProductProblem problem(call, hints);
+  if (problem.rows == 0 || problem.product.channels == 0) return {.reason = "empty"};
+  const std::string size = fmt::format("{} x {} x {}", problem.rows, problem.product.columns,
+                                       problem.product.channels * problem.product.taps);
+  const std::vector<ProductWay> ways = rank_ways(problem, product_kernel(isa_), prepacking);
+  if (!autotune_) {
+    return {.way = ways[0].prepacked ? std::optional(ways[0]) : std::nullopt,
+            .reason = fmt::format("{}: {}", size, describe(ways[0]))};
+  }
+  const std::vector<Timing> timings =
+      time_product(call, hints, ways, prepacking, isa_, description, cache_);
+  std::vector<std::string> results;
+  results.reserve(timings.size());
+  for (const auto& [way, seconds] : timings) {
+    results.push_back(fmt::format("{} {:.1f} us", way ? name(*way) : "oneDNN", seconds * 1e6));
+  }
+  return {timings[0].way.has_value(), timings[0].way,
+          fmt::format("{}: the fastest when timed: {}", size, fmt::join(results, ", "))};
+}
+
+}  // namespace braze

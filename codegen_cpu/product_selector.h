@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "cache/store.h"
+#include "codegen_cpu/library/product_choice.h"
+#include "lowering/loop_ir.h"
+
+namespace braze {
+
+/// Who does a Matmul or a Conv, and how.
+struct Selection {
+  bool is_ours = true;  ///< Otherwise oneDNN's.
+  /// Without one, the cost model picks again for each set of sizes.
+  std::optional<ProductWay> way = {};
+  std::string reason;  ///< For people.
+};
+
+/// Nothing if the call is no Matmul or Conv.
+std::optional<ProductCall> as_product(const Call& call);
+
+/// Picks by the cost model, or with `autotune` by timing each candidate at the hinted sizes.
+class ProductSelector {
+ public:
+  /// `cache` keeps the winners of timings, and may be null.
+  ProductSelector(Isa isa, bool autotune, const Store* cache)
+      : isa_(isa), autotune_(autotune), cache_(cache) {}
+
+  /// Calls that are alike get the same answer.
+  const Selection& select(const ProductCall& call, const Program& program);
+
+ private:
+  [[nodiscard]] Selection choose(const ProductCall& call, std::span<const std::int64_t> hints,
+                                 Prepacking prepacking, const std::string& description) const;
+
+  Isa isa_;
+  bool autotune_;
+  const Store* cache_;
+  std::map<std::string, Selection> known_;
+};
+
+}  // namespace braze

@@ -1,0 +1,159 @@
+#include "codegen_cpu/product_timing.h"
+
+#include <cpuid.h>
+#include <fmt/ranges.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <sstream>
+
+#include "codegen_cpu/library/product_step.h"
+#include "codegen_cpu/library/steps.h"
+#include "runtime/arena.h"
+#include "runtime/scratch_pool.h"
+#include "runtime/team.h"
+#include "support/log.h"
+#include "support/version.h"
+
+namespace braze {
+namespace {
+
+constexpr int kLeastRounds = 5;
+constexpr int kMostRounds = 41;
+constexpr double kBudgetSeconds = 0.1;
+/// oneDNN takes no epilogue, which costs another pass over the result.
+constexpr double kPassBytesPerSecond = 1e10;
+
+enum Slot : BufferId { kLeft, kRight, kOut, kPacked };  // NOLINT(performance-enum-size)
+
+/// The family, model and stepping.
+unsigned processor_signature() {
+  std::array<unsigned, 4> registers{};
+  __cpuid(1, registers[0], registers[1], registers[2], registers[3]);
+  return registers[0];
+}
+
+/// One product on memory of its own.
+class Bench {
+ public:
+  Bench(ProductCall call, std::span<const std::int64_t> hints, std::span<const ProductWay> ways,
+        Isa isa)
+      : call_(std::move(call)), hints_(hints.begin(), hints.end()), isa_(isa) {
+    for (TensorRef* tensor : {&call_.left, &call_.right, &call_.out}) {
+      tensor->buffer = static_cast<BufferId>(buffers_.size());
+      tensor->offset = 0;
+      add_buffer(Operand(*tensor, hints).byte_span() / 4);
+    }
+    const ProductProblem problem(call_, hints);
+    std::int64_t packed = 0;
+    for (const ProductWay way : ways) {
+      if (way.prepacked)
+        packed = std::max(packed, problem.all_packed_floats(way.method, vector_bytes(isa) / 4));
+    }
+    add_buffer(packed);
+  }
+
+  /// The tasks of one call. Weights that are packed once hold made-up data already.
+  [[nodiscard]] std::vector<Task> tasks_for(std::optional<ProductWay> way,
+                                            Prepacking prepacking) const {
+    std::vector<Task> tasks;
+    const auto add = [&](const std::shared_ptr<const Step>& step) {
+      tasks.emplace_back(step->bind(hints_, threads_), 0, threads_);
+    };
+    if (!way) {
+      add(call_.conv ? conv_step(call_.left, call_.right, call_.out, *call_.conv)
+                     : matmul_step(call_.left, call_.right, call_.out));
+      return tasks;
+    }
+    const ProductSettings settings{isa_, way, way->prepacked ? kPacked : -1};
+    if (way->prepacked && prepacking != Prepacking::Once)
+      add(packing_step(call_, settings, hints_));
+    add(product_step(call_, settings, std::nullopt));
+    return tasks;
+  }
+
+  [[nodiscard]] double seconds_of(std::span<const Task> tasks) const {
+    const Task& product = tasks.back();
+    const int team = std::ranges::max_element(tasks, {}, &Task::threads)->threads;
+    const Scratch scratch(product.scratch_per_thread * team);
+    std::int32_t status = 0;
+    const auto start = std::chrono::steady_clock::now();
+    run_tasks(tasks, team, {buffers_.data(), hints_.data(), &status}, scratch.data());
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    const auto out_bytes = static_cast<double>(Operand(call_.out, hints_).byte_span());
+    return took.count() + (product.self_threaded ? out_bytes / kPassBytesPerSecond : 0);
+  }
+
+ private:
+  void add_buffer(std::int64_t floats) {
+    auto* data = reinterpret_cast<float*>(memory_.emplace_back(aligned_size(floats * 4)).data());
+    std::fill_n(data, floats, 0.5F);
+    buffers_.push_back(data);
+  }
+
+  ProductCall call_;
+  std::vector<std::int64_t> hints_;
+  Isa isa_;
+  int threads_ = omp_get_max_threads();
+  std::vector<Scratch> memory_;
+  std::vector<void*> buffers_;
+};
+
+/// Candidates take turns, so that a change in the machine's speed meets them all.
+void measure(const Bench& bench, Prepacking prepacking, std::span<Timing> timings) {
+  std::vector<std::vector<Task>> candidates;
+  for (const Timing& timing : timings)
+    candidates.push_back(bench.tasks_for(timing.way, prepacking));
+  std::vector<std::vector<double>> samples(timings.size());
+  double spent = 0;
+  for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent < kBudgetSeconds);
+       ++round) {
+    for (std::size_t k = 0; k < timings.size(); ++k) {
+      spent += samples[k].emplace_back(bench.seconds_of(candidates[k]));
+    }
+  }
+  for (std::size_t k = 0; k < timings.size(); ++k) {
+    std::ranges::sort(samples[k]);
+    timings[k].seconds = samples[k][samples[k].size() / 2];
+  }
+}
+
+bool read_seconds(const std::optional<std::string>& stored, std::span<Timing> timings) {
+  std::istringstream in(stored.value_or(""));
+  in.imbue(std::locale::classic());
+  for (Timing& timing : timings) in >> timing.seconds;
+  return !in.fail();
+}
+
+}  // namespace
+
+std::vector<Timing> time_product(ProductCall call, std::span<const std::int64_t> hints,
+                                 std::span<const ProductWay> ways, Prepacking prepacking, Isa isa,
+                                 const std::string& description, const Store* cache) {
+  std::vector<Timing> timings;
+  std::string context =
+      fmt::format("{} {} {:x} {} {}", version(), name(isa), processor_signature(),
+                  Operand(call.left, hints).sizes, Operand(call.right, hints).sizes);
+  for (const ProductWay way : ways) {
+    timings.push_back({way});
+    context += name(way);
+  }
+  timings.emplace_back();
+  const Digest key = digest_parts({"timing", context, description});
+  if (cache == nullptr || !read_seconds(cache->get(key), timings)) {
+    log_info("autotune", "timing {} candidates for {}", timings.size(), description);
+    measure(Bench(std::move(call), hints, ways, isa), prepacking, timings);
+    std::string stored;
+    for (const Timing& timing : timings) stored += fmt::format("{}\n", timing.seconds);
+    if (cache != nullptr) {
+      cache->put(key, {.kind = "timing", .description = description, .isa = std::string(name(isa))},
+                 stored);
+    }
+  }
+  std::ranges::stable_sort(timings, {}, &Timing::seconds);
+  return timings;
+}
+
+}  // namespace braze

@@ -1,0 +1,194 @@
+#pragma once
+
+#include "codegen_cpu/templates/product_packing.h"
+
+// The innermost loops of a product: a strip of lines, read one scalar at a time from where they
+// lie, times a packed panel.
+
+namespace braze::simd::BRAZE_ISA {
+
+/// Wide tiles have few lines, which matters when lines are a multiple of 4 KiB apart.
+inline constexpr int kPanelVectors = kLanes == 16 ? 4 : kLanes == 8 ? 3 : 2;
+inline constexpr Index kPanelLanes = kPanelVectors * kLanes;
+/// A multiple of kLanes and of every tile's lines.
+inline constexpr Index kStrip = kLanes == 16 ? 48 : 24;
+inline constexpr Index kStepsPerFetch = 16;
+
+/// As many as keep the sums and operands in registers.
+constexpr int tile_lines(int vectors) {
+  return static_cast<int>(smaller(kPanelVectors * (kLanes == 16 ? 6 : 4) / vectors, 8));
+}
+
+/// The panel that starts at `first`, of those that end at `end`.
+BRAZE_INLINE Panel panel_at(Index first, Index end, float* data) {
+  const Index count = smaller(kPanelLanes, end - first);
+  return {data, first, count, round_up(count, kLanes) / kLanes};
+}
+
+/// Fetches the weights that are needed next, a few cache lines at a time.
+class Upcoming {
+ public:
+  Upcoming() = default;
+  /// Meanwhile as many other weights are each multiplied with `uses` values.
+  Upcoming(const float* first, Index runs, Index length, Index stride, Index uses)
+      : at_(first),
+        run_end_(first + length),
+        runs_(runs),
+        length_(length),
+        stride_(stride),
+        pace_(smaller(kPanelLanes * tile_lines(kPanelVectors) * 9 / 16 / uses + 1, 12)) {
+    if (length != stride) return;
+    run_end_ = first + runs * length;
+    runs_ = 1;
+  }
+
+  BRAZE_INLINE void fetch_some() {
+    if (at_ == nullptr) return;
+    Index pairs = pace_;
+    do {
+      prefetch(at_);
+      prefetch(at_ + kLineFloats);
+      at_ += 2 * kLineFloats;
+    } while (--pairs > 0);
+    if (at_ < run_end_) [[likely]]
+      return;
+    prefetch(run_end_ - 1);
+    run_end_ += stride_;
+    at_ = --runs_ > 0 ? run_end_ - length_ : nullptr;
+  }
+
+ private:
+  const float* at_ = nullptr;
+  const float* run_end_ = nullptr;
+  Index runs_ = 0;
+  Index length_ = 0;
+  Index stride_ = 0;
+  Index pace_ = 0;
+};
+
+/// A line is `count` runs of `length` scalars.
+struct Segments {
+  Index count;
+  Index length;
+  Index offsets[Windows::kMostTaps];
+};
+
+struct Strip {
+  Row lines[kStrip];
+  Index count = 0;
+  Segments whole;              ///< For lines without padding.
+  Segments by_tap;             ///< For the others, whose padding is read from `zeros`.
+  std::uint64_t all_taps = 0;  ///< 0 if no line has padding.
+  const float* zeros = nullptr;
+  Upcoming upcoming;
+};
+
+/// Where the results of a strip go, a row for each line.
+struct Sums {
+  float* data;
+  Index stride;
+  bool add;
+};
+
+/// The sums of a few lines times a panel, in registers.
+template <int Lines, int Vectors>
+class Tile {
+ public:
+  BRAZE_INLINE Tile() {
+    BRAZE_UNROLL
+    for (int k = 0; k < Lines * Vectors; ++k) sums_[k / Vectors][k % Vectors] = Floats{};
+  }
+
+  /// Takes in `length` scalars of each line, and moves `panel` past as many rows.
+  BRAZE_INLINE void add_run(const float* const (&lines)[Lines], Index length, const float*& panel,
+                            Upcoming& upcoming) {
+    Index k = 0;
+    for (const Index whole = length & -kStepsPerFetch; k < whole; k += kStepsPerFetch) {
+      hide(k);
+      upcoming.fetch_some();
+      BRAZE_UNROLL
+      for (int next = 0; next < kStepsPerFetch; ++next) step(lines, k + next, panel);
+    }
+    for (; k < length; ++k) step(lines, k, panel);
+  }
+
+  BRAZE_INLINE void write(const Sums& to) {
+    const auto place = [&](int k) {
+      return to.data + k / Vectors * to.stride + k % Vectors * kLanes;
+    };
+    if (to.add) {
+      BRAZE_UNROLL
+      for (int k = 0; k < Lines * Vectors; ++k) sums_[k / Vectors][k % Vectors] += load(place(k));
+    }
+    BRAZE_UNROLL
+    for (int k = 0; k < Lines * Vectors; ++k) store(place(k), sums_[k / Vectors][k % Vectors]);
+  }
+
+ private:
+  BRAZE_INLINE void step(const float* const (&lines)[Lines], Index k, const float*& panel) {
+    Floats packed[Vectors];
+    BRAZE_UNROLL
+    for (int v = 0; v < Vectors; ++v) packed[v] = load(panel + v * kLanes);
+    panel += Vectors * kLanes;
+    BRAZE_UNROLL
+    for (int line = 0; line < Lines; ++line) {
+      const Floats scalar = splat(lines[line][k]);
+      BRAZE_UNROLL
+      for (int v = 0; v < Vectors; ++v) accumulate(sums_[line][v], scalar, packed[v]);
+    }
+  }
+
+  Floats sums_[Lines][Vectors];
+};
+
+/// `tiles` tiles of `Lines` lines, from line `first` on. `Plain` lines are one run with no padding.
+template <int Lines, int Vectors, bool Plain>
+[[gnu::noinline]] void multiply_tiles(Strip& strip, Index first, Index tiles, const float* panel,
+                                      Sums sums) {
+  Upcoming upcoming = strip.upcoming;
+  sums.data += first * sums.stride;
+  for (const Row* lines = strip.lines + first; tiles > 0; --tiles, lines += Lines) {
+    std::uint64_t padding = 0;
+    BRAZE_UNROLL
+    for (int line = 0; line < Lines; ++line) padding |= ~lines[line].taps;
+    padding &= Plain ? 0 : strip.all_taps;
+    const Segments& segments = padding == 0 ? strip.whole : strip.by_tap;
+    Tile<Lines, Vectors> tile;
+    const float* rows = panel;
+    Index segment = 0;
+    do {
+      const float* from[Lines];
+      BRAZE_UNROLL
+      for (int line = 0; line < Lines; ++line)
+        from[line] = lines[line].start + segments.offsets[segment];
+      if ((padding >> segment) & 1) [[unlikely]] {
+        BRAZE_UNROLL
+        for (int line = 0; line < Lines; ++line) {
+          if (((lines[line].taps >> segment) & 1) == 0) from[line] = strip.zeros;
+        }
+      }
+      tile.add_run(from, segments.length, rows, upcoming);
+    } while (!Plain && ++segment < segments.count);
+    tile.write(sums);
+    sums.data += Lines * sums.stride;
+  }
+  strip.upcoming = upcoming;
+}
+
+inline void multiply_strip(Strip& strip, const float* panel, Index vectors, const Sums& sums) {
+  with_constant<kPanelVectors>(vectors, [&]<int Vectors>() {
+    constexpr int kLines = tile_lines(Vectors);
+    const Index tiles = strip.count / kLines;
+    if (strip.all_taps == 0 && strip.whole.count == 1) {
+      multiply_tiles<kLines, Vectors, true>(strip, 0, tiles, panel, sums);
+    } else {
+      multiply_tiles<kLines, Vectors, false>(strip, 0, tiles, panel, sums);
+    }
+    if (tiles * kLines == strip.count) return;
+    with_constant<kLines - 1>(strip.count % kLines, [&]<int Lines>() {
+      multiply_tiles<Lines, Vectors, false>(strip, tiles * kLines, 1, panel, sums);
+    });
+  });
+}
+
+}  // namespace braze::simd::BRAZE_ISA

@@ -1,0 +1,110 @@
+#include "runtime/frozen.h"
+
+#include <algorithm>
+
+#include "runtime/arena.h"
+#include "runtime/scratch_pool.h"
+#include "runtime/team.h"
+
+namespace braze {
+namespace {
+
+Layout layout_of(const Buffer& buffer) { return evaluate_layout(buffer.type, buffer.strides, {}); }
+
+}  // namespace
+
+Freezer::Freezer(const Plan& plan) : plan_(plan) {
+  const std::vector<Lifetime> lifetimes = lifetimes_in(plan.frozen_steps, plan.buffers);
+  std::vector<ArenaRequest> requests;
+  for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    const Buffer& buffer = plan.buffers[id];
+    if (buffer.kind == Buffer::Kind::Input && lifetimes[id].first >= 0) {
+      sources_.push_back(buffer.index);
+      source_buffers_.push_back(id);
+    }
+    if (buffer.kind != Buffer::Kind::Frozen) continue;
+    const std::int64_t bytes = aligned_size(layout_of(buffer).byte_span());
+    if (plan.lifetimes[id].first >= 0) {
+      kept_.push_back({id, kept_bytes_});
+      kept_bytes_ = aligned_size(kept_bytes_ + bytes);
+    } else if (lifetimes[id].first >= 0) {
+      passing_.push_back({id});
+      requests.push_back({bytes, lifetimes[id]});
+    }
+  }
+  const Arena arena = plan_arena(requests);
+  for (std::size_t k = 0; k < passing_.size(); ++k) passing_[k].offset = arena.offsets[k];
+  passing_bytes_ = arena.bytes;
+}
+
+std::vector<bool> Freezer::stale_steps(std::span<const int> changed) const {
+  const std::vector<PlannedStep>& steps = plan_.frozen_steps;
+  std::vector<bool> stale(steps.size());
+  std::vector<bool> touched(plan_.buffers.size());
+  for (std::size_t k = 0; k < sources_.size(); ++k) {
+    touched[source_buffers_[k]] = std::ranges::binary_search(changed, sources_[k]);
+  }
+  const auto is_touched = [&](BufferId id) -> bool { return touched[id]; };
+  // Steps that meet in a Frozen buffer run again together, in whichever direction they meet.
+  for (bool grew = true; grew;) {
+    grew = false;
+    for (std::size_t k = 0; k < steps.size(); ++k) {
+      if (stale[k] || (std::ranges::none_of(steps[k].reads, is_touched) &&
+                       std::ranges::none_of(steps[k].writes, is_touched))) {
+        continue;
+      }
+      stale[k] = grew = true;
+      for (const auto* buffers : {&steps[k].reads, &steps[k].writes}) {
+        for (const BufferId id : *buffers) {
+          if (plan_.buffers[id].kind == Buffer::Kind::Frozen) touched[id] = true;
+        }
+      }
+    }
+  }
+  return stale;
+}
+
+void Freezer::run(const std::vector<bool>& steps, std::span<void*> buffers, int threads) const {
+  const std::vector<std::int64_t> symbols(plan_.symbol_count);
+  std::int32_t status = 0;
+  for (int k = 0; k < std::ssize(steps); ++k) {
+    if (!steps[k]) continue;
+    const auto& step = std::get<std::shared_ptr<const Step>>(plan_.frozen_steps[k].action);
+    const Task task(step->bind(symbols, threads), k, threads);
+    if (task.units <= 0) continue;
+    const Scratch scratch(task.scratch_per_thread * task.threads);
+    run_tasks({&task, 1}, task.threads, {buffers.data(), symbols.data(), &status}, scratch.data());
+  }
+}
+
+void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,
+                      std::span<const int> changed, int threads) const {
+  std::vector<void*> buffers(plan_.buffers.size());
+  for (std::size_t k = 0; k < sources_.size(); ++k) {
+    const int input = sources_[k];
+    require_conforming(input, inputs[input], layout_of(plan_.buffers[source_buffers_[k]]));
+    buffers[source_buffers_[k]] = data_of(inputs[input]);
+  }
+  const Scratch passing(passing_bytes_);
+  for (const auto& [buffer, offset] : passing_) buffers[buffer] = passing.data() + offset;
+
+  if (values.pages_.data != nullptr) {
+    place(values, buffers);
+    run(stale_steps(changed), buffers, threads);
+    return;
+  }
+  FrozenValues fresh;
+  fresh.pages_ = map_pages(kept_bytes_);
+  if (fresh.pages_.data == nullptr) {
+    fail(ErrorKind::OutOfMemory, "cannot allocate {} bytes for frozen weights", kept_bytes_);
+  }
+  place(fresh, buffers);
+  run(std::vector(plan_.frozen_steps.size(), true), buffers, threads);
+  std::swap(values.pages_, fresh.pages_);
+}
+
+void Freezer::place(const FrozenValues& values, std::span<void*> buffers) const {
+  for (const auto& [buffer, offset] : kept_) buffers[buffer] = values.pages_.data + offset;
+}
+
+}  // namespace braze

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/pages.h"
+#include "runtime/plan.h"
+#include "runtime/tensor.h"
+
+namespace braze {
+
+/// The contents of a plan's Frozen buffers for one set of frozen inputs.
+class FrozenValues {
+ public:
+  FrozenValues() = default;
+  ~FrozenValues() { unmap_pages(pages_); }
+  FrozenValues(const FrozenValues&) = delete;
+  FrozenValues& operator=(const FrozenValues&) = delete;
+
+ private:
+  friend class Freezer;
+  Pages pages_;
+};
+
+/// Runs a plan's frozen steps.
+class Freezer {
+ public:
+  /// The plan outlives it.
+  explicit Freezer(const Plan& plan);
+
+  /// The inputs that the values follow from, ascending.
+  [[nodiscard]] const std::vector<int>& sources() const { return sources_; }
+
+  /// Computes what follows from the `changed` inputs, or everything if `values` is new. No call may
+  /// be using `values`. If this throws, they need the same refresh again.
+  void refresh(FrozenValues& values, std::span<const DLTensor> inputs, std::span<const int> changed,
+               int threads) const;
+
+  /// Fills in the addresses of the Frozen buffers that other steps read.
+  void place(const FrozenValues& values, std::span<void*> buffers) const;
+
+ private:
+  struct Place {
+    BufferId buffer = 0;
+    std::int64_t offset = 0;
+  };
+
+  /// By step: whether it has to run. That includes those whose results were not kept.
+  [[nodiscard]] std::vector<bool> stale_steps(std::span<const int> changed) const;
+  void run(const std::vector<bool>& steps, std::span<void*> buffers, int threads) const;
+
+  const Plan& plan_;
+  std::vector<int> sources_;
+  std::vector<BufferId> source_buffers_;
+  std::vector<Place> kept_;
+  std::vector<Place> passing_;  ///< Those that only frozen steps read.
+  std::int64_t kept_bytes_ = 0;
+  std::int64_t passing_bytes_ = 0;
+};
+
+}  // namespace braze

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+
+namespace braze {
+
+/// Memory straight from the operating system. Large blocks get huge pages.
+struct Pages {
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// At least `bytes`, or null data if there is not that much.
+Pages map_pages(std::size_t bytes);
+void unmap_pages(Pages pages);
+
+}  // namespace braze
