@@ -94,7 +94,8 @@ class Meter {
 void add_sibling(KernelReport& report, const KernelReport& sibling) {
   report.schedule += "; sharing the left operand, " + sibling.schedule;
   report.loops += sibling.loops;
-  report.source += sibling.source;
+  if (!sibling.source.empty())
+    report.source += "// A sibling's epilogue, compiled by itself.\n" + sibling.source;
   report.origins.insert(report.origins.end(), sibling.origins.begin(), sibling.origins.end());
   report.flops += sibling.flops;
   report.bytes += sibling.bytes;

@@ -1,15 +1,18 @@
 """Checks and times one workload under several contenders, in this process."""
 
 import copy
+import importlib
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch.utils._pytree import tree_leaves
 
 from references import REFERENCES
+from runtimes import RUNTIMES
 from workloads import Workload, build_workload
 
 Step = Callable[[], Any]
@@ -17,12 +20,23 @@ Step = Callable[[], Any]
 # The arguments of torch.compile.
 COMPILERS: dict[str, dict[str, Any]] = {
     "braze": {"backend": "braze", "options": {"fallback": False}},
+    "braze_frozen": {"backend": "braze", "options": {"fallback": False, "freeze": True}},
     "inductor": {"backend": "inductor"},
+    "inductor_frozen": {"backend": "inductor", "options": {"freezing": True}},
+    "inductor_tuned": {
+        "backend": "inductor",
+        "options": {"freezing": True, "max_autotune": True, "cpp_wrapper": True},
+    },
+    "zentorch": {"backend": "zentorch"},
 }
-CONTENDERS = [*COMPILERS, "eager", *REFERENCES]
+CONTENDERS = [*COMPILERS, "eager", *RUNTIMES, *REFERENCES]
+# These need not see a write through `.data`.
+FROZEN = {"braze_frozen", "inductor_frozen", "inductor_tuned", "zentorch", *RUNTIMES}
 
 SAMPLE_SECONDS = 0.03
 MIN_SAMPLES = 7
+# Runtimes with threads of their own keep them spinning for a while after a call.
+SETTLING_SECONDS = 0.25
 
 
 class WrongResult(Exception):
@@ -34,6 +48,10 @@ def prepare(work: Workload, contender: str) -> tuple[torch.nn.Module, Step]:
     module = copy.deepcopy(work.module).train(work.train)
     if contender in REFERENCES:
         return module, REFERENCES[contender](work, prepare(work, "eager")[1])
+    if contender in RUNTIMES:
+        return module, RUNTIMES[contender](module, work.args)
+    if contender == "zentorch":
+        importlib.import_module("zentorch")  # Importing it registers the backend.
     fn: Callable[..., Any] = module
     if contender in COMPILERS:
         fn = torch.compile(module, fullgraph=True, **COMPILERS[contender])
@@ -66,11 +84,15 @@ def compare(work: Workload, contender: str, got: Any, want: Any) -> None:
 def check(work: Workload, contender: str, module: torch.nn.Module, step: Step) -> None:
     """Eager's answer, also once inputs and weights change, with the first answer intact."""
     eager_module, eager = prepare(work, "eager")
-    first = step(), eager()
+    # Dynamo reads Inductor's global switch to decide whether parameters stay in the graph.
+    freezing = contender in ("inductor_frozen", "inductor_tuned", "zentorch")
+    with torch._inductor.config.patch(freezing=freezing):
+        first = step(), eager()
     for argument in work.args:
         argument.copy_(argument.roll(1, -1))
-    for weight in (*module.parameters(), *eager_module.parameters()):
-        weight.data.mul_(0.99)
+    if contender not in FROZEN:
+        for weight in (*module.parameters(), *eager_module.parameters()):
+            weight.data.mul_(0.99)
     for got, want in ((step(), eager()), first):
         compare(work, contender, got, want)
 
@@ -99,8 +121,11 @@ def checked_step(work: Workload, contender: str) -> Step:
     return step
 
 
-def seconds_per_call(step: Step, calls: int) -> float:
+def seconds_per_call(step: Step, calls: int, settling: float = 0) -> float:
+    settled = time.perf_counter() + settling
     step()  # The previous contender's data is still in the processor's caches.
+    while time.perf_counter() < settled:
+        step()
     start = time.perf_counter()
     for _ in range(calls):
         step()
@@ -113,9 +138,10 @@ def latencies(name: str, contenders: list[str], seconds: float) -> dict[str, flo
     steps = {contender: checked_step(work, contender) for contender in contenders}
     calls = {c: max(1, int(SAMPLE_SECONDS / seconds_per_call(s, 2))) for c, s in steps.items()}
     samples: dict[str, list[float]] = {contender: [] for contender in steps}
+    settling = SETTLING_SECONDS if RUNTIMES.keys() & steps else 0
     deadline = time.perf_counter() + seconds
     with torch.compiler.set_stance("fail_on_recompile"):
         while time.perf_counter() < deadline or len(samples[contenders[0]]) < MIN_SAMPLES:
             for contender, step in steps.items():
-                samples[contender].append(seconds_per_call(step, calls[contender]))
+                samples[contender].append(seconds_per_call(step, calls[contender], settling))
     return {contender: statistics.median(times) for contender, times in samples.items()}

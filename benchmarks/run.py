@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 
+from chart import draw_chart
 from measure import CONTENDERS, latencies
 from workloads import SUITES
 
@@ -40,7 +41,10 @@ def parse_arguments() -> argparse.Namespace:
         help="the first is compared with the others (default: braze inductor eager)",
     )
     parser.add_argument("--seconds", type=float, default=5, help="time spent on each workload")
+    parser.add_argument("--chart", type=Path, help="an image to draw; it needs the contender limit")
     arguments = parser.parse_args()
+    if arguments.chart and "limit" not in arguments.contenders:
+        parser.error("--chart needs limit among the contenders")
     for name in arguments.names:
         if name not in SUITES and not any(name in suite for suite in SUITES.values()):
             parser.error(f"unknown suite or workload {name!r}; choose from\n{listing}")
@@ -59,13 +63,16 @@ def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def print_table(title: str, names: list[str], contenders: list[str], seconds: float) -> bool:
-    """Prints each row as it is measured. Returns whether every workload gave eager's result."""
+def print_table(
+    title: str, names: list[str], contenders: list[str], seconds: float
+) -> dict[str, dict[str, float]]:
+    """Prints each row as it is measured. Returns the times of those that gave eager's result."""
     first, *others = contenders
     print()
     print_row(title, *(f"{c} (ms)" for c in contenders), *(f"speed-up over {c}" for c in others))
     print_row("---", *["---:"] * (len(contenders) + len(others)))
     rows = []
+    measured = {}
     for name in names:
         try:
             # A fresh process for each, so that none inherits another's heap or compiled code.
@@ -75,15 +82,15 @@ def print_table(title: str, names: list[str], contenders: list[str], seconds: fl
             print(f"{name}: {type(error).__name__}: {error}", file=sys.stderr)
             print_row(name, "failed")
             continue
+        measured[name] = times
         rows.append([times[other] / times[first] for other in others])
         print_row(
             name, *(f"{times[c] * 1e3:.4g}" for c in contenders), *(f"{r:.2f}x" for r in rows[-1])
         )
-    complete = len(rows) == len(names)
-    if complete and others and len(rows) > 1:
+    if len(rows) == len(names) and others and len(rows) > 1:
         means = (statistics.geometric_mean(column) for column in zip(*rows, strict=True))
         print_row("**geometric mean**", *[""] * len(contenders), *(f"**{m:.2f}x**" for m in means))
-    return complete
+    return measured
 
 
 def main() -> int:
@@ -92,11 +99,12 @@ def main() -> int:
     if singles := [name for name in arguments.names if name not in SUITES]:
         tables["workload"] = singles
     print(describe_machine())
-    complete = [
-        print_table(title, names, arguments.contenders, arguments.seconds)
-        for title, names in tables.items()
-    ]
-    return 0 if all(complete) else 1
+    measured = {}
+    for title, names in tables.items():
+        measured |= print_table(title, names, arguments.contenders, arguments.seconds)
+    if arguments.chart and measured:
+        draw_chart(measured, describe_machine(), arguments.chart)
+    return 0 if all(name in measured for names in tables.values() for name in names) else 1
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ constexpr std::int64_t kTileBytes = 1 << 18;
 
 // A loop over several vectors at once is more code to compile, which has to repay itself.
 constexpr double kLeastWideElements = 1 << 15;
+constexpr double kManyElements = 1 << 18;
 constexpr int kCheapestWideMap = 16;
 constexpr int kCostliestWideOp = 25;
 constexpr int kCostliestWideStage = 80;
@@ -258,7 +259,7 @@ int vectors_together(const Stage& stage, const StageSchedule& plan, double eleme
     if (own > kCostliestWideOp) return 1;
     cost += own;
   }
-  const bool pays = stage.accumulates() || cost >= kCheapestWideMap;
+  const bool pays = stage.accumulates() || cost >= kCheapestWideMap || elements >= kManyElements;
   return pays && cost <= kCostliestWideStage ? kVectorsTogether : 1;
 }
 

@@ -14,7 +14,7 @@ constexpr std::int64_t kLongestChain = 64;
 constexpr int kChains = kVectorsTogether;
 
 /// A column reduction reads this many rows side by side, few enough for hardware prefetchers.
-constexpr std::int64_t kBlockRows = 8;
+constexpr std::int64_t kBlockRows = 16;
 constexpr std::int64_t kStripColumns = 1024;
 
 constexpr int kLineBytes = 64;
@@ -203,6 +203,17 @@ class StageEmitter {
     each(Instr::Kind::Scan, start);
   }
 
+  /// A sum of squares is fused, which saves an instruction and only rounds less.
+  [[nodiscard]] std::string combined(const std::string& sofar, const Instr& instr,
+                                     const ExpressionPrinter& print) const {
+    const Instr& term = stage_.body[instr.operands[0]];
+    const bool adds_square = instr.op == Op::Add && is_float(instr.dtype) &&
+                             term.kind == Instr::Kind::Apply && term.op == Op::Mul &&
+                             term.operands[0] == term.operands[1];
+    if (adds_square) return fmt::format("fma({0}, {0}, {1})", print.wide(term.operands[0]), sofar);
+    return fmt::format("{}({}, {})", op_info(instr.op).name, sofar, print.wide(instr.operands[0]));
+  }
+
   void emit_body(int chains = 1) {
     const ExpressionPrinter print = printer();
     for (const Prefetch& ahead : plan_.prefetches) {
@@ -219,11 +230,10 @@ class StageEmitter {
         out_.line("holds{0} = keep(active, bit_and(holds{0}, {1}), holds{0});", id,
                   print.wide(instr.operands[0]));
       } else if (instr.accumulates() && lanes_ > plan_.lanes) {
-        out_.line("wide{0} = {1}(wide{0}, {2});", id, op_info(instr.op).name,
-                  print.wide(instr.operands[0]));
+        out_.line("wide{} = {};", id, combined(fmt::format("wide{}", id), instr, print));
       } else if (instr.accumulates()) {
-        out_.line("const auto x{0} = keep(active, {1}(sofar{0}_0, {2}), sofar{0}_0);", id,
-                  op_info(instr.op).name, print.wide(instr.operands[0]));
+        out_.line("const auto x{0} = keep(active, {1}, sofar{0}_0);", id,
+                  combined(fmt::format("sofar{}_0", id), instr, print));
         // The chains take turns, which needs no unrolling.
         for (int k = 1; k < chains; ++k) out_.line("sofar{0}_{1} = sofar{0}_{2};", id, k - 1, k);
         out_.line("sofar{0}_{1} = x{0};", id, chains - 1);
@@ -347,6 +357,7 @@ class StageEmitter {
         after.push_back(
             fmt::format("transpose_tile<{}>({}, {}, height, width);", lanes_, memory, tile));
       } else {
+        before.push_back(fmt::format("fetch_later_tile<{}>({});", lanes_, memory));
         before.push_back(
             fmt::format("transpose_tile<{}>({}, {}, width, height);", lanes_, tile, memory));
       }

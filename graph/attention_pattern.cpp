@@ -113,7 +113,7 @@ class Matcher {
     if (!is(id, Op::Mul) || users_[id] != 1) return kNone;
     const NodeId weights = input(id, 0);
     const NodeId factor = per_row(input(id, 1));
-    if (!is(weights, Op::Exp) || !is(input(weights, 0), Op::Sub) || users_[weights] != 2)
+    if (!is(weights, Op::ExpBelow) || !is(input(weights, 0), Op::Sub) || users_[weights] != 2)
       return kNone;
     if (!is(factor, Op::Div) || constant(input(factor, 0)) != 1.0 ||
         !reduces_rows(per_row(input(factor, 1)), Op::Add, weights)) {

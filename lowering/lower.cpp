@@ -24,12 +24,13 @@ bool is_matrix(const TensorRef& tensor) {
   return runs_along(last, last - 1) || runs_along(last - 1, last);
 }
 
-/// The layout that a call writes.
-AxisOrder result_order(const Node& node) {
+/// The layout that a call writes. Only attention can follow the one that its user has `wanted`.
+AxisOrder result_order(const Node& node, const std::optional<AxisOrder>& wanted) {
   const std::size_t rank = node.type.shape.size();
   if (node.as<node::Conv>()) return channels_last_order(rank);
-  if (node.as<node::Attention>()) return AxisOrder{0, 2, 1, 3};  // The heads are joined next.
-  return row_major_order(rank);
+  if (!node.as<node::Attention>()) return row_major_order(rank);
+  // Otherwise the heads are likely to be joined next.
+  return wanted && wanted->back() == 3 ? *wanted : AxisOrder{0, 2, 1, 3};
 }
 
 class Lowerer {
@@ -209,7 +210,7 @@ class Lowerer {
     if (node.as<node::HostCall>()) {
       host_steps_[id] = program_.steps.size();
     } else {
-      call.results.push_back(allocate(id, result_order(node)));
+      call.results.push_back(allocate(id, result_order(node, placements_[id].order)));
       locations_[id] = call.results[0];
     }
     program_.steps.push_back({std::move(call), {}});

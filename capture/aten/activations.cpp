@@ -88,7 +88,7 @@ Value glu_backward(Call& c) {
 Value log_softmax(Call& c) {
   const Value x = at_least_1d(c[0]);
   const Value shifted = x - reduce(Op::Maximum, x, {c.axis(1)});
-  return shifted - log(sum(exp(shifted), {c.axis(1)}));
+  return shifted - log(sum(apply(Op::ExpBelow, {shifted}), {c.axis(1)}));
 }
 
 Value softmax_backward(Call& c) {

@@ -4,7 +4,7 @@ namespace braze::aten {
 namespace {
 
 Value softmax_below(Value x, Value peak, int axis) {
-  const Value weights = exp(x - peak);
+  const Value weights = apply(Op::ExpBelow, {x - peak});
   return weights * (1 / sum(weights, {axis}));
 }
 

@@ -14,7 +14,6 @@ using enum ProductMethod;
 
 constexpr std::int64_t kChannelGranule = 16;
 constexpr std::int64_t kDeepestBlock = 1024;
-constexpr std::int64_t kShallowBlock = 128;
 constexpr std::int64_t kManyRows = 512;
 constexpr std::int64_t kWidestBlock = 288;
 /// The streamed operand is read again for each block of panels, so this much of it at a time.
@@ -83,11 +82,7 @@ class RegionModel {
   }
 
   [[nodiscard]] Blocking blocking_for(std::int64_t packed, std::int64_t streamed) const {
-    // Weights that lie by rows are fetched in wide blocks, so that each run of memory is long.
-    const bool shallow = way_ == ProductWay{PackRight, false} &&
-                         product_.right_column_stride == 1 && problem_.rows < kManyRows;
-    const std::int64_t deepest =
-        shallow ? kShallowBlock : std::min(kDeepestBlock, block_floats() / kernel_.panel);
+    const std::int64_t deepest = std::min(kDeepestBlock, block_floats() / kernel_.panel);
     const std::int64_t channels = std::min(
         even_piece(product_.channels, deepest / product_.taps, kChannelGranule), product_.channels);
     const std::int64_t room = way_.method == PackLeft ? 3 * block_floats() : block_floats();

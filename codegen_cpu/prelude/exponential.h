@@ -74,6 +74,25 @@ BZ_INLINE Vec<T, N> exp(Vec<T, N> x) {
   return scale(fma(slope, r, 1), rounded, x, kLn2);
 }
 
+// For x <= 0, one power of two that is 2^64 too large covers all results, denormal ones too. The
+// polynomial makes up for it.
+template <class T, int N>
+BZ_INLINE Vec<T, N> exp_below(Vec<T, N> x) {
+  if constexpr (kAvx512 || !kAvx2 || !Format<T>::kSingle) {
+    return exp(x);
+  } else {
+    constexpr int kBias = Format<T>::kBias + 64;
+    constexpr T kRounder = Format<T>::kRounder + kBias, kScale = 0x1p-64;
+    const Vec<T, N> limited = at_least(x, T(-kBias * kLn2));
+    const Vec<T, N> rounded = fma(limited, kLog2E, kRounder), n = rounded - kRounder;
+    const Vec<T, N> r = fma(n, -Format<T>::kLn2Low, fma(n, -Format<T>::kLn2High, limited));
+    Vec<T, N> sum = Fit<T>::kExp[4] * kScale;
+#pragma unroll
+    for (int k = 3; k >= 0; --k) sum = fma(sum, r, Fit<T>::kExp[k] * kScale);
+    return fma(sum, r, kScale) * reinterpret<T>(bits_of(rounded) << Format<T>::kFractionBits);
+  }
+}
+
 template <class T, int N>
 BZ_INLINE Vec<T, N> exp2(Vec<T, N> x) {
   const Vec<T, N> limited = limit_for_scale(x, 1), rounded = limited + Format<T>::kRounder;

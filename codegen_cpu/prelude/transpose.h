@@ -16,7 +16,25 @@ BZ_INLINE void exchange_blocks(V* rows, Sequence<int, I...> lanes) {
     rows[row] = __builtin_shufflevector(upper, lower, (I & Block ? N + I - Block : I)...);
     rows[row + Block] = __builtin_shufflevector(upper, lower, (I & Block ? N + I : I + Block)...);
   }
-  if constexpr (Block > 1) exchange_blocks<Block / 2>(rows, lanes);
+  if constexpr (Block > 4) exchange_blocks<Block / 2>(rows, lanes);
+}
+
+// Transposes each block of 4 x 4 by zipping rows twice, which x86 has single instructions for.
+template <class V, int... I>
+BZ_INLINE void transpose_fours(V* rows, Sequence<int, I...>) {
+  constexpr int N = sizeof...(I);
+#pragma unroll
+  for (int step = 0; step < N / 2; ++step) {
+    V* four = rows + step / 2 * 4;
+    const V old[] = {four[0], four[1], four[2], four[3]};
+#pragma unroll
+    for (int k = 0; k < 2; ++k) {
+      four[2 * k] =
+          __builtin_shufflevector(old[k], old[k + 2], (I % 2 * N + I / 4 * 4 + I % 4 / 2)...);
+      four[2 * k + 1] =
+          __builtin_shufflevector(old[k], old[k + 2], (I % 2 * N + I / 4 * 4 + I % 4 / 2 + 2)...);
+    }
+  }
 }
 
 template <int N, class T>
@@ -24,9 +42,19 @@ BZ_INLINE void transpose_full_tile(T* to, i64 to_stride, const T* from, i64 from
   Vec<T, N> rows[N];
 #pragma unroll
   for (int r = 0; r < N; ++r) rows[r] = load<N>(from + r * from_stride, All{});
-  if constexpr (N > 1) exchange_blocks<N / 2>(rows, Indices<N>{});
+  if constexpr (N > 4) exchange_blocks<N / 2>(rows, Indices<N>{});
+  if constexpr (N > 1) transpose_fours(rows, Indices<N>{});
 #pragma unroll
   for (int c = 0; c < N; ++c) store(to + c * to_stride, rows[c], All{});
+}
+
+// Rows of a tile lie too far apart for hardware prefetchers. This fetches those 16 further on, once
+// for each cache line.
+template <int N, class T>
+BZ_INLINE void fetch_later_tile(const T* from, i64 from_stride) {
+  if (u64(from) % 64 >= N * sizeof(T)) return;
+#pragma unroll
+  for (int r = 0; r < N; ++r) __builtin_prefetch(from + (r + 16) * from_stride, 0, 2);
 }
 
 // Not inlined: it is the rare case, and would double the code at each use.

@@ -2,6 +2,7 @@
 
 #include "codegen_cpu/templates/attention_scores.h"
 #include "codegen_cpu/templates/tile.h"
+#include "codegen_cpu/templates/transpose.h"
 
 // Attention for many queries, one in each lane. With the scores transposed like this, the softmax
 // never works across lanes, keys and values are read as scalars where they lie, and only queries
@@ -166,12 +167,8 @@ inline ScalarColumns gather_values(const AttentionBlock& block, Index key, Index
   const Index size = block.value_size;
   const Index stride = round_up(size, kLanes);
   if (block.v_stride <= stride) return {rows, block.v_stride};
-  for (Index row = 0; row < keys; ++row) {
-    const float* from = rows + row * block.v_stride;
-    for (Index e = 0; e < size; e += kLanes) {
-      store(copy + row * stride + e, load_first(from + e, size - e));
-    }
-  }
+  for (Index e = 0; e < size; e += kLanes)
+    copy_column(rows + e, block.v_stride, keys, size - e, copy + e, stride);
   return {copy, stride};
 }
 

@@ -2,6 +2,7 @@
 
 #include "codegen_cpu/templates/attention_scores.h"
 #include "codegen_cpu/templates/tile.h"
+#include "codegen_cpu/templates/transpose.h"
 
 // Attention with so few keys that whole rows of scores stay in the first-level cache. Lanes hold
 // keys, so masks, queries and results need no transposing, and no sum is ever rescaled.
@@ -42,29 +43,25 @@ class ShortAttention {
   }
 
  private:
+  /// Spare lanes repeat the last key.
   void pack_keys() const {
-    const AttentionBlock block = block_;
-    for_transposed(
-        keys_, block.key_size,
-        [&](Index key, Index d) {
-          return load_first(block.k + key * block.k_stride + d, block.key_size - d);
-        },
-        [&, to = key_panels_](Index d, Index key, Floats x) {
-          const Index lane = key & (kShortWidth - 1);
-          store(to + (key - lane) * block.key_size + d * kShortWidth + lane, x * block.scale);
-        });
+    for (Index first = 0; first < keys_; first += kLanes) {
+      const float* lines[kLanes];
+      for (int k = 0; k < kLanes; ++k)
+        lines[k] = block_.k + smaller(first + k, keys_ - 1) * block_.k_stride;
+      const Index lane = first % kShortWidth;
+      transpose_lines(
+          lines, block_.key_size,
+          [to = key_panels_ + (first - lane) * block_.key_size + lane, scale = block_.scale](
+              Index d, Floats x) { store(to + d * kShortWidth, x * scale); });
+    }
   }
 
   void pack_values() const {
-    const AttentionBlock block = block_;
-    const Index keys = keys_;
-    float* to = value_panels_;
-    for (Index key = 0; key < keys; ++key, to += kShortWidth) {
-      for (Index e = 0; e < block.value_size; e += kLanes) {
-        const Index lane = e & (kShortWidth - 1);
-        store(to + (e - lane) * keys + lane,
-              load_first(block.v + key * block.v_stride + e, block.value_size - e));
-      }
+    for (Index e = 0; e < block_.value_size; e += kLanes) {
+      const Index lane = e % kShortWidth;
+      copy_column(block_.v + e, block_.v_stride, keys_, block_.value_size - e,
+                  value_panels_ + (e - lane) * keys_ + lane, kShortWidth);
     }
   }
 

@@ -107,17 +107,27 @@ class BlockedProduct {
                     scratch_ + (first - packed.begin) * channels.count * product_.taps);
   }
 
+  /// Row by row across the panels, which is the order of memory.
+  void copy_whole_panels(Range columns, Channels channels) const {
+    const Index stride = product_.right_channel_stride;
+    const float* row = product_.right + channels.first * stride + columns.begin;
+    for (Index channel = 0; channel < channels.count; ++channel, row += stride) {
+      float* to = scratch_ + channel * kPanelLanes;
+      for (Index at = 0; at + kPanelLanes <= columns.size(); at += kPanelLanes) {
+        BRAZE_UNROLL
+        for (Index lane = 0; lane < kPanelLanes; lane += kLanes)
+          store(to + lane, load(row + at + lane));
+        to += channels.count * kPanelLanes;
+      }
+    }
+  }
+
   void pack(Range packed, Channels channels) const {
     if (!packs_left_ && product_.right_column_stride == 1 && product_.taps == 1) {
-      // Row by row across all panels, which is the order of memory.
-      for (Index first = 0; first < channels.count; first += kRowsCopiedTogether) {
-        const Index count = smaller(kRowsCopiedTogether, channels.count - first);
-        for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
-          Panel panel = panel_in(packed, at, channels);
-          panel.data += first * panel.width();
-          pack_right(product_, {channels.first + first, count}, panel);
-        }
-      }
+      copy_whole_panels(packed, channels);
+      const Index done = packed.size() / kPanelLanes * kPanelLanes;
+      if (done < packed.size())
+        pack_right(product_, channels, panel_in(packed, packed.begin + done, channels));
       return;
     }
     for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
@@ -199,8 +209,6 @@ class BlockedProduct {
     product_.finish(product_.context, {packed.begin, packed.end, strip.begin, strip.end},
                     transposed, kStrip);
   }
-
-  static constexpr Index kRowsCopiedTogether = 4;
 
   const Product& product_;
   const Blocking& blocking_;

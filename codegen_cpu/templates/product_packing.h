@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen_cpu/templates/product_rows.h"
+#include "codegen_cpu/templates/transpose.h"
 
 // A panel is a few vectors wide, and has a row for each tap and channel of a block. Lanes past the
 // end of the operand hold zeros or repeat others, and their results are never used.
@@ -22,25 +23,6 @@ struct Channels {
   Index count;
 };
 
-/// Calls `use(k, vector)`, where lane j of the vector is lines[j][k], for each k below `length`.
-template <class Use>
-BRAZE_INLINE void transpose_lines(const float* const (&lines)[kLanes], Index length, Use use) {
-  const auto square = [&](Index first, Index count) __attribute__((always_inline)) {
-    Floats vectors[kLanes];
-    BRAZE_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane)
-      vectors[lane] = load_first(lines[lane] + first, count);
-    transpose(vectors);
-    BRAZE_UNROLL
-    for (int k = 0; k < kLanes; ++k) {
-      if (k < count) use(first + k, vectors[k]);
-    }
-  };
-  Index first = 0;
-  for (; first + kLanes <= length; first += kLanes) square(first, kLanes);
-  if (first < length) square(first, length - first);
-}
-
 /// Lane j of the vector at to + k * stride is lines[j][k].
 [[gnu::noinline]] inline void transpose_into(const float* const (&lines)[kLanes], Index length,
                                              float* to, Index stride) {
@@ -54,11 +36,10 @@ inline void pack_right(const Product& product, Channels channels, const Panel& p
   const float* corner = product.right + channels.first * product.right_channel_stride +
                         panel.first * product.right_column_stride;
   if (product.right_column_stride == 1 && product.taps == 1) {
-    for (Index channel = 0; channel < channels.count; ++channel) {
-      const float* from = corner + channel * product.right_channel_stride;
-      for (Index lane = 0; lane < width; lane += kLanes) {
-        store(panel.data + channel * width + lane, load_first(from + lane, panel.count - lane));
-      }
+    const Index stride = product.right_channel_stride;
+    for (Index lane = 0; lane < width; lane += kLanes) {
+      copy_column(corner + lane, stride, channels.count, panel.count - lane, panel.data + lane,
+                  width);
     }
     return;
   }

@@ -147,15 +147,6 @@ BRAZE_INLINE void exchange(Floats& a, Floats& b, Lanes<Lane...> /*lanes*/) {
   a = even;
 }
 
-template <int Group = kLanes / 2>
-BRAZE_INLINE void transpose(Floats (&rows)[kLanes]) {
-  BRAZE_UNROLL
-  for (int row = 0; row < kLanes; ++row) {
-    if ((row & Group) == 0) exchange<Group>(rows[row], rows[row + Group], kAllLanes);
-  }
-  if constexpr (Group > 1) transpose<Group / 2>(rows);
-}
-
 /// Lane k of the result is the sum of the lanes of rows[k]. It overwrites the rows.
 template <int Group = kLanes / 2>
 BRAZE_INLINE Floats sum_each(Floats (&rows)[kLanes]) {
@@ -219,6 +210,18 @@ BRAZE_INLINE Floats exp_nonpositive(Floats x) {
   return one[0];
 }
 
+/// Copies one vector of each of `rows` rows, padding its `lanes` lanes with zeros.
+BRAZE_INLINE void copy_column(const float* from, Index from_stride, Index rows, Index lanes,
+                              float* to, Index to_stride) {
+  const auto copy = [&](Index count) __attribute__((always_inline)) {
+    _Pragma("GCC unroll 4") for (; rows > 0; --rows, from += from_stride, to += to_stride) {
+      store(to, load_first(from, count));
+    }
+  };
+  if (lanes >= kLanes) return copy(kLanes);
+  copy(lanes);
+}
+
 /// Calls `action.template operator()<count>()`, for a count from 1 to Most.
 template <int Most, class Action>
 BRAZE_INLINE void with_constant(Index count, const Action& action) {
@@ -226,25 +229,6 @@ BRAZE_INLINE void with_constant(Index count, const Action& action) {
     if (count < Most) return with_constant<Most - 1>(count, action);
   }
   action.template operator()<Most>();
-}
-
-/// Calls `use(row, column, vector)` for each vector of the transpose of a matrix, which
-/// `read(row, column)` gives. The transpose's rows are padded with zeros to whole vectors.
-template <class Read, class Use>
-BRAZE_INLINE void for_transposed(Index rows, Index columns, const Read& read, const Use& use) {
-  for (Index row = 0; row < rows; row += kLanes) {
-    for (Index column = 0; column < columns; column += kLanes) {
-      Floats square[kLanes];
-      BRAZE_UNROLL
-      for (int k = 0; k < kLanes; ++k)
-        square[k] = row + k < rows ? read(row + k, column) : Floats{};
-      transpose(square);
-      BRAZE_UNROLL
-      for (int k = 0; k < kLanes; ++k) {
-        if (column + k < columns) use(column + k, row, square[k]);
-      }
-    }
-  }
 }
 
 }  // namespace braze::simd::BRAZE_ISA

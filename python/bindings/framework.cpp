@@ -69,8 +69,13 @@ bool Framework::is_plain(nb::handle tensor) const {
 
 bool Framework::is_parameter(nb::handle tensor) const { return tensor.type().is(parameter_type_); }
 
-std::int64_t Framework::write_count(nb::handle tensor) const {
-  return nb::cast<std::int64_t>(write_count_(tensor));
+std::optional<std::int64_t> Framework::write_count(nb::handle tensor) const {
+  try {
+    return nb::cast<std::int64_t>(write_count_(tensor));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    return std::nullopt;
+  }
 }
 
 BorrowedTensor Framework::borrow(nb::handle tensor) const {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "python/bindings/bindings.h"
@@ -28,8 +29,8 @@ class Framework {
   /// Whether the tensor's memory does not hold its values: a negated view or a zero tensor.
   [[nodiscard]] bool is_lazy(nb::handle tensor) const;
   [[nodiscard]] bool is_parameter(nb::handle tensor) const;
-  /// How many writes to the tensor PyTorch has counted.
-  [[nodiscard]] std::int64_t write_count(nb::handle tensor) const;
+  /// How many writes to the tensor PyTorch has counted. It counts none in inference mode.
+  [[nodiscard]] std::optional<std::int64_t> write_count(nb::handle tensor) const;
   /// An uninitialised tensor that starts `offset` elements into its storage.
   [[nodiscard]] nb::object allocate(const Layout& layout, std::int64_t offset) const;
   /// A copy with these strides, kept alive by the result. Another dtype or shape is an error.

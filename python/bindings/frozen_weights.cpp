@@ -29,10 +29,10 @@ class Snapshot {
   /// Returns whether the weight differs from the last one taken.
   bool take(nb::handle weight, const Framework& framework) {
     const BorrowedTensor borrowed = framework.borrow(weight);
-    const std::int64_t writes = framework.write_count(weight);
+    const std::optional<std::int64_t> writes = framework.write_count(weight);
     const std::string_view contents =
         framework.is_parameter(weight) ? "" : compared_bytes(borrowed.tensor);
-    if (data_ == data_of(borrowed.tensor) && writes_ == writes && contents_ == contents &&
+    if (writes && data_ == data_of(borrowed.tensor) && writes_ == writes && contents_ == contents &&
         !is_dead(storage_)) {
       return false;
     }
@@ -46,7 +46,7 @@ class Snapshot {
  private:
   nb::object storage_;  ///< A weak reference: once it dies, other data may take its address.
   const void* data_ = nullptr;
-  std::int64_t writes_ = -1;
+  std::optional<std::int64_t> writes_;
   std::string contents_;
 };
 

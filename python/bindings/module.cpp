@@ -8,6 +8,7 @@
 #include "api/stats.h"
 #include "capture/aten.h"
 #include "python/bindings/bindings.h"
+#include "runtime/scratch_pool.h"
 #include "support/error.h"
 #include "support/version.h"
 
@@ -87,6 +88,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   module.attr("__version__") = braze::version();
   module.def("lowered_ops", &braze::lowered_ops);
+  module.def("free_idle_scratch", &braze::free_idle_scratch);
   braze::bind_errors(module);
   braze::bind_options(module);
   braze::bind_stats(module);

@@ -17,6 +17,7 @@ __all__ = [
     "compile",
     "explain",
     "profile",
+    "release_memory",
     "stats",
 ]
 __version__ = _core.__version__
@@ -76,6 +77,11 @@ def explain(
         for _ in range(_PROFILED_CALLS):
             compiled(*args, **kwargs or {})
     return Report.of(records)
+
+
+def release_memory() -> None:
+    """Returns the scratch memory that is kept for later calls to the operating system."""
+    _core.free_idle_scratch()
 
 
 def stats() -> dict[str, int]:

@@ -80,3 +80,11 @@ def test_lookalikes_are_left_alone(form):
     args = torch.randn(3, 3, 3, 8, 8).unbind()
     assert not attention_kernels(LOOKALIKES[form], *args)
     check(LOOKALIKES[form], *args)
+
+
+def test_a_returned_result_is_not_copied():
+    def fn(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v)
+
+    kernels = braze.explain(fn, *torch.randn(3, 2, 3, 20, 8)).kernels
+    assert [kernel.kind for kernel in kernels] == ["attention"]

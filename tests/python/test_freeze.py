@@ -128,6 +128,12 @@ def test_weights_made_in_inference_mode_are_read_on_each_call():
         torch.testing.assert_close(compiled(x), model(x))
 
 
+def test_can_be_verified():
+    model, x = network()
+    with torch.inference_mode():
+        torch.testing.assert_close(frozen(model, verify=True)(x), model(x))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_one_packing_serves_every_size(dtype):
     model = nn.Sequential(nn.Linear(70, 150), nn.GELU(), nn.Linear(150, 9)).to(dtype)

@@ -174,3 +174,13 @@ def test_private_pytorch_names_stay_in_one_module():
         p.name for p in Path(braze.__file__).parent.glob("*.py") if private.search(p.read_text())
     ]
     assert users == ["torch_private.py"]
+
+
+def test_calls_work_after_memory_is_released():
+    def fn(a, b):
+        return (a @ b) @ b
+
+    compiled, args = braze.compile(fn, fallback=False), torch.randn(2, 64, 64).unbind()
+    first = compiled(*args)
+    braze.release_memory()
+    assert torch.equal(compiled(*args), first)

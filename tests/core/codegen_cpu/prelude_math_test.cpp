@@ -39,6 +39,7 @@ std::vector<Function> functions() {
   };
   return {
       {UNARY(exp), 2, 1.5},
+      {"exp_below(-abs(a))", [](Real a, Real) { return std::exp(-std::abs(a)); }, 2, 1.5},
       {UNARY(exp2), 1.5, 1.5},
       {UNARY(expm1), 2, 2.5},
       {UNARY(log), 1, 1},

@@ -1,0 +1,45 @@
+"""Runtimes outside PyTorch, which get the model as ONNX. It may not change its inputs."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+type Step = Callable[[], Any]
+
+
+def as_onnx(module: torch.nn.Module, args: tuple[Any, ...]) -> bytes:
+    file: Any = io.BytesIO()
+    with torch.no_grad():
+        torch.onnx.export(module, args, file, dynamo=False, opset_version=20)
+    return bytes(file.getvalue())
+
+
+def onnx_runtime(module: torch.nn.Module, args: tuple[Any, ...]) -> Step:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(as_onnx(module, args), options)
+    names = [each.name for each in session.get_inputs()]
+    feed = {name: arg.numpy() for name, arg in zip(names, args, strict=True)}
+    return lambda: [torch.from_numpy(result) for result in session.run(None, feed)]
+
+
+def open_vino(module: torch.nn.Module, args: tuple[Any, ...]) -> Step:
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_CPU_PINNING": False,
+    }
+    model = core.compile_model(core.read_model(as_onnx(module, args)), "CPU", settings)
+    arrays = [arg.numpy() for arg in args]
+    return lambda: [torch.from_numpy(result) for result in model(arrays).to_tuple()]
+
+
+RUNTIMES = {"onnxruntime": onnx_runtime, "openvino": open_vino}
