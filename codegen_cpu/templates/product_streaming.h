@@ -8,10 +8,10 @@
 namespace braze::simd::BRAZE_ISA {
 
 /// Columns that are read side by side lie far apart, so that each is part of a long run of memory.
+/// Hardware prefetchers follow those better than software can.
 template <int Rows>
 void dot_products(const Product& product, const Region& region, float* sums, Index stride) {
   constexpr int kRuns = Rows * 4 <= (kLanes == 16 ? 16 : 8) ? 4 : 2;
-  constexpr Index kAhead = 256;
   const float* left = product.left + region.row_begin * product.left_row_stride;
   const float* right = product.right + region.column_begin * product.right_column_stride;
   const Index length = product.channels;
@@ -36,13 +36,8 @@ void dot_products(const Product& product, const Region& region, float* sums, Ind
       }
     };
     Index k = 0;
-    for (; k + kLineFloats <= length; k += kLineFloats) {
-      BRAZE_UNROLL
-      for (const float* column : columns) prefetch(column + kAhead + k);
-      BRAZE_UNROLL
-      for (Index next = 0; next < kLineFloats; next += kLanes) step(k + next, kLanes);
-    }
-    for (; k < length; k += kLanes) step(k, length - k);
+    _Pragma("GCC unroll 2") for (; k + kLanes <= length; k += kLanes) step(k, kLanes);
+    if (k < length) step(k, length - k);
     BRAZE_UNROLL
     for (int j = 0; j < Rows * kRuns; ++j) {
       sums[j / kRuns * stride + smaller(first + j % kRuns * run, width - 1)] =

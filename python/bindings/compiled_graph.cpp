@@ -135,6 +135,11 @@ void Invocation::copy_input(int input) {
 std::shared_ptr<const FrozenValues> Invocation::frozen_values() {
   if (executable_.plan().frozen_steps.empty()) return nullptr;
   const Freezer& freezer = executable_.freezer();
+  // A copy does not show whether its original has changed, so nothing made from it is kept.
+  const auto is_source = [&](const auto& copy) {
+    return std::ranges::binary_search(freezer.sources(), copy.first);
+  };
+  if (std::ranges::any_of(copied_inputs_, is_source)) return nullptr;
   std::vector<nb::handle> weights;
   weights.reserve(freezer.sources().size());
   for (const int input : freezer.sources()) weights.push_back(get(signature_.inputs[input]));

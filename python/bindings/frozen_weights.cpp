@@ -27,17 +27,15 @@ bool is_dead(nb::handle reference) { return PyWeakref_GET_OBJECT(reference.ptr()
 class Snapshot {
  public:
   /// Returns whether the weight differs from the last one taken.
-  bool take(nb::handle weight, const Framework& framework) {
-    const BorrowedTensor borrowed = framework.borrow(weight);
+  bool take(nb::handle weight, const DLTensor& tensor, const Framework& framework) {
     const std::optional<std::int64_t> writes = framework.write_count(weight);
-    const std::string_view contents =
-        framework.is_parameter(weight) ? "" : compared_bytes(borrowed.tensor);
-    if (writes && data_ == data_of(borrowed.tensor) && writes_ == writes && contents_ == contents &&
+    const std::string_view contents = framework.is_parameter(weight) ? "" : compared_bytes(tensor);
+    if (writes && data_ == data_of(tensor) && writes_ == writes && contents_ == contents &&
         !is_dead(storage_)) {
       return false;
     }
     storage_ = nb::weakref(weight.attr("untyped_storage")());
-    data_ = data_of(borrowed.tensor);
+    data_ = data_of(tensor);
     writes_ = writes;
     contents_ = contents;
     return true;
@@ -90,7 +88,8 @@ std::shared_ptr<const FrozenValues> FrozenWeights::values_for(std::span<const nb
   std::shared_ptr<FrozenValues> values = std::move(module->values);
   std::vector<int> changed;
   for (std::size_t k = 0; k < weights.size(); ++k) {
-    if (module->snapshots[k].take(weights[k], framework)) changed.push_back(freezer.sources()[k]);
+    const int input = freezer.sources()[k];
+    if (module->snapshots[k].take(weights[k], inputs[input], framework)) changed.push_back(input);
   }
   if (!values || !changed.empty()) {
     // Values that another thread's call is reading stay as they are.

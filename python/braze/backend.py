@@ -42,6 +42,7 @@ def compile_module(
     """Compiles Dynamo's graph, and tells `on_graph` of each ATen graph that comes of it."""
     if options.disable:
         return module.forward
+    torch_private.drop_pregraph_markers()
     in_place.keep_layouts(module)
     # Dynamo's guards hold the inputs of a forward graph to what they are now.
     lazy = any(isinstance(value, torch.Tensor) and tensors.is_lazy(value) for value in inputs)

@@ -12,6 +12,7 @@ import torch
 import torch._decomp
 import torch._dynamo.backends.common
 import torch._dynamo.exc
+import torch._dynamo.symbolic_convert
 import torch._functorch.partitioners
 import torch._inductor.inductor_prims
 from torch._dispatch.python import enable_python_dispatcher
@@ -148,6 +149,20 @@ def _resize(whole: Any, split: Any, image: torch.Tensor, size: Any, *options: An
     if image.requires_grad and any(type(n) is not int for n in (*image.shape, *result_size)):
         return split(image, size, *options)  # Not every backward op traces with symbolic sizes.
     return whole(image, result_size, *align_corners, *(factors or ()))
+
+
+def drop_pregraph_markers() -> None:
+    """Keeps Dynamo from marking, for profilers, where this one frame gathers its graph's inputs.
+
+    The two marks take a fifth of a small call, whether or not a profiler runs.
+    """
+    config = torch._dynamo.config
+    translator = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
+    if translator is None or not config.record_runtime_overhead:
+        return
+    restore = contextlib.ExitStack()
+    translator.output.add_cleanup_hook(restore.close)
+    restore.enter_context(config.patch(record_runtime_overhead=False))
 
 
 def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:

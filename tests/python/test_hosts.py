@@ -184,3 +184,15 @@ def test_calls_work_after_memory_is_released():
     first = compiled(*args)
     braze.release_memory()
     assert torch.equal(compiled(*args), first)
+
+
+def test_only_brazes_own_frames_lose_dynamos_profiler_marks():
+    def event_names(backend):
+        compiled, x = torch.compile(lambda x: x.sin(), backend=backend), torch.randn(4)
+        compiled(x)
+        with torch.profiler.profile() as profile:
+            compiled(x)
+        return {event.name for event in profile.events()}
+
+    assert "Pregraph bytecode" not in event_names("braze")
+    assert "Pregraph bytecode" in event_names("eager")
