@@ -60,7 +60,10 @@ class Generator {
     } else if (is_our_product) {
       draft.recipes = {product_recipe(*call, *product, *selection, draft.planned, notes)};
     } else {
-      draft.recipes = {{[made = library_step(*call, notes)](const Code&) { return made; }}};
+      const bool is_frozen_conv = product && product->conv && selection->has_frozen_weights;
+      const auto made = is_frozen_conv ? frozen_library_conv(*product, draft.planned)
+                                       : library_step(*call, notes);
+      draft.recipes = {{[made](const Code&) { return made; }}};
     }
     if (product) {
       notes.kind = product->conv ? "conv" : "matmul";
@@ -126,6 +129,28 @@ class Generator {
     return matmul_step(in[0], in[1], out);
   }
 
+  std::shared_ptr<const Step> frozen_library_conv(const ProductCall& call, PlannedStep& planned) {
+    const auto buffer = static_cast<BufferId>(code_.plan.buffers.size());
+    const node::Conv& settings = call.conv.value();
+    const auto packed =
+        packed_conv_steps(call.left, call.right, call.out, settings, program_.hints, buffer);
+    if (!packed) return conv_step(call.left, call.right, call.out, settings);
+    add_packing(packed->packing, call.right.buffer, packed->floats);
+    planned.reads.push_back(buffer);
+    return packed->conv;
+  }
+
+  /// Adds a step, and the buffer that it fills.
+  void add_packing(std::shared_ptr<const Step> step, BufferId weights, std::int64_t floats) {
+    std::vector<Buffer>& buffers = code_.plan.buffers;
+    const bool frozen = buffers[weights].is_frozen();
+    (frozen ? frozen_drafts_ : drafts_)
+        .push_back({{"pack", std::move(step), {weights}, {static_cast<BufferId>(buffers.size())}}});
+    buffers.push_back(
+        {frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary, 0, {DType::F32, {floats}}, {1}});
+    if (!frozen) siblings_.clear();
+  }
+
   Recipe product_recipe(const Call& call, const ProductCall& product, const Selection& selection,
                         PlannedStep& planned, StepNotes& notes) {
     ProductSettings settings{isa_, selection.way};
@@ -155,10 +180,8 @@ class Generator {
   BufferId packed_weights(const ProductCall& product, ProductSettings settings,
                           ProductMethod method) {
     const TensorRef& right = product.right;
-    const bool frozen = program_.buffers[right.buffer].is_frozen();
-    std::vector<Buffer>& buffers = code_.plan.buffers;
-    settings.packed = static_cast<BufferId>(buffers.size());
-    if (frozen) {
+    settings.packed = static_cast<BufferId>(code_.plan.buffers.size());
+    if (program_.buffers[right.buffer].is_frozen()) {
       const std::string key =
           fmt::format("{} {} {} {} {} {}", right.buffer, to_string(right.offset),
                       to_string(right.type), to_string(right.strides),
@@ -168,14 +191,7 @@ class Generator {
     }
     const std::int64_t floats =
         ProductProblem(product, program_.hints).all_packed_floats(method, vector_bytes(isa_) / 4);
-    buffers.push_back(
-        {frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary, 0, {DType::F32, {floats}}, {1}});
-    (frozen ? frozen_drafts_ : drafts_)
-        .push_back({{"pack",
-                     packing_step(product, settings, program_.hints),
-                     {right.buffer},
-                     {settings.packed}}});
-    if (!frozen) siblings_.clear();
+    add_packing(packing_step(product, settings, program_.hints), right.buffer, floats);
     return settings.packed;
   }
 

@@ -49,7 +49,9 @@ const Selection& ProductSelector::select(const ProductCall& call, const Program&
                                     : prepacking_for(call, program);
   const std::string description = description_of(call, prepacking);
   if (const auto found = known_.find(description); found != known_.end()) return found->second;
-  return known_[description] = choose(call, program.hints, prepacking, description);
+  Selection& selection = known_[description] = choose(call, program.hints, prepacking, description);
+  selection.has_frozen_weights = prepacking == Prepacking::Once;
+  return selection;
 }
 
 Selection ProductSelector::choose(const ProductCall& call, std::span<const std::int64_t> hints,
@@ -75,8 +77,9 @@ Selection ProductSelector::choose(const ProductCall& call, std::span<const std::
   for (const auto& [way, seconds] : timings) {
     results.push_back(fmt::format("{} {:.1f} us", way ? name(*way) : "oneDNN", seconds * 1e6));
   }
-  return {timings[0].way.has_value(), timings[0].way,
-          fmt::format("{}: the fastest when timed: {}", size, fmt::join(results, ", "))};
+  return {.is_ours = timings[0].way.has_value(),
+          .way = timings[0].way,
+          .reason = fmt::format("{}: the fastest when timed: {}", size, fmt::join(results, ", "))};
 }
 
 }  // namespace braze

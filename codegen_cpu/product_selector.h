@@ -15,6 +15,7 @@ struct Selection {
   bool is_ours = true;  ///< Otherwise oneDNN's.
   /// Without one, the cost model picks again for each set of sizes.
   std::optional<ProductWay> way = {};
+  bool has_frozen_weights = false;
   std::string reason;  ///< For people.
 };
 

@@ -39,15 +39,22 @@ unsigned processor_signature() {
 class Bench {
  public:
   Bench(ProductCall call, std::span<const std::int64_t> hints, std::span<const ProductWay> ways,
-        Isa isa)
-      : call_(std::move(call)), hints_(hints.begin(), hints.end()), isa_(isa) {
+        Prepacking prepacking, Isa isa)
+      : call_(std::move(call)),
+        hints_(hints.begin(), hints.end()),
+        packs_once_(prepacking == Prepacking::Once),
+        isa_(isa) {
     for (TensorRef* tensor : {&call_.left, &call_.right, &call_.out}) {
       tensor->buffer = static_cast<BufferId>(buffers_.size());
       tensor->offset = 0;
       add_buffer(Operand(*tensor, hints).byte_span() / 4);
     }
     const ProductProblem problem(call_, hints);
-    std::int64_t packed = 0;
+    if (call_.conv && packs_once_) {
+      library_conv_ =
+          packed_conv_steps(call_.left, call_.right, call_.out, *call_.conv, hints, kPacked);
+    }
+    std::int64_t packed = library_conv_ ? library_conv_->floats : 0;
     for (const ProductWay way : ways) {
       if (way.prepacked)
         packed = std::max(packed, problem.all_packed_floats(way.method, vector_bytes(isa) / 4));
@@ -56,20 +63,19 @@ class Bench {
   }
 
   /// The tasks of one call. Weights that are packed once hold made-up data already.
-  [[nodiscard]] std::vector<Task> tasks_for(std::optional<ProductWay> way,
-                                            Prepacking prepacking) const {
+  [[nodiscard]] std::vector<Task> tasks_for(std::optional<ProductWay> way) const {
     std::vector<Task> tasks;
     const auto add = [&](const std::shared_ptr<const Step>& step) {
       tasks.emplace_back(step->bind(hints_, threads_), 0, threads_);
     };
     if (!way) {
-      add(call_.conv ? conv_step(call_.left, call_.right, call_.out, *call_.conv)
-                     : matmul_step(call_.left, call_.right, call_.out));
+      add(library_conv_ ? library_conv_->conv
+          : call_.conv  ? conv_step(call_.left, call_.right, call_.out, *call_.conv)
+                        : matmul_step(call_.left, call_.right, call_.out));
       return tasks;
     }
     const ProductSettings settings{isa_, way, way->prepacked ? kPacked : -1};
-    if (way->prepacked && prepacking != Prepacking::Once)
-      add(packing_step(call_, settings, hints_));
+    if (way->prepacked && !packs_once_) add(packing_step(call_, settings, hints_));
     add(product_step(call_, settings, std::nullopt));
     return tasks;
   }
@@ -95,6 +101,8 @@ class Bench {
 
   ProductCall call_;
   std::vector<std::int64_t> hints_;
+  bool packs_once_;
+  std::optional<PackedConv> library_conv_;
   Isa isa_;
   int threads_ = omp_get_max_threads();
   std::vector<Scratch> memory_;
@@ -102,10 +110,9 @@ class Bench {
 };
 
 /// Candidates take turns, so that a change in the machine's speed meets them all.
-void measure(const Bench& bench, Prepacking prepacking, std::span<Timing> timings) {
+void measure(const Bench& bench, std::span<Timing> timings) {
   std::vector<std::vector<Task>> candidates;
-  for (const Timing& timing : timings)
-    candidates.push_back(bench.tasks_for(timing.way, prepacking));
+  for (const Timing& timing : timings) candidates.push_back(bench.tasks_for(timing.way));
   std::vector<std::vector<double>> samples(timings.size());
   double spent = 0;
   for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent < kBudgetSeconds);
@@ -144,7 +151,7 @@ std::vector<Timing> time_product(ProductCall call, std::span<const std::int64_t>
   const Digest key = digest_parts({"timing", context, description});
   if (cache == nullptr || !read_seconds(cache->get(key), timings)) {
     log_info("autotune", "timing {} candidates for {}", timings.size(), description);
-    measure(Bench(std::move(call), hints, ways, isa), prepacking, timings);
+    measure(Bench(std::move(call), hints, ways, prepacking, isa), timings);
     std::string stored;
     for (const Timing& timing : timings) stored += fmt::format("{}\n", timing.seconds);
     if (cache != nullptr) {

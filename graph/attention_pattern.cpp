@@ -38,7 +38,8 @@ class Matcher {
     NodeId id = before_reshapes(product.inputs[0]);
     if (users_[id] != 1) return std::nullopt;
     Match found{.shape = graph_[id].type.shape};
-    if (found.shape.size() > 4) return std::nullopt;
+    // Without keys, the product is zero and an attention NaN.
+    if (found.shape.size() > 4 || !provably_le(1, found.shape.back())) return std::nullopt;
     NodeId zero_test = kNone;
     if (is(id, Op::Where) && constant(input(id, 1)) == 0.0) {
       zero_test = input(id, 0);

@@ -187,6 +187,15 @@ class Lowerer {
     return place;
   }
 
+  /// Products are fastest on a left operand with contiguous rows, and only then take an epilogue.
+  [[nodiscard]] bool repays_transposing(const TensorRef& left, const Node& product) const {
+    constexpr double kLeastColumns = 48;
+    return !has_unit_stride(left, left.strides.size() - 1) &&
+           estimates_.size(product.type.shape.back()) >= kLeastColumns &&
+           estimates_.size(span_of(left.type.shape, left.strides)) >=
+               estimates_.elements(left.type.shape);
+  }
+
   TensorRef argument(const Node& call, std::size_t k) {
     const NodeId id = call.inputs[k];
     const Shape& shape = graph_[id].type.shape;
@@ -196,7 +205,8 @@ class Lowerer {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {
-      if (call.as<node::Matmul>()) return is_matrix(tensor);
+      if (call.as<node::Matmul>())
+        return is_matrix(tensor) && (k > 0 || !repays_transposing(tensor, call));
       if (!call.as<node::Attention>()) return true;
       return has_unit_stride(tensor, 3) || (k == 3 && tensor.strides[3] == 0);
     });

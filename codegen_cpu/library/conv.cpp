@@ -35,14 +35,16 @@ Operand in_onednn_order(Operand weight, const node::Conv& settings) {
 }
 
 /// A convolution that looks at one pixel at a time is [pixels, inputs] x [inputs, outputs].
+bool is_matmul(const Operand& weight, const node::Conv& settings) {
+  return settings.groups == 1 && all_equal(std::span(weight.sizes).subspan(2), 1) &&
+         all_equal(settings.stride, 1) && all_equal(settings.padding, 0) &&
+         all_equal(settings.output_padding, 0);
+}
+
 std::unique_ptr<const BoundStep> bind_as_matmul(const Operand& image, const Operand& weight,
                                                 const Operand& out, const node::Conv& settings,
                                                 int threads) {
-  if (settings.groups != 1 || !all_equal(std::span(weight.sizes).subspan(2), 1) ||
-      !all_equal(settings.stride, 1) || !all_equal(settings.padding, 0) ||
-      !all_equal(settings.output_padding, 0)) {
-    return nullptr;
-  }
+  if (!is_matmul(weight, settings)) return nullptr;
   const std::int64_t inputs = image.sizes[1];
   const std::int64_t outputs = out.sizes[1];
   const std::int64_t pixels = out.element_count() / outputs;
@@ -138,40 +140,73 @@ class WeightPacker {
   std::optional<onednn::Primitive> reorder_;
 };
 
+struct PackedWeight {
+  BufferId buffer = 0;
+  dnnl::memory::desc layout;
+};
+
+class Packing final : public BoundStep {
+ public:
+  Packing(const Operand& weight, const PackedWeight& packed)
+      : packer_(weight, packed.layout), buffer_(packed.buffer) {}
+
+  [[nodiscard]] Work work() const override {
+    return {.scratch_bytes = packer_.scratch_bytes(), .self_threaded = true};
+  }
+
+  void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
+           std::byte* scratch) const override {
+    packer_.pack(frame, static_cast<std::byte*>(frame.buffers[buffer_]), scratch);
+  }
+
+ private:
+  WeightPacker packer_;
+  BufferId buffer_;
+};
+
 class Convolution final : public BoundStep {
  public:
   Convolution(Operand image, const Operand& weight, Operand out,
-              const dnnl::primitive_desc& description, int threads)
+              const dnnl::primitive_desc& description, const std::optional<PackedWeight>& packed,
+              int threads)
       : image_(std::move(image)),
         out_(std::move(out)),
-        packer_(weight, description.weights_desc(0)),
         primitive_(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}),
-        threads_(threads) {}
+        threads_(threads) {
+    if (packed && packed->layout == description.weights_desc(0)) {
+      packed_ = packed->buffer;
+    } else {
+      packer_.emplace(weight, description.weights_desc(0));
+    }
+  }
 
   [[nodiscard]] Work work() const override {
-    return {.scratch_bytes = packer_.packed_bytes() +
-                             std::max(packer_.scratch_bytes(), primitive_.scratch_bytes()),
+    const std::size_t own = primitive_.scratch_bytes();
+    return {.scratch_bytes =
+                packer_ ? packer_->packed_bytes() + std::max(packer_->scratch_bytes(), own) : own,
             .self_threaded = true};
   }
 
   void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
            std::byte* scratch) const override {
     const onednn::ScopedThreads scope(threads_);
-    std::byte* rest = scratch + packer_.packed_bytes();
-    packer_.pack(frame, scratch, rest);
-    primitive_.run({image_.data(frame), scratch, out_.data(frame)}, rest);
+    std::byte* rest = scratch + (packer_ ? packer_->packed_bytes() : 0);
+    if (packer_) packer_->pack(frame, scratch, rest);
+    primitive_.run(
+        {image_.data(frame), packer_ ? scratch : frame.buffers[packed_], out_.data(frame)}, rest);
   }
 
  private:
   Operand image_, out_;
-  WeightPacker packer_;
+  std::optional<WeightPacker> packer_;
+  BufferId packed_ = -1;  ///< Without a packer.
   onednn::Primitive primitive_;
   int threads_;
 };
 
 std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& given_weight,
                                            const Operand& out, const node::Conv& settings,
-                                           int threads) {
+                                           const std::optional<PackedWeight>& packed, int threads) {
   if (out.empty() || image.empty() || given_weight.empty()) return bind_zeros(out);
   const Operand weight = in_onednn_order(given_weight, settings);
   if (auto matmul = bind_as_matmul(image, weight, out, settings, threads)) return matmul;
@@ -189,7 +224,7 @@ std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& 
            description ? description.impl_info_str() : "plain loops",
            slow ? ", which is slow" : "");
     if (!description) return bind_direct_conv(image, given_weight, out, settings);
-    return std::make_unique<Convolution>(image, weight, out, description, threads);
+    return std::make_unique<Convolution>(image, weight, out, description, packed, threads);
   } catch (const dnnl::error& error) {
     fail(error.status == dnnl_out_of_memory ? ErrorKind::OutOfMemory : ErrorKind::Unsupported,
          "oneDNN cannot convolve {} by {}: {}", to_string(image), to_string(given_weight),
@@ -197,15 +232,46 @@ std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& 
   }
 }
 
+std::shared_ptr<const Step> make_conv_step(TensorRef image, TensorRef weight, TensorRef out,
+                                           node::Conv settings,
+                                           std::optional<PackedWeight> packed) {
+  return make_step([image = std::move(image), weight = std::move(weight), out = std::move(out),
+                    settings = std::move(settings), packed = std::move(packed)](
+                       std::span<const std::int64_t> symbols, int threads) {
+    return bind_conv({image, symbols}, {weight, symbols}, {out, symbols}, settings, packed,
+                     threads);
+  });
+}
+
 }  // namespace
 
 std::shared_ptr<const Step> conv_step(TensorRef image, TensorRef weight, TensorRef out,
                                       node::Conv settings) {
-  return make_step(
-      [image = std::move(image), weight = std::move(weight), out = std::move(out),
-       settings = std::move(settings)](std::span<const std::int64_t> symbols, int threads) {
-        return bind_conv({image, symbols}, {weight, symbols}, {out, symbols}, settings, threads);
-      });
+  return make_conv_step(std::move(image), std::move(weight), std::move(out), std::move(settings),
+                        std::nullopt);
+}
+
+std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const TensorRef& weight,
+                                            const TensorRef& out, const node::Conv& settings,
+                                            std::span<const std::int64_t> hints, BufferId packed) {
+  const Operand pixels(image, hints);
+  const Operand results(out, hints);
+  const Operand filters = in_onednn_order({weight, hints}, settings);
+  if (pixels.empty() || results.empty() || filters.empty() || is_matmul(filters, settings))
+    return std::nullopt;
+  try {
+    const dnnl::primitive_desc description = describe_conv(pixels, filters, results, settings);
+    if (!description) return std::nullopt;
+    const PackedWeight target{packed, description.weights_desc(0)};
+    return PackedConv{
+        divide_up(static_cast<std::int64_t>(target.layout.get_size()), sizeof(float)),
+        make_step([filters, target](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
+          return std::make_unique<Packing>(filters, target);
+        }),
+        make_conv_step(image, weight, out, settings, target)};
+  } catch (const dnnl::error&) {
+    return std::nullopt;  // conv_step reports it, if real sizes meet it too.
+  }
 }
 
 }  // namespace braze

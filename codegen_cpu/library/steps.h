@@ -20,6 +20,18 @@ std::shared_ptr<const Step> matmul_step(TensorRef a, TensorRef b, TensorRef out)
 std::shared_ptr<const Step> conv_step(TensorRef image, TensorRef weight, TensorRef out,
                                       node::Conv settings);
 
+struct PackedConv {
+  std::int64_t floats = 0;  ///< Of the packed weight.
+  std::shared_ptr<const Step> packing;
+  std::shared_ptr<const Step> conv;
+};
+
+/// conv_step with a step of its own that packs the weight, which has no symbols, into `packed`.
+/// Sizes that need another layout than the hinted ones still pack on each call.
+std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const TensorRef& weight,
+                                            const TensorRef& out, const node::Conv& settings,
+                                            std::span<const std::int64_t> hints, BufferId packed);
+
 /// The last stride is 1, or for the mask 0 or 1; the others are free.
 std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v,
                                            std::optional<TensorRef> mask, TensorRef out,

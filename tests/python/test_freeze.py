@@ -128,6 +128,16 @@ def test_weights_made_in_inference_mode_are_read_on_each_call():
         torch.testing.assert_close(compiled(x), model(x))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_convolutions_that_onednn_does_are_frozen_too(dynamic):
+    model = nn.Sequential(nn.ConvTranspose2d(20, 12, 3, 2), nn.Conv2d(12, 12, 3, groups=4))
+    compiled = frozen(model, dynamic=dynamic)
+    for size in (5, 5, 11):
+        x = torch.randn(2, 20, size, 7)
+        torch.testing.assert_close(compiled(x), model(x))
+        model[0].weight.mul_(0.5)
+
+
 def test_can_be_verified():
     model, x = network()
     with torch.inference_mode():

@@ -201,6 +201,16 @@ def test_products_write_straight_into_a_concatenation():
     torch.testing.assert_close(braze.compile(fn)(image), fn(image))
 
 
+@pytest.mark.parametrize("columns", [5, 100])
+def test_transposed_left_operand(columns):
+    def fn(a, b):
+        return (a.mT @ b).relu()
+
+    args = (torch.randn(3, 70, 50), torch.randn(70, columns))
+    check(fn, args, "native")
+    assert "oneDNN" not in schedules(fn, args[0][0], args[1]) or columns == 5
+
+
 def test_patch_embedding_is_a_matrix_product():
     def fn(image, weight):
         return F.conv2d(image, weight, stride=(16, 12))

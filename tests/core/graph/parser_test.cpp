@@ -21,12 +21,14 @@ symbol s1 hint -3
 %9 = f32[s0, 4] scatter add [1, a0] %0 %8
 %10 = i64[2] arg_sort 0 true %8
 %11 = f32[1, 1, 4, 4] literal 0.25
-%12 = f32[1, 1, 4, 4] input 1 [16, 16, 4, 1]
+%12 = f32[1, 1, 4, 4] input 1 [16, 16, 4, 1] frozen
 %13 = f32[1, 1, 4, 4] matmul %11 %12
 %14 = f32[1, 1, 1, 1] conv [1, 1] [0, 0] [1, 1] [0, 0] 1 false %13 %12
 %15 = f32[1, 1, 4, 4] attention 0.5 true %12 %12 %13
 %16 = bool[] host_call 0 "aten.nonzero" [1] [1] %8
 %17 = i64[s1] host_result 0 [1] %16
+%18 = bool[1, 1, 4, 4] lt %12 %13
+%19 = f32[1, 1, 4, 4] attention 0.5 false plain else -inf %12 %12 %13 %18
 output %17 [1]
 update %0 %9
 )";
@@ -77,7 +79,7 @@ TEST(GraphText, ErrorsNameTheLineAndTheCause) {
       {"808", "809", "line 4: expected an integer of at most 64 bits"},
       {"min(", deep, "line 4: an expression is more than 64 levels deep"},
       {"nonzero\"", "nonzero", "line 19: expected a closing quote"},
-      {"output %17 [1]", "output %17 []", "line 21: output %17 needs one stride"},
+      {"output %17 [1]", "output %17 []", "line 23: output %17 needs one stride"},
       {"symbol", "\xFF\xFE", "UTF-16"},
   };
   for (const auto& damage : cases) {

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "runtime/phase.h"
+#include "runtime/side_by_side.h"
 #include "tests/core/runtime/test_plan.h"
 
 namespace braze {
@@ -34,6 +35,23 @@ TEST_P(Team, ThreadsGetContiguousRangesAndScratchOfTheirOwn) {
   ASSERT_EQ(std::ssize(scratches), GetParam());
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(scratches[0]) % 64, 0U);
   for (int k = 1; k < GetParam(); ++k) EXPECT_EQ(scratches[k] - scratches[k - 1], 128);
+}
+
+TEST_P(Team, StepsSideBySideDoEachUnitOnceAndInOrder) {
+  const Numbers sizes = {500, 7, 0, 500};
+  std::vector<Numbers> counts;
+  std::vector<std::shared_ptr<const Step>> steps;
+  for (const std::int64_t size : sizes) {
+    const Body count = [&counts, k = counts.size()](const Frame&, std::int64_t unit, std::byte*) {
+      counts[k][unit] += 1 + (k == 3 ? counts[0][unit] : 0);
+    };
+    counts.emplace_back(size);
+    steps.push_back(std::make_shared<TestStep>(size, BoundStep::Work{.cycles = kLarge}, count));
+  }
+  TestPlan plan = flips({kSmall});
+  plan.add({"siblings", side_by_side(steps), {}, {}});
+  TestHost().run(Executable(plan), counting(1), GetParam());
+  EXPECT_EQ(counts, (std::vector{Numbers(500, 1), Numbers(7, 1), Numbers(), Numbers(500, 2)}));
 }
 
 TEST_P(Team, BalancedStepsDoEachUnitOnce) {
