@@ -8,7 +8,10 @@ dependencies:
   # The compiler
   - llvmdev=19.1.7
   - clangdev=19.1.7
+  - zlib
+  - zstd
   - onednn=*=omp*
+  - hip-runtime-amd=6.3.3  # For hiprtc, which needs no GPU.
   - spdlog
   - dlpack
   - xxhash
