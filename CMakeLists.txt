@@ -19,7 +19,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder support graph capture lowering cache jit runtime codegen_cpu api tools)
+foreach(folder support graph capture lowering cache jit runtime codegen codegen_cpu codegen_gpu api
+               tools)
   add_subdirectory(${folder})
 endforeach()
 if(BRAZE_PYTHON)

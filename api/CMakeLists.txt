@@ -1,1 +1,1 @@
-braze_library(USES braze_capture braze_codegen_cpu)
+braze_library(USES braze_capture braze_codegen_cpu braze_codegen_gpu)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -18,7 +20,7 @@ struct KernelReport {
   std::string kind;      ///< "generated", "matmul", "conv", "attention" or "sort".
   std::string schedule;  ///< What was picked, and why.
   std::string loops;     ///< The loop nest's text.
-  std::string source;    ///< Generated C++, without the prelude.
+  std::string source;    ///< Generated C++ or HIP, without the prelude.
   std::vector<Origin> origins;
   int step = 0;            ///< The position among the executable's steps.
   std::int64_t flops = 0;  ///< Like `bytes`, at the hinted sizes.
@@ -33,9 +35,14 @@ struct Compiled {
 };
 
 /// The whole pipeline, from a graph to machine code. It may run on several threads at once.
-Compiled compile(Graph graph, const Options& options);
+/// `memory` is where the graph's tensors will be.
+Compiled compile(Graph graph, const Options& options, DLDevice memory = {kDLCPU, 0});
 
 /// The program that compile() generates code for, as text.
 std::string loops_text(Graph graph, const Options& options);
+
+/// The code that compile() generates, as text. For a named architecture, it needs no GPU.
+std::string source_text(Graph graph, const Options& options);
+std::string assembly_text(Graph graph, const Options& options);
 
 }  // namespace braze

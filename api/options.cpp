@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <cstdlib>
 #include <ranges>
 
@@ -38,6 +39,15 @@ Isa parse_runnable_isa(std::string_view text) {
   return isa;
 }
 
+std::uint32_t parse_seed(std::string_view text) {
+  std::uint32_t seed = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
+  if (error != std::errc() || end != text.end()) {
+    fail(ErrorKind::InvalidArgument, "{:?} is not a whole number from 0 to 4294967295", text);
+  }
+  return seed;
+}
+
 std::string parse_log(std::string_view text) {
   check_log_levels(text);
   return std::string(text);
@@ -53,6 +63,8 @@ fs::path parse_folder(std::string_view text) {
 }
 
 std::string print(bool flag) { return flag ? "true" : "false"; }
+std::string print(std::uint32_t number) { return std::to_string(number); }
+std::string print(const Target& target) { return to_string(target); }
 std::string print(Isa isa) { return std::string(name(isa)); }
 std::string print(const std::string& text) { return text; }
 
@@ -69,13 +81,20 @@ constexpr OptionSpec option(std::string_view key, std::string_view values,
 constexpr std::array kOptions = {
     option<&Options::freeze>("freeze", "false, true",
                              "Pack weights, and fold what follows from them, once instead of on "
-                             "each call. It is ignored while gradients are on."),
+                             "each call. It is ignored while gradients are on, and on a GPU."),
     option<&Options::autotune>("autotune", "false, true",
                                "Time the candidate kernels of each product, and keep the winner "
                                "in the cache. `mode=\"max-autotune\"` also sets it."),
     option<&Options::fallback>("fallback", "true, false",
                                "Run in PyTorch what braze cannot compile. With false, that is an "
                                "error that names the op."),
+    option<&Options::target, parse_target>(
+        "target", "auto, cpu, hip[:gfxNNN], hip-emu[:gfxNNN]",
+        "What to generate code for. `auto` follows the tensors' device. `hip-emu` runs the GPU's "
+        "kernels on CPU tensors."),
+    option<&Options::emulator_seed, parse_seed>(
+        "emulator_seed", "1, or any whole number",
+        "Seeds the order in which `hip-emu` runs blocks and threads. With 0 they run in order."),
     option<&Options::isa, parse_runnable_isa>(
         "isa", "native, sse4.2, avx2, avx512",
         "The x86 level to generate code for. The processor must support it."),

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "api/target.h"
 #include "cache/store.h"
 #include "jit/isa.h"
 
@@ -16,7 +17,9 @@ struct Options {
   bool freeze = false;
   bool autotune = false;
   bool fallback = true;
+  Target target;
   Isa isa = host_isa();
+  std::uint32_t emulator_seed = 1;
   bool disable = false;
   bool fuse = true;
   bool verify = false;

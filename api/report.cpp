@@ -117,7 +117,7 @@ std::vector<std::string> step_names(const Graph& graph, const Program& program) 
 }
 
 std::vector<KernelReport> kernel_reports(const Graph& graph, const Program& program,
-                                         const CpuCode& code) {
+                                         const Code& code) {
   std::vector<KernelReport> reports;
   for (std::size_t k = 0; k < program.steps.size(); ++k) {
     const ProgramStep& step = program.steps[k];

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "api/compile.h"
-#include "codegen_cpu/backend.h"
+#include "codegen/backend.h"
 #include "lowering/fusion.h"
 
 namespace braze {
@@ -12,7 +12,7 @@ namespace braze {
 /// A name for each step, made of the user's ops in it: "add_gelu".
 std::vector<std::string> step_names(const Graph& graph, const Program& program);
 std::vector<KernelReport> kernel_reports(const Graph& graph, const Program& program,
-                                         const CpuCode& code);
+                                         const Code& code);
 std::vector<std::string> refusal_texts(const Graph& graph, std::span<const FusionRefusal> refusals);
 
 }  // namespace braze

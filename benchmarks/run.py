@@ -99,7 +99,7 @@ def main() -> int:
     if singles := [name for name in arguments.names if name not in SUITES]:
         tables["workload"] = singles
     print(describe_machine())
-    measured = {}
+    measured: dict[str, dict[str, float]] = {}
     for title, names in tables.items():
         measured |= print_table(title, names, arguments.contenders, arguments.seconds)
     if arguments.chart and measured:

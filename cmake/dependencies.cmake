@@ -18,7 +18,14 @@ function(braze_import name header library)
 endfunction()
 
 braze_import(xxhash xxhash.h xxhash)
-# The shared libraries' symbols carry LLVM's version, so another LLVM in the process (Triton has
-# one) does not clash with them. LLVM's own CMake package would ask for all of its tools' libraries.
-braze_import(llvm llvm/Config/llvm-config.h LLVM-19)
-braze_import(clang clang/Basic/Version.h clang-cpp)
+find_package(ZLIB REQUIRED)
+braze_import(zstd zstd.h zstd)
+
+# LLVM's own CMake package would ask for all of its tools' libraries.
+braze_import(llvm llvm/Config/llvm-config.h libLLVMSupport.a)
+cmake_path(GET llvm_LIBRARY PARENT_PATH llvm_folder)
+file(GLOB llvm_archives ${llvm_folder}/libLLVM*.a)
+foreach(part CodeGen Frontend Driver Parse Serialization Sema APINotes Analysis Edit ASTMatchers AST
+             Lex Basic Support)
+  list(APPEND llvm_archives ${llvm_folder}/libclang${part}.a)
+endforeach()

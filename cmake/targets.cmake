@@ -2,21 +2,34 @@ function(braze_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${BRAZE_WERROR}>:-Werror>)
 endfunction()
 
-# Makes the current folder the static library braze_<folder>, of every source under it.
+# Makes the current folder the library braze_<folder>, of every source under it.
 # Its headers may use the libraries in USES; only its sources may use those in PRIVATE.
 function(braze_library)
-  cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "USES;PRIVATE;GENERATED")
+  cmake_parse_arguments(PARSE_ARGV 0 arg "SHARED" "" "USES;PRIVATE;GENERATED")
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
   set(target braze_${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  if(NOT sources AND NOT arg_GENERATED)
-    add_library(${target} INTERFACE)
-    target_include_directories(${target} INTERFACE ${PROJECT_SOURCE_DIR})
-    target_link_libraries(${target} INTERFACE ${arg_USES})
-    return()
+  if(arg_SHARED)
+    add_library(${target} SHARED ${sources} ${arg_GENERATED})
+  else()
+    add_library(${target} STATIC ${sources} ${arg_GENERATED})
   endif()
-  add_library(${target} STATIC ${sources} ${arg_GENERATED})
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
   braze_warnings(${target})
+endfunction()
+
+# Generates <function>.cpp, in which braze::<function>() returns the text of `header`: code that is
+# compiled at run time. That header includes only others of its own folder.
+function(braze_embed function header)
+  cmake_path(ABSOLUTE_PATH header)
+  cmake_path(GET header PARENT_PATH folder)
+  file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed_header.cmake)
+  add_custom_command(
+    OUTPUT ${function}.cpp
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADER=${header} -DFUNCTION=${function}
+            -P ${script}
+    DEPENDS ${headers} ${script}
+    VERBATIM)
 endfunction()

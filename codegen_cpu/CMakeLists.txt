@@ -1,17 +1,5 @@
-# The prelude is compiled with each kernel at run time, so the library holds it as text.
-file(GLOB_RECURSE prelude_headers CONFIGURE_DEPENDS prelude/*.h)
-set(embedded_prelude ${CMAKE_CURRENT_BINARY_DIR}/prelude_source.cpp)
-set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_prelude.cmake)
-add_custom_command(
-  OUTPUT ${embedded_prelude}
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${embedded_prelude}
-          -P ${embed_script}
-  DEPENDS ${prelude_headers} ${embed_script}
-  VERBATIM)
-
-braze_library(
-  USES braze_lowering braze_runtime braze_jit braze_cache DNNL::dnnl
-  GENERATED ${embedded_prelude})
+braze_embed(prelude_source prelude/prelude.h)
+braze_library(USES braze_codegen braze_jit braze_cache DNNL::dnnl GENERATED prelude_source.cpp)
 
 # A library file that is named after an ISA is compiled for it.
 set(isa_names sse42 avx2 avx512)

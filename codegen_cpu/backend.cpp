@@ -4,21 +4,24 @@
 #include <map>
 
 #include "codegen_cpu/epilogue_emitter.h"
+#include "codegen_cpu/kernel_loader.h"
 #include "codegen_cpu/kernel_step.h"
 #include "codegen_cpu/library/product_step.h"
 #include "codegen_cpu/library/steps.h"
 #include "graph/printer.h"
+#include "jit/compiler.h"
+#include "jit/object_file.h"
 #include "lowering/sibling_products.h"
 #include "runtime/side_by_side.h"
 
 namespace braze {
 namespace {
 
-using Code = std::shared_ptr<const LoadedCode>;
+using Loaded = std::shared_ptr<const LoadedCode>;
 
 /// Makes a step, once its source, if it has any, is compiled.
 struct Recipe {
-  std::function<std::shared_ptr<const Step>(const Code&)> make;
+  std::function<std::shared_ptr<const Step>(const Loaded&)> make;
   int source = -1;
 };
 
@@ -28,26 +31,13 @@ struct Draft {
   std::vector<Recipe> recipes = {};
 };
 
-HostStep host_step(const Call& call, const node::HostCall& host) {
-  HostStep step{host.id, call.arguments, {}, host.defines};
-  for (const TensorRef& result : call.results) step.results.push_back(result.buffer);
-  return step;
-}
-
 class Generator {
  public:
   Generator(const Program& program, Isa isa, ProductSelector& selector)
-      : program_(program), isa_(isa), selector_(selector) {
-    code_.plan.buffers = program.buffers;
-    code_.plan.symbol_count = static_cast<int>(program.hints.size());
-    for (const node::Assert& fault : program.faults) {
-      code_.plan.faults.push_back({fault.kind, fault.message});
-    }
-  }
+      : program_(program), isa_(isa), selector_(selector), code_{empty_plan(program)} {}
 
   void add(const ProgramStep& step, const std::string& name) {
-    Footprint footprint = footprint_of(step);
-    Draft draft{{name, {}, std::move(footprint.reads), std::move(footprint.writes)}};
+    Draft draft{planned_step(step, name)};
     StepNotes notes;
     const auto* call = std::get_if<Call>(&step.action);
     const std::optional<ProductCall> product = call != nullptr ? as_product(*call) : std::nullopt;
@@ -55,15 +45,13 @@ class Generator {
     const bool is_our_product = selection != nullptr && selection->is_ours;
     if (call == nullptr) {
       draft.recipes = {kernel_recipe(std::get<Kernel>(step.action), notes)};
-    } else if (const auto* host = std::get_if<node::HostCall>(&call->callee)) {
-      draft.planned.action = host_step(*call, *host);
     } else if (is_our_product) {
       draft.recipes = {product_recipe(*call, *product, *selection, draft.planned, notes)};
-    } else {
+    } else if (!std::holds_alternative<HostStep>(draft.planned.action)) {
       const bool is_frozen_conv = product && product->conv && selection->has_frozen_weights;
-      const auto made = is_frozen_conv ? frozen_library_conv(*product, draft.planned)
-                                       : library_step(*call, notes);
-      draft.recipes = {{[made](const Code&) { return made; }}};
+      auto made = is_frozen_conv ? frozen_library_conv(*product, draft.planned)
+                                 : library_step(*call, notes);
+      draft.recipes = {{[made](const Loaded&) { return made; }}};
     }
     if (product) {
       notes.kind = product->conv ? "conv" : "matmul";
@@ -92,8 +80,9 @@ class Generator {
     code_.notes.push_back(std::move(notes));
   }
 
-  CpuCode finish(const Store* cache) && {
-    code_.loaded = load_kernels(sources_, isa_, cache);
+  Code finish(const Store* cache) && {
+    loaded_ = load_kernels(sources_, isa_, cache);
+    code_.counts = loaded_.counts;
     Plan& plan = code_.plan;
     for (Draft& draft : drafts_) plan.steps.push_back(complete(std::move(draft)));
     for (Draft& draft : frozen_drafts_) plan.frozen_steps.push_back(complete(std::move(draft)));
@@ -108,7 +97,7 @@ class Generator {
     EmittedKernel emitted = emit_kernel(schedule);
     notes = {"generated", describe(schedule), emitted.source};
     return {[schedule = std::move(schedule), emitted = std::move(emitted), estimates](
-                const Code& code) { return kernel_step(schedule, emitted, code, estimates); }};
+                const Loaded& code) { return kernel_step(schedule, emitted, code, estimates); }};
   }
 
   std::shared_ptr<const Step> library_step(const Call& call, StepNotes& notes) const {
@@ -168,7 +157,7 @@ class Generator {
     const EmittedEpilogue emitted =
         call.epilogue ? emit_epilogue(call, program_, isa_) : EmittedEpilogue();
     notes.source = emitted.source;
-    return {[product, settings, emitted](const Code& code) {
+    return {[product, settings, emitted](const Loaded& code) {
       if (!code) return product_step(product, settings, std::nullopt);
       auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
       return product_step(product, settings,
@@ -205,7 +194,7 @@ class Generator {
     std::vector<std::shared_ptr<const Step>> steps;
     steps.reserve(draft.recipes.size());
     for (const Recipe& recipe : draft.recipes) {
-      steps.push_back(recipe.make(recipe.source < 0 ? nullptr : code_.loaded.code[recipe.source]));
+      steps.push_back(recipe.make(recipe.source < 0 ? nullptr : loaded_.code[recipe.source]));
     }
     if (!steps.empty()) draft.planned.action = side_by_side(std::move(steps));
     return std::move(draft.planned);
@@ -214,7 +203,8 @@ class Generator {
   const Program& program_;
   Isa isa_;
   ProductSelector& selector_;
-  CpuCode code_;
+  Code code_;
+  LoadedKernels loaded_;
   std::vector<KernelSource> sources_;
   std::vector<Draft> drafts_;
   std::vector<Draft> frozen_drafts_;
@@ -230,10 +220,28 @@ bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
   return product && selector_.select(*product, program).is_ours;
 }
 
-CpuCode CpuBackend::generate(const Program& program, std::span<const std::string> names) {
+Code CpuBackend::generate(const Program& program, std::span<const std::string> names) {
   Generator generator(program, isa_, selector_);
   for (std::size_t k = 0; k < program.steps.size(); ++k) generator.add(program.steps[k], names[k]);
   return std::move(generator).finish(cache_);
+}
+
+std::string CpuBackend::listing(const Program& program, std::span<const std::string> names,
+                                Listing form) {
+  std::string text;
+  for (const StepNotes& notes : generate(program, names).notes) {
+    if (notes.kind.empty()) continue;
+    text += fmt::format("// step {}, {}: {}\n", notes.position, notes.kind, notes.schedule);
+    if (form == Listing::Source || notes.source.empty()) {
+      text += notes.source + "\n";
+      continue;
+    }
+    for (const auto& [name, code] :
+         disassemble(compile_to_object(prelude() + notes.source, isa_), "x86-64")) {
+      text += fmt::format("{}:\n{}\n", name, code);
+    }
+  }
+  return text;
 }
 
 }  // namespace braze

@@ -72,9 +72,9 @@ LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const
 
   LoadedKernels loaded;
   for (const KernelSource& source : sources) loaded.code.push_back(units.at(source.text).code);
-  loaded.compiled = static_cast<int>(missing.size());
-  loaded.cache_hits = static_cast<int>(units.size() - missing.size());
-  loaded.cache_misses = cache != nullptr ? loaded.compiled : 0;
+  loaded.counts.compiled = static_cast<int>(missing.size());
+  loaded.counts.cache_hits = static_cast<int>(units.size() - missing.size());
+  loaded.counts.cache_misses = cache != nullptr ? loaded.counts.compiled : 0;
   return loaded;
 }
 

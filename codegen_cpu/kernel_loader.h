@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/store.h"
+#include "codegen/backend.h"
 #include "jit/isa.h"
 #include "jit/loaded_code.h"
 
@@ -19,9 +20,7 @@ struct KernelSource {
 /// Equal texts share their code and count once.
 struct LoadedKernels {
   std::vector<std::shared_ptr<const LoadedCode>> code;  ///< One for each source, in order.
-  int compiled = 0;
-  int cache_hits = 0;
-  int cache_misses = 0;  ///< Zero without a cache.
+  BuildCounts counts;
 };
 
 /// Loads each kernel from `cache`, which may be null, and compiles the rest in parallel.

@@ -6,7 +6,7 @@
 #include <limits>
 #include <map>
 
-#include "graph/builder.h"
+#include "graph/rewriting.h"
 
 namespace braze {
 namespace {
@@ -202,31 +202,16 @@ Graph recognize_attention(Graph graph) {
   }
   if (matches.empty()) return graph;
 
-  Builder builder;
-  for (std::size_t k = 0; k < graph.hints.size(); ++k)
-    builder.symbol(graph.hints[k], graph.lower_bounds[k]);
-  for (const Origin& origin : graph.origins) builder.set_origin(origin);
-  std::vector<Value> copies;
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    Node node = graph[id];
-    for (NodeId& input : node.inputs) input = copies[input].id;
+  return rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
     const auto found = matches.find(id);
-    if (found == matches.end()) {
-      copies.push_back(builder.add(std::move(node)));
-      continue;
-    }
+    if (found == matches.end()) return std::nullopt;
     const Match& match = found->second;
     const std::vector<NodeId>& operands = graph[match.scores].inputs;
-    if (node.origin >= 0) builder.set_origin(graph.origins[node.origin]);
-    const Value attention =
-        build_attention(match, copies[operands[0]], copies[operands[1]], {&builder, node.inputs[1]},
-                        match.mask == kNone ? std::nullopt : std::optional(copies[match.mask]));
-    copies.push_back(builder.reshape(attention, node.type.shape));
-  }
-  for (const Output& output : graph.outputs) builder.output(copies[output.value], output.strides);
-  for (const Update& update : graph.updates)
-    builder.update(copies[update.input], copies[update.value]);
-  return std::move(builder).finish();
+    const Value attention = build_attention(
+        match, copies[operands[0]], copies[operands[1]], copies[graph[id].inputs[1]],
+        match.mask == kNone ? std::nullopt : std::optional(copies[match.mask]));
+    return attention.builder->reshape(attention, graph[id].type.shape);
+  });
 }
 
 }  // namespace braze

@@ -43,7 +43,10 @@ Expr Builder::symbol(std::int64_t hint, std::optional<std::int64_t> least) {
   return Expr::symbol(static_cast<int>(graph_.hints.size()) - 1, least);
 }
 
-void Builder::set_origin(Origin origin) { graph_.origins.push_back(std::move(origin)); }
+void Builder::set_origin(Origin origin) {
+  origin_ = static_cast<int>(graph_.origins.size());
+  graph_.origins.push_back(std::move(origin));
+}
 
 Value Builder::add(Node node) {
   const auto id = static_cast<NodeId>(graph_.nodes.size());
@@ -59,7 +62,7 @@ Value Builder::add(Node node) {
 }
 
 Value Builder::add(NodeKind kind, const std::vector<Value>& inputs, TensorType type) {
-  Node node{std::move(kind), {}, std::move(type), static_cast<int>(graph_.origins.size()) - 1};
+  Node node{std::move(kind), {}, std::move(type), origin_};
   for (const Value& input : inputs) node.inputs.push_back(input.id);
   return add(std::move(node));
 }
@@ -215,12 +218,15 @@ Value Builder::matmul(Value a, Value b) {
   const Shape shape = with_matrix(batch, a.size(-2), b.size(-1));
   a = broadcast(a, with_matrix(batch, a.size(-2), depth));
   b = broadcast(b, with_matrix(batch, depth, b.size(-1)));
-  if (a.dtype() == DType::F32) return add(node::Matmul{}, {a, b}, {DType::F32, shape});
+  if (a.dtype() != DType::F32) return sum_of_products(a, b);
+  return add(node::Matmul{}, {a, b}, {DType::F32, shape});
+}
 
-  Shape products = shape;
-  products.push_back(depth);
+Value Builder::sum_of_products(Value a, Value b) {
+  Shape products = a.shape();
+  products.insert(products.end() - 1, b.size(-1));
   const std::vector<Expr> axes = axes_of(products);
-  const auto rows = static_cast<int>(batch.size());
+  const int rows = a.rank() - 2;
   const Shape outer(axes.begin(), axes.begin() + rows);
   a = reindex(a, products, {with_matrix(outer, axes[rows], axes[rows + 2])});
   b = reindex(b, products, {with_matrix(outer, axes[rows + 2], axes[rows + 1])});

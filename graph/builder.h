@@ -34,6 +34,8 @@ class Builder {
   [[nodiscard]] std::int64_t hint(const Expr& size) const { return size.evaluate(graph_.hints); }
   /// Names the user's op that the nodes added from now on belong to.
   void set_origin(Origin origin);
+  /// The same for an earlier origin, by its position, or -1 for none.
+  void resume_origin(int origin) { origin_ = origin; }
 
   Value input(TensorType type, Strides strides, bool frozen = false);
   Value literal(Scalar value, DType dtype, Shape shape = {});
@@ -69,6 +71,8 @@ class Builder {
 
   /// Broadcasts the batch axes. Dtypes other than float32 become a sum of products.
   Value matmul(Value a, Value b);
+  /// What Matmul computes, from a Mul and a Reduce. The batch shapes are equal.
+  Value sum_of_products(Value a, Value b);
   /// `shape` is the result's.
   Value conv(Value image, Value weight, node::Conv settings, Shape shape);
   /// Broadcasts the mask.
@@ -91,6 +95,7 @@ class Builder {
   Value add(NodeKind kind, const std::vector<Value>& inputs, TensorType type);
 
   Graph graph_;
+  int origin_ = -1;
   std::unordered_map<std::string, NodeId> known_;
 };
 

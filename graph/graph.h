@@ -98,7 +98,8 @@ struct ArgSort {
   bool descending = false;
 };
 
-/// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes.
+/// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes. A backend may narrow
+/// the operands of this and the next two nodes to float16 or bfloat16; the result stays float32.
 struct Matmul {};
 
 /// float32, in PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.

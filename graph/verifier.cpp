@@ -191,8 +191,10 @@ class NodeVerifier {
   }
   void check_float_operands(std::size_t operands) const {
     for (std::size_t k = 0; k < operands; ++k) {
-      check(input(k).dtype == DType::F32 && input(k).shape.size() == rank(),
-            "operands are float32 of the result's rank");
+      const DType dtype = input(k).dtype;
+      check((dtype == DType::F32 || is_half(dtype)) && dtype == input(0).dtype &&
+                input(k).shape.size() == rank(),
+            "operands are floats of one type, at most 32 bits wide, and of the result's rank");
     }
   }
 

@@ -16,15 +16,7 @@ namespace {
 
 namespace orc = llvm::orc;
 
-void check(llvm::Error error) {
-  if (error) fail(ErrorKind::Internal, "cannot load code: {}", llvm::toString(std::move(error)));
-}
-
-template <class T>
-T checked(llvm::Expected<T> result) {
-  check(result.takeError());
-  return std::move(*result);
-}
+constexpr std::string_view kCannotLoad = "cannot load code";
 
 /// Finds a function of the C library or the compiler's runtime, even if the host loaded those
 /// libraries privately, as Python does.
@@ -56,7 +48,8 @@ class RuntimeSymbols : public orc::DefinitionGenerator {
 /// Links on the calling thread: a pool's threads would be missing in a forked child.
 std::unique_ptr<orc::ExecutorProcessControl> this_process() {
   return checked(orc::SelfExecutorProcessControl::Create(
-      nullptr, std::make_unique<orc::InPlaceTaskDispatcher>()));
+                     nullptr, std::make_unique<orc::InPlaceTaskDispatcher>()),
+                 kCannotLoad);
 }
 
 }  // namespace
@@ -77,18 +70,18 @@ struct LoadedCode::Library {
     dylib.addGenerator(std::make_unique<RuntimeSymbols>());
 
     auto buffer = llvm::MemoryBuffer::getMemBufferCopy(object, "kernel.o");
-    auto interface = checked(orc::getObjectFileInterface(session, buffer->getMemBufferRef()));
+    auto interface =
+        checked(orc::getObjectFileInterface(session, buffer->getMemBufferRef()), kCannotLoad);
     orc::SymbolLookupSet defined;
     for (const auto& [name, flags] : interface.SymbolFlags) {
       if (!flags.hasMaterializationSideEffectsOnly()) defined.add(name);
     }
-    check(linker.add(dylib, std::move(buffer), std::move(interface)));
+    check(linker.add(dylib, std::move(buffer), std::move(interface)), kCannotLoad);
 
     auto symbols = session.lookup({{&dylib, orc::JITDylibLookupFlags::MatchAllSymbols}}, defined);
     if (!symbols) {
       const std::string summary = llvm::toString(symbols.takeError());
-      fail(ErrorKind::Internal, "cannot load code: {}",
-           link_errors.empty() ? summary : link_errors);
+      fail(ErrorKind::Internal, "{}: {}", kCannotLoad, link_errors.empty() ? summary : link_errors);
     }
     for (const auto& [name, symbol] : *symbols)
       addresses[*name] = symbol.getAddress().toPtr<void*>();

@@ -11,6 +11,8 @@ namespace braze {
 /// Collects indented lines of generated code.
 class CodeWriter {
  public:
+  explicit CodeWriter(std::size_t depth = 0) : depth_(depth) {}
+
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
     text_.append(2 * depth_, ' ');
@@ -18,20 +20,21 @@ class CodeWriter {
     text_ += '\n';
   }
 
-  /// `head {`, what `contents` writes, `}`.
-  void block(std::string_view head, const std::function<void()>& contents) {
+  /// `head {`, what `contents` writes, `}tail`.
+  void block(std::string_view head, const std::function<void()>& contents,
+             std::string_view tail = "") {
     line("{}{}{{", head, head.empty() ? "" : " ");
     ++depth_;
     contents();
     --depth_;
-    line("}}");
+    line("}}{}", tail);
   }
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:
   std::string text_;
-  std::size_t depth_ = 0;
+  std::size_t depth_;
 };
 
 }  // namespace braze

@@ -16,8 +16,9 @@ constexpr std::size_t kRecentUsers = 4;
 
 class Fuser {
  public:
-  explicit Fuser(Program& program)
+  Fuser(Program& program, const Tuning& tuning)
       : program_(program),
+        tuning_(tuning),
         estimates_(program.hints),
         order_(program),
         users_(program.buffers.size()) {}
@@ -52,7 +53,7 @@ class Fuser {
     if (auto refusal = too_large_together(first, second)) return *refusal;
     auto result = join(first, second, program_);
     if (auto* kernel = std::get_if<Kernel>(&result)) {
-      if (auto refusal = unprofitable(first, second, *kernel, estimates_)) return *refusal;
+      if (auto refusal = unprofitable(first, second, *kernel, estimates_, tuning_)) return *refusal;
       normalize_loops(*kernel, program_);
     }
     return result;
@@ -82,6 +83,7 @@ class Fuser {
   }
 
   Program& program_;
+  Tuning tuning_;
   Estimates estimates_;
   StepOrder order_;
   std::vector<std::vector<int>> users_;  ///< The kernels so far that use each buffer.
@@ -90,6 +92,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<FusionRefusal> fuse_kernels(Program& program) { return Fuser(program).run(); }
+std::vector<FusionRefusal> fuse_kernels(Program& program, const Tuning& tuning) {
+  return Fuser(program, tuning).run();
+}
 
 }  // namespace braze

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lowering/loop_ir.h"
+#include "lowering/tuning.h"
 
 namespace braze {
 
@@ -16,6 +17,6 @@ struct FusionRefusal {
 
 /// Joins kernels with their producers and with others that read what they read, wherever that is
 /// legal and should be faster.
-std::vector<FusionRefusal> fuse_kernels(Program& program);
+std::vector<FusionRefusal> fuse_kernels(Program& program, const Tuning& tuning = {});
 
 }  // namespace braze

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lowering/long_scatters.h"
+
 namespace braze {
 namespace {
 
@@ -10,7 +12,6 @@ constexpr std::size_t kMaxInstructions = 400;
 constexpr std::size_t kMaxStages = 24;
 /// Below this many iterations, threads and caches do not matter.
 constexpr double kSmallWork = 8192;
-constexpr double kEnoughRows = 32;
 /// A kernel this much smaller than another saves it nothing worth a worse loop order.
 constexpr double kNegligibleShare = 1.0 / 8;
 
@@ -49,8 +50,12 @@ std::optional<Refusal> too_large_together(const Kernel& first, const Kernel& sec
 }
 
 std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, const Kernel& joined,
-                                    const Estimates& estimates) {
-  double rows_needed = kEnoughRows;
+                                    const Estimates& estimates, const Tuning& tuning) {
+  if (tuning.isolates_long_scatters &&
+      (is_long_scatter(first, estimates) || is_long_scatter(second, estimates))) {
+    return Refusal{"a long scatter needs all threads for itself"};
+  }
+  double rows_needed = tuning.enough_rows;
   bool all_small = true;
   for (const Kernel* part : {&first, &second}) {
     if (estimates.work(*part) <= kSmallWork) continue;

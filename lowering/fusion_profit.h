@@ -4,6 +4,7 @@
 
 #include "lowering/estimates.h"
 #include "lowering/fusion_legality.h"
+#include "lowering/tuning.h"
 
 namespace braze {
 
@@ -12,6 +13,6 @@ std::optional<Refusal> too_large_together(const Kernel& first, const Kernel& sec
 
 /// Nothing if `joined` should be faster than `first` followed by `second`.
 std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, const Kernel& joined,
-                                    const Estimates& estimates);
+                                    const Estimates& estimates, const Tuning& tuning);
 
 }  // namespace braze

@@ -1,6 +1,7 @@
 #include "lowering/loop_transforms.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace braze {
 namespace {
@@ -107,6 +108,12 @@ void push_loop_inward(Kernel& kernel, const Expr& variable) {
   const auto loop = std::ranges::find(kernel.outer, variable, &Loop::variable);
   for (Stage& stage : kernel.stages) stage.loops.insert(stage.loops.begin(), *loop);
   kernel.outer.erase(loop);
+}
+
+void hoist_loops(Kernel& kernel) {
+  std::vector<Loop> loops = std::exchange(kernel.stages[0].loops, {});
+  for (Loop& loop : loops) loop.kind = Loop::Kind::Parallel;
+  kernel.outer.insert(kernel.outer.begin(), loops.begin(), loops.end());
 }
 
 }  // namespace braze

@@ -17,4 +17,7 @@ void normalize_loops(Kernel& kernel, Program& program);
 /// Moves an outer loop into each stage, as its outermost.
 void push_loop_inward(Kernel& kernel, const Expr& variable);
 
+/// Makes the loops of a kernel's only stage its outermost, and so parallel.
+void hoist_loops(Kernel& kernel);
+
 }  // namespace braze

@@ -35,12 +35,13 @@ AxisOrder result_order(const Node& node, const std::optional<AxisOrder>& wanted)
 
 class Lowerer {
  public:
-  Lowerer(const Graph& graph, bool inline_pointwise)
+  Lowerer(const Graph& graph, bool inline_pointwise, const Tuning& tuning)
       : graph_(graph),
+        tuning_(tuning),
         estimates_(graph.hints),
         placements_(place_nodes(graph, estimates_, inline_pointwise)),
         locations_(graph.nodes.size()),
-        writer_(graph, locations_, estimates_, program_) {}
+        writer_(graph, locations_, estimates_, tuning, program_) {}
 
   Program run() && {
     program_.hints = graph_.hints;
@@ -201,7 +202,7 @@ class Lowerer {
     const Shape& shape = graph_[id].type.shape;
     if (const auto* host = call.as<node::HostCall>())
       return operand_with_strides(id, host->strides[k]);
-    if (call.as<node::Conv>() && k == 0) {
+    if (call.as<node::Conv>() && (k == 0 || tuning_.channels_last_filters)) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {
@@ -268,6 +269,7 @@ class Lowerer {
   }
 
   const Graph& graph_;
+  Tuning tuning_;
   Estimates estimates_;
   std::vector<Placement> placements_;
   Locations locations_;
@@ -282,8 +284,8 @@ class Lowerer {
 
 }  // namespace
 
-Program lower(const Graph& graph, bool inline_pointwise) {
-  return Lowerer(graph, inline_pointwise).run();
+Program lower(const Graph& graph, bool inline_pointwise, const Tuning& tuning) {
+  return Lowerer(graph, inline_pointwise, tuning).run();
 }
 
 }  // namespace braze

@@ -10,10 +10,7 @@ namespace braze {
 namespace {
 
 constexpr int kMaxCuts = 3;
-/// A reduction with fewer rows than this and much work is done in chunks that threads share. The
-/// chunks do not depend on the thread count, so neither does the result.
-constexpr double kFewRows = 16;
-constexpr double kChunkElements = 16384;
+/// The chunks of a reduction do not depend on the thread count, so neither does its result.
 constexpr double kLeastChunks = 4;
 /// Adjacent columns are reduced together, so about this many count as one row.
 constexpr double kColumnsPerRow = 32;
@@ -118,12 +115,12 @@ void StageWriter::reduce(NodeId id, const TensorRef& target) {
   const double results = estimates_.elements(target.type.shape);
   const double elements = estimates_.elements(shape);
   const bool by_columns = !moving.empty() && !is_reduced(moving.back());
-  if (results / (by_columns ? kColumnsPerRow : 1) < kFewRows &&
-      elements >= kLeastChunks * kChunkElements) {
+  if (results / (by_columns ? kColumnsPerRow : 1) < tuning_.few_rows &&
+      elements >= kLeastChunks * tuning_.chunk_elements) {
     // The outermost axis that is long enough, so that each chunk is a long run of memory.
     for (const int axis : moving) {
       const double extent = estimates_.size(shape[axis]);
-      const double chunk = std::max(std::ceil(kChunkElements * extent / elements), 1.0);
+      const double chunk = std::max(std::ceil(tuning_.chunk_elements * extent / elements), 1.0);
       if (!is_reduced(axis) || extent < kLeastChunks * chunk) continue;
       if (elements / extent * chunk < kColumnsPerRow * results) continue;
       reduce_in_chunks(id, target, domain, axis, static_cast<std::int64_t>(chunk));

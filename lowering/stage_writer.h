@@ -5,6 +5,7 @@
 
 #include "lowering/inliner.h"
 #include "lowering/layout.h"
+#include "lowering/tuning.h"
 
 namespace braze {
 
@@ -12,8 +13,12 @@ namespace braze {
 class StageWriter {
  public:
   StageWriter(const Graph& graph, const Locations& locations, const Estimates& estimates,
-              Program& program)
-      : graph_(graph), locations_(locations), estimates_(estimates), program_(program) {}
+              const Tuning& tuning, Program& program)
+      : graph_(graph),
+        locations_(locations),
+        estimates_(estimates),
+        tuning_(tuning),
+        program_(program) {}
 
   /// Computes every element of a node into `target`.
   void store(NodeId id, const TensorRef& target);
@@ -49,6 +54,7 @@ class StageWriter {
   const Graph& graph_;
   const Locations& locations_;
   const Estimates& estimates_;
+  Tuning tuning_;
   Program& program_;
   int tags_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <vector>
 
@@ -55,7 +56,8 @@ class StepsScope {
 }  // namespace
 
 struct Executable::State {
-  State(Plan whole_plan, bool check) : plan(std::move(whole_plan)), check_overruns(check) {
+  State(Plan whole_plan, bool check)
+      : plan(std::move(whole_plan)), check_overruns(check && !plan.device) {
     for (const PlannedStep& step : plan.steps) {
       for (const BufferId id : step.writes) {
         const Buffer& buffer = plan.buffers.at(id);
@@ -96,6 +98,11 @@ class Executable::Call {
 
   void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols,
            const FrozenValues& frozen) {
+    if (plan_.has_device_memory()) {
+      stream_ = host_.stream();
+      status_ = plan_.device->status();
+      raise_fault("an earlier call failed on the GPU: ");
+    }
     start(inputs, symbols);
     state_.freezer.place(frozen, buffers_);
     const StepsScope scope(host_);
@@ -114,7 +121,7 @@ class Executable::Call {
     bound_ = state_.bind(0, symbols, threads_);
     const std::int64_t tables =
         aligned_size(std::ssize(plan_.buffers) * sizeof(void*) + symbols.size_bytes());
-    first_memory_ = Scratch(tables + bound_->arena_bytes + bound_->scratch_bytes);
+    first_memory_ = Scratch(tables + host_bytes());
     symbols_ = {reinterpret_cast<std::int64_t*>(first_memory_.data()), symbols.size()};
     buffers_ = {reinterpret_cast<void**>(first_memory_.data() + symbols.size_bytes()),
                 plan_.buffers.size()};
@@ -123,7 +130,7 @@ class Executable::Call {
 
     for (std::size_t k = 0; k < phase.inputs.size(); ++k) {
       const int index = plan_.buffers[phase.inputs[k]].index;
-      require_conforming(index, inputs[index], bound_->inputs[k]);
+      require_conforming(index, inputs[index], bound_->inputs[k], plan_.memory());
       buffers_[phase.inputs[k]] = usable_address(data_of(inputs[index]));
     }
     place_buffers(phase, first_memory_.data() + tables);
@@ -133,12 +140,19 @@ class Executable::Call {
     const Phase& phase = state_.phases[index];
     std::erase_if(later_memory_, [&](const auto& held) { return held.first < phase.first_step; });
     bound_ = state_.bind(index, symbols_, threads_);
-    later_memory_.emplace_back(phase.arena_last_step,
-                               Scratch(bound_->arena_bytes + bound_->scratch_bytes));
+    later_memory_.emplace_back(phase.arena_last_step, Scratch(host_bytes()));
     place_buffers(phase, later_memory_.back().second.data());
   }
 
+  [[nodiscard]] std::int64_t phase_bytes() const {
+    return bound_->arena_bytes + bound_->scratch_bytes;
+  }
+  [[nodiscard]] std::int64_t host_bytes() const {
+    return plan_.has_device_memory() ? 0 : phase_bytes();
+  }
+
   void place_buffers(const Phase& phase, std::byte* arena) {
+    if (phase_bytes() > host_bytes()) arena = host_.allocate_on_device(phase_bytes());
     for (std::size_t k = 0; k < phase.temporaries.size(); ++k) {
       buffers_[phase.temporaries[k]] = arena + bound_->offsets[k];
     }
@@ -170,11 +184,30 @@ class Executable::Call {
   }
 
   void run_native(std::span<const Task> tasks, int team) {
-    run_tasks(tasks, team, {buffers_.data(), symbols_.data(), &status_}, step_scratch_);
-    if (status_ == 0) return;
-    ensure(status_ > 0 && status_ <= std::ssize(plan_.faults), "unknown fault {}", status_);
-    const Fault& fault = plan_.faults[status_ - 1];
-    throw Error(fault.kind, fault.message);
+    const Device* device = plan_.device.get();
+    const bool waits = device != nullptr && (!plan_.has_device_memory() ||
+                                             device->is_synchronous() || !seconds_.empty());
+    try {
+      run_tasks(tasks, team, {buffers_.data(), symbols_.data(), status_, stream_}, step_scratch_);
+    } catch (...) {
+      // Earlier steps may still use host memory that is about to be freed.
+      if (waits) device->wait(stream_);
+      throw;
+    }
+    if (waits) device->wait(stream_);
+    raise_fault("");
+  }
+
+  void raise_fault(std::string_view prefix) {
+    const std::atomic_ref status(*status_);
+    const std::int32_t number = status.load(std::memory_order_relaxed);
+    if (number == 0) return;
+    // Kernels that are still queued must see the fault, or they would change the inputs.
+    if (plan_.device) plan_.device->wait(stream_);
+    status.store(0);
+    ensure(number > 0 && number <= std::ssize(plan_.faults), "unknown fault {}", number);
+    const Fault& fault = plan_.faults[number - 1];
+    fail(fault.kind, "{}{}", prefix, fault.message);
   }
 
   void run_observed(const Task& task, int team) {
@@ -229,7 +262,9 @@ class Executable::Call {
   std::span<std::int64_t> symbols_;
   std::byte* step_scratch_ = nullptr;
   std::size_t next_release_ = 0;
-  std::int32_t status_ = 0;
+  std::int32_t own_status_ = 0;
+  std::int32_t* status_ = &own_status_;
+  void* stream_ = nullptr;
 };
 
 Executable::Executable(Plan plan, bool check_overruns)

@@ -82,7 +82,8 @@ void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,
   std::vector<void*> buffers(plan_.buffers.size());
   for (std::size_t k = 0; k < sources_.size(); ++k) {
     const int input = sources_[k];
-    require_conforming(input, inputs[input], layout_of(plan_.buffers[source_buffers_[k]]));
+    require_conforming(input, inputs[input], layout_of(plan_.buffers[source_buffers_[k]]),
+                       plan_.memory());
     buffers[source_buffers_[k]] = data_of(inputs[input]);
   }
   const Scratch passing(passing_bytes_);

@@ -28,6 +28,13 @@ class Host {
   /// allocated before begin_steps().
   virtual void* allocate_output(int index, const Layout& layout) = 0;
 
+  /// These two are asked only for tensors on a GPU: the stream to run on, and memory that is free
+  /// for its work until the call ends.
+  virtual void* stream() { return nullptr; }
+  virtual std::byte* allocate_on_device(std::int64_t /*bytes*/) {
+    fail(ErrorKind::Unsupported, "this host has no memory on a GPU");
+  }
+
   /// Runs the host's function `call.id`.
   virtual void call(const Call& call) = 0;
   /// Asked once for each wanted result, right after call(). The tensor must conform to `layout`

@@ -10,10 +10,10 @@ namespace braze {
 namespace {
 
 DLTensor view_of(const TensorRef& ref, Layout& layout, std::span<void* const> buffers,
-                 std::span<const std::int64_t> symbols) {
+                 std::span<const std::int64_t> symbols, DLDevice memory) {
   const std::int64_t offset = layout.empty() ? 0 : ref.offset.evaluate(symbols);
   return {.data = static_cast<std::byte*>(buffers[ref.buffer]) + offset * byte_size(layout.dtype),
-          .device = {kDLCPU, 0},
+          .device = memory,
           .ndim = static_cast<std::int32_t>(layout.sizes.size()),
           .dtype = to_dlpack(layout.dtype),
           .shape = layout.sizes.data(),
@@ -43,7 +43,7 @@ void run_host_step(const Plan& plan, const PlannedStep& step, Host& host, std::s
   for (std::size_t k = 0; k < arguments.size(); ++k) {
     const TensorRef& ref = call.arguments[k];
     layouts[k] = evaluate_layout(ref.type, ref.strides, symbols);
-    arguments[k] = view_of(ref, layouts[k], buffers, symbols);
+    arguments[k] = view_of(ref, layouts[k], buffers, symbols, plan.memory());
   }
   std::vector<int> wanted(call.results.size());
   std::ranges::transform(call.results, wanted.begin(),
@@ -57,7 +57,7 @@ void run_host_step(const Plan& plan, const PlannedStep& step, Host& host, std::s
     const Buffer& buffer = plan.buffers[id];
     const Layout layout = evaluate_layout(buffer.type, buffer.strides, symbols);
     const DLTensor result = host.result(call.id, buffer.index, layout);
-    if (!conforms(result, layout)) {
+    if (!conforms(result, layout, plan.memory())) {
       fail(ErrorKind::Runtime, "result {} of {} is {}, but was compiled as {}", buffer.index,
            step.description, to_string(result), to_string(layout));
     }

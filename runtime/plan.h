@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/storage.h"
+#include "runtime/device.h"
 #include "runtime/step.h"
 
 namespace braze {
@@ -42,6 +43,10 @@ struct Plan {
   std::vector<PlannedStep> frozen_steps;
   std::vector<Fault> faults;
   int symbol_count = 0;
+  std::shared_ptr<const Device> device;  ///< Null if the steps do their work themselves.
+
+  [[nodiscard]] DLDevice memory() const { return device ? device->memory() : DLDevice{kDLCPU, 0}; }
+  [[nodiscard]] bool has_device_memory() const { return memory().device_type != kDLCPU; }
 };
 
 /// By BufferId, as positions in `steps`.

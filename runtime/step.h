@@ -13,6 +13,7 @@ struct Frame {
   const std::int64_t* symbols = nullptr;
   /// 0 until an Assert fails; then 1 + its position in Executable's faults.
   std::int32_t* status = nullptr;
+  void* stream = nullptr;  ///< Of the plan's device.
 };
 
 /// A step whose sizes are known. It is kept and shared by every call with those sizes, concurrent
@@ -26,7 +27,7 @@ class BoundStep {
     std::int64_t cycles = 0;
     /// Scratch memory that each thread needs, aligned to 64 bytes.
     std::size_t scratch_bytes = 0;
-    /// The step starts threads of its own, so it runs outside any parallel region.
+    /// The step starts threads of its own, or a GPU's, so it runs outside any parallel region.
     bool self_threaded = false;
     /// Neighbouring units read memory together, so each thread should get a single range.
     bool needs_long_ranges = false;

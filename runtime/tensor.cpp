@@ -102,10 +102,12 @@ Layout evaluate_layout(const TensorType& type, const Strides& strides,
   return layout;
 }
 
-bool conforms(const DLTensor& tensor, const Layout& layout) {
+bool conforms(const DLTensor& tensor, const Layout& layout, DLDevice memory) {
   const int rank = static_cast<int>(layout.sizes.size());
-  if (tensor.device.device_type != kDLCPU || tensor.ndim != rank ||
-      !same_type(tensor.dtype, to_dlpack(layout.dtype))) {
+  const bool is_there =
+      tensor.device.device_type == memory.device_type &&
+      (memory.device_type == kDLCPU || tensor.device.device_id == memory.device_id);
+  if (!is_there || tensor.ndim != rank || !same_type(tensor.dtype, to_dlpack(layout.dtype))) {
     return false;
   }
   bool empty = false;
@@ -122,8 +124,8 @@ bool conforms(const DLTensor& tensor, const Layout& layout) {
   return empty || (same_strides && tensor.data != nullptr);
 }
 
-void require_conforming(int input, const DLTensor& tensor, const Layout& layout) {
-  if (conforms(tensor, layout)) return;
+void require_conforming(int input, const DLTensor& tensor, const Layout& layout, DLDevice memory) {
+  if (conforms(tensor, layout, memory)) return;
   throw InputMismatch(input, fmt::format("input {} is {}, but was compiled as {}", input,
                                          to_string(tensor), to_string(layout)));
 }

@@ -32,9 +32,9 @@ struct Layout {
 Layout evaluate_layout(const TensorType& type, const Strides& strides,
                        std::span<const std::int64_t> symbols);
 
-/// Whether `tensor` is in host memory and has this dtype and these sizes, and these strides
+/// Whether `tensor` is in this memory and has this dtype and these sizes, and these strides
 /// wherever they matter: on extents above 1 of a tensor that is not empty.
-bool conforms(const DLTensor& tensor, const Layout& layout);
+bool conforms(const DLTensor& tensor, const Layout& layout, DLDevice memory = {kDLCPU, 0});
 
 /// An input that does not conform to its buffer. Nothing has run and the host has not been asked
 /// for anything, so the caller may try again with a copy in Executable::input_layout().
@@ -49,7 +49,7 @@ class InputMismatch : public Error {
 };
 
 /// Throws InputMismatch unless input number `input` conforms.
-void require_conforming(int input, const DLTensor& tensor, const Layout& layout);
+void require_conforming(int input, const DLTensor& tensor, const Layout& layout, DLDevice memory);
 
 /// Text such as "f32[2, 3] with strides [3, 1]".
 std::string to_string(const Layout& layout);

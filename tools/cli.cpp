@@ -42,8 +42,11 @@ void add_compile_flags(CLI::App& command, Request& request) {
   command.add_option("GRAPH", request.file, "A graph's text, such as 1_graph.txt under dump_dir")
       ->required();
   command.add_option("--emit", request.emit, "The stage to print")
-      ->check(CLI::IsMember({"graph", "loops", "source"}))
+      ->check(CLI::IsMember({"graph", "loops", "source", "asm"}))
       ->capture_default_str();
+  command.add_option_function<std::string>(
+      "--target", [&request](const std::string& target) { request.options["target"] = target; },
+      "What to generate for, such as hip:gfx942, in place of BRAZE_TARGET or the CPU");
   command.add_option_function<std::string>(
       "--isa", [&request](const std::string& isa) { request.options["isa"] = isa; },
       "The x86 level to generate for, in place of BRAZE_ISA or this processor's");

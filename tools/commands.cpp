@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "codegen_gpu/driver/gpu.h"
+#include "codegen_gpu/driver/hiprtc.h"
 #include "jit/compiler.h"
 #include "jit/loaded_code.h"
 #include "support/error.h"
@@ -36,6 +38,20 @@ std::string time_text(std::int64_t seconds) {
   return fmt::format("{:%FT%TZ}", std::chrono::sys_seconds(std::chrono::seconds(seconds)));
 }
 
+std::string or_why_not(std::string (*describe)()) {
+  try {
+    return describe();
+  } catch (const Error& error) {
+    return fmt::format("none: {}", error.what());
+  }
+}
+
+std::string describe_gpu() {
+  const Gpu gpu = current_gpu();
+  return fmt::format("{} ({}){}", gpu.name, gpu.architecture,
+                     gpu.reaches_host_memory ? ", which reaches host memory" : "");
+}
+
 void check_compiler(Isa isa) {
   const LoadedCode code(compile_to_object("extern \"C\" int twice(int x) { return 2 * x; }", isa));
   ensure(reinterpret_cast<int (*)(int)>(code.symbol("twice"))(21) == 42,
@@ -61,7 +77,7 @@ void list_cache(const CommandContext& context) {
   } else if (entries.empty()) {
     fmt::print(context.out, "no entries in {}\n", store.folder().string());
   } else {
-    constexpr std::string_view kRow = "{:12.12}  {:7}  {:6}  {:>10}  {:20}  {}\n";
+    constexpr std::string_view kRow = "{:12.12}  {:7}  {:7}  {:>10}  {:20}  {}\n";
     fmt::print(context.out, kRow, "KEY", "KIND", "ISA", "SIZE", "WRITTEN", "DESCRIPTION");
     for (const auto& [key, label, bytes, written] : entries) {
       fmt::print(context.out, kRow, key, printable(label.kind), printable(label.isa),
@@ -102,6 +118,8 @@ void doctor(const CommandContext& context) {
   Json report = {{"version", version()},
                  {"compiler", compiler_version()},
                  {"host_isa", name(host_isa())},
+                 {"hiprtc", or_why_not(hiprtc_path)},
+                 {"gpu", or_why_not(describe_gpu)},
                  {"cache_trust", Store(options.cache_dir).distrust_reason().value_or("ok")}};
   if (context.json) {
     for (const OptionSpec& spec : option_table()) report["options"][spec.key] = spec.print(options);
@@ -113,7 +131,7 @@ void doctor(const CommandContext& context) {
   }
   context.out << "\noptions\n";
   for (const OptionSpec& spec : option_table()) {
-    fmt::print(context.out, "  {:10} {:16} {}\n", spec.key, spec.variable(), spec.print(options));
+    fmt::print(context.out, "  {:13} {:19} {}\n", spec.key, spec.variable(), spec.print(options));
   }
 }
 

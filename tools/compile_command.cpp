@@ -1,5 +1,3 @@
-#include <fmt/ostream.h>
-
 #include <fstream>
 #include <sstream>
 
@@ -33,11 +31,10 @@ void compile_graph(const CommandContext& context) {
     context.out << to_string(graph);
   } else if (context.emit == "loops") {
     context.out << loops_text(std::move(graph), context.options);
+  } else if (context.emit == "source") {
+    context.out << source_text(std::move(graph), context.options);
   } else {
-    for (const KernelReport& kernel : compile(std::move(graph), context.options).kernels) {
-      fmt::print(context.out, "// step {}, {}: {}\n{}\n", kernel.step, kernel.kind, kernel.schedule,
-                 kernel.source);
-    }
+    context.out << assembly_text(std::move(graph), context.options);
   }
 }
 

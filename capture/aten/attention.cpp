@@ -59,32 +59,46 @@ Attention with_usual_scale(Attention attention) {
   return attention;
 }
 
-/// The tensors start at argument `first`; dropout, causal, mask and scale at `options`.
-Attention attention_of(Call& c, int first, int options) {
-  refuse_if(c.real(options) != 0, "it has dropout");
-  refuse_if(is_empty(c[first + 1].shape()), "there are no keys");
-  Attention attention{c[first], c[first + 1], c[first + 2], {}, {.causal = c.flag(options + 1)}};
-  if (c.has(options + 2)) {
-    const Value mask = c.tensor(options + 2);
-    attention.mask = mask.dtype() == DType::Bool ? mask : c.unrounded(options + 2);
+/// Where an attention op has its arguments. The key and the value follow the query.
+struct Parameters {
+  int query, dropout, causal;
+  std::optional<int> mask;
+  int scale;
+};
+
+Attention attention_of(Call& c, const Parameters& at) {
+  refuse_if(c.real(at.dropout) != 0, "it has dropout");
+  refuse_if(is_empty(c[at.query + 1].shape()), "there are no keys");
+  Attention attention{
+      c[at.query], c[at.query + 1], c[at.query + 2], {}, {.causal = c.flag(at.causal)}};
+  if (at.mask && c.has(*at.mask)) {
+    const Value mask = c.tensor(*at.mask);
+    attention.mask = mask.dtype() == DType::Bool ? mask : c.unrounded(*at.mask);
   }
-  if (!c.has(options + 3)) return with_usual_scale(attention);
-  if (c.is_constant(options + 3)) {
-    attention.settings.scale = c.real(options + 3);
+  if (!c.has(at.scale)) return with_usual_scale(attention);
+  if (c.is_constant(at.scale)) {
+    attention.settings.scale = c.real(at.scale);
   } else {
-    attention.query = attention.query * c.unrounded(options + 3);
+    attention.query = attention.query * c.unrounded(at.scale);
   }
   return attention;
 }
 
+Value gpu_flash_attention(Call& c) {
+  const Attention attention = attention_of(c, {0, 3, 4, std::nullopt, 6});
+  refuse_if(attention.settings.causal && attention.query.size(2) != attention.key.size(2),
+            "its causal mask is aligned with the last key");
+  return attention.result();
+}
+
 Values flash_attention(Call& c) {
-  const Attention attention = attention_of(c, 0, 3);
+  const Attention attention = attention_of(c, {0, 3, 4, 5, 6});
   const Value normalizer = log_sum_exp(attention.scores(), {3});
   return {attention.result(), where(eq(normalizer, -kInfinity), 0, normalizer)};
 }
 
 Values flash_attention_backward(Call& c) {
-  const Attention attention = attention_of(c, 1, 6);
+  const Attention attention = attention_of(c, {1, 6, 7, 8, 9});
   const Value gradient = c[0];
   const Value weights = exp(attention.scores() - unsqueeze(c.unrounded(5), 3));
   const Value of_weights = matmul(gradient, transposed(attention.per_query_head(attention.value)));
@@ -166,6 +180,9 @@ Lowerings attention_ops() {
   return {
       {"_scaled_dot_product_flash_attention_for_cpu", flash_attention},
       {"_scaled_dot_product_flash_attention_for_cpu_backward", flash_attention_backward},
+      {"_scaled_dot_product_flash_attention", gpu_flash_attention},
+      {"_scaled_dot_product_efficient_attention",
+       [](Call& c) { return attention_of(c, {0, 5, 6, 3, 7}).result(); }},
       {"_native_multi_head_attention", native_multi_head_attention},
       {"_transformer_encoder_layer_fwd", encoder_layer},
   };

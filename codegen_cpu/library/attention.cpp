@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "codegen_cpu/library/attention_kernel.h"
@@ -18,9 +17,9 @@ struct Operands {
 
 AttentionMethod method_for(const Operand& q, const Operand& k, const AttentionKernel& kernel) {
   // Up to here, a query by itself costs less than its share of the transposing.
-  if (q.sizes[2] <= std::max<std::int64_t>(kernel.lanes / 4, 2)) return AttentionMethod::Decode;
-  const bool is_short = k.sizes[2] > 0 && k.sizes[2] <= AttentionKernel::kMostShortKeys;
-  return is_short ? AttentionMethod::Short : AttentionMethod::Tiled;
+  const std::int64_t most_decode_queries = std::max<std::int64_t>(kernel.lanes / 4, 2);
+  return choose_attention(q.sizes[2], k.sizes[2],
+                          {most_decode_queries, AttentionKernel::kMostShortKeys});
 }
 
 /// A unit is a block of queries of one head.
@@ -144,14 +143,10 @@ AttentionKernel attention_kernel(Isa isa) {
 
 std::string describe_attention(const TensorRef& q, const TensorRef& k,
                                std::span<const std::int64_t> symbols, Isa isa) {
-  constexpr std::array kReasons = {"tiled online softmax, as there are many keys",
-                                   "whole rows of scores, as there are few keys",
-                                   "one query at a time, as there are very few"};
   const Operand queries(q, symbols);
   const Operand keys(k, symbols);
-  return fmt::format(
-      "{} x {}: {}", queries.sizes[2], keys.sizes[2],
-      kReasons.at(static_cast<std::size_t>(method_for(queries, keys, attention_kernel(isa)))));
+  return fmt::format("{} x {}: {}", queries.sizes[2], keys.sizes[2],
+                     describe(method_for(queries, keys, attention_kernel(isa))));
 }
 
 std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v,

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "codegen/attention_choice.h"
+
 // Plain data only: this header is shared with files that are compiled for other processors.
 
 namespace braze {
@@ -24,12 +26,6 @@ struct AttentionBlock {
   bool plain_softmax;
   bool bool_mask;
   bool fills;
-};
-
-enum class AttentionMethod : std::uint8_t {
-  Tiled,   ///< An online softmax over blocks of keys, with a query in each lane.
-  Short,   ///< Whole rows of scores, with a key in each lane.
-  Decode,  ///< One query at a time.
 };
 
 struct AttentionKernel {

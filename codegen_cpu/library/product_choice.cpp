@@ -61,8 +61,7 @@ class RegionModel {
   };
 
   RegionModel(const ProductProblem& problem, const ProductKernel& kernel, ProductWay way)
-      : problem_(problem),
-        product_(problem.product),
+      : product_(problem.product),
         kernel_(kernel),
         way_(way),
         depth_(product_.channels * product_.taps) {}
@@ -138,7 +137,6 @@ class RegionModel {
                 (std::max(multiplying + fetching, weights * kMemoryCost) + transforming)};
   }
 
-  const ProductProblem& problem_;
   const Product& product_;
   const ProductKernel& kernel_;
   ProductWay way_;

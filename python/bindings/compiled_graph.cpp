@@ -31,6 +31,8 @@ class Invocation final : public Host {
   nb::object run(std::span<double> step_seconds);
 
   void* allocate_output(int index, const Layout& layout) override;
+  void* stream() override { return stream_ = framework_.stream(); }
+  std::byte* allocate_on_device(std::int64_t bytes) override;
   void call(const Call& call) override;
   DLTensor result(int id, int index, const Layout& layout) override;
   void release(int id, int index) override;
@@ -64,6 +66,7 @@ class Invocation final : public Host {
   std::vector<std::pair<int, BorrowedTensor>> copied_inputs_;
   std::vector<nb::object> result_keepers_;  ///< By host call.
   PyThreadState* thread_state_ = nullptr;
+  void* stream_ = nullptr;
 };
 
 Invocation::Invocation(CompiledGraph& graph, const nb::list& arguments)
@@ -155,7 +158,8 @@ void Invocation::execute(std::span<double> step_seconds) {
     attempt();
   } catch (const InputMismatch&) {
     for (int input = 0; input < std::ssize(inputs_); ++input) {
-      if (!conforms(inputs_[input], executable_.input_layout(input, symbols_))) copy_input(input);
+      if (!conforms(inputs_[input], executable_.input_layout(input, symbols_), framework_.memory()))
+        copy_input(input);
     }
     attempt();
   }
@@ -171,6 +175,13 @@ void* Invocation::allocate_output(int index, const Layout& layout) {
   return allocate(signature_.outputs[index], layout);
 }
 
+std::byte* Invocation::allocate_on_device(std::int64_t bytes) {
+  const nb::gil_scoped_acquire gil;
+  // PyTorch's allocator hands this out again only to work that follows ours on the stream.
+  keepers_.push_back(framework_.allocate({DType::U8, {bytes}, {1}}, 0));
+  return static_cast<std::byte*>(data_of(framework_.borrow(keepers_.back()).tensor));
+}
+
 void Invocation::call(const Call& call) {
   const nb::gil_scoped_acquire gil;
   const Signature::HostCall& signature = signature_.host_calls[call.id];
@@ -178,7 +189,12 @@ void Invocation::call(const Call& call) {
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const Layout layout = layout_of(call.arguments[k]);
     void* copy = allocate(signature.arguments[k], layout);
-    if (!layout.empty()) std::memcpy(copy, data_of(call.arguments[k]), layout.byte_span());
+    if (layout.empty()) continue;
+    if (const Plan& plan = executable_.plan(); plan.has_device_memory()) {
+      plan.device->copy(copy, data_of(call.arguments[k]), layout.byte_span(), stream_);
+    } else {
+      std::memcpy(copy, data_of(call.arguments[k]), layout.byte_span());
+    }
   }
   run_python(PyTuple_GET_ITEM(script_.host_calls.ptr(), call.id));
   if (signature.defines) call.defined[0] = bind(*signature.defines);
@@ -191,7 +207,8 @@ DLTensor Invocation::result(int id, int /*index*/, const Layout& layout) {
   const nb::handle tensor = get(slot);
   const bool lazy = framework_.is_lazy(tensor);
   BorrowedTensor borrowed = lazy ? BorrowedTensor{} : framework_.borrow(tensor);
-  if (lazy || lacks_memory(borrowed.tensor) || !conforms(borrowed.tensor, layout)) {
+  if (lazy || lacks_memory(borrowed.tensor) ||
+      !conforms(borrowed.tensor, layout, framework_.memory())) {
     borrowed = framework_.conforming_copy(tensor, layout);
     set(slot, nb::none());
   }

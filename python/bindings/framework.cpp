@@ -38,12 +38,15 @@ const DLPackExchangeAPI* usable_exchange(nb::handle capsule) {
 
 Framework::Framework(nb::handle functions)
     : exchange_(usable_exchange(nb::getattr(functions, "exchange_api"))),
+      stream_(functions.attr("stream")),
       to_dlpack_(functions.attr("to_dlpack")),
       empty_strided_(functions.attr("empty_strided")),
       conforming_copy_(functions.attr("conforming_copy")),
       thread_count_(functions.attr("thread_count")),
       write_count_(functions.attr("write_count")),
       parameter_type_(functions.attr("parameter_type")) {
+  if (const nb::object gpu = functions.attr("gpu"); !gpu.is_none())
+    memory_ = {kDLROCM, nb::cast<int>(gpu)};
   for (const nb::handle test : nb::getattr(functions, "laziness_tests")) {
     laziness_tests_.push_back(nb::borrow(test));
   }
@@ -61,6 +64,10 @@ nb::handle Framework::dtype_object(DType dtype) const {
 }
 
 int Framework::thread_count() const { return nb::cast<int>(thread_count_()); }
+
+void* Framework::stream() const {
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream_()));
+}
 
 bool Framework::is_plain(nb::handle tensor) const {
   return std::ranges::any_of(plain_types_,

@@ -23,6 +23,10 @@ class Framework {
   explicit Framework(nb::handle functions);
 
   [[nodiscard]] int thread_count() const;
+  /// Where allocate() and conforming_copy() put their tensors.
+  [[nodiscard]] DLDevice memory() const { return memory_; }
+  /// The current stream of the GPU that has that memory.
+  [[nodiscard]] void* stream() const;
   /// False for subclasses, such as fake tensors, which may have no memory to borrow.
   [[nodiscard]] bool is_plain(nb::handle tensor) const;
   [[nodiscard]] BorrowedTensor borrow(nb::handle tensor) const;
@@ -42,6 +46,8 @@ class Framework {
   [[nodiscard]] nb::handle dtype_object(DType dtype) const;
 
   const DLPackExchangeAPI* exchange_ = nullptr;
+  DLDevice memory_{kDLCPU, 0};
+  nb::object stream_;
   nb::object to_dlpack_;
   nb::object empty_strided_;
   nb::object conforming_copy_;

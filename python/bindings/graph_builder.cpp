@@ -109,7 +109,7 @@ class GraphBuilder {
     Compiled compiled;
     {
       const nb::gil_scoped_release unlocked;
-      compiled = braze::compile(std::move(builder_).finish(), options);
+      compiled = braze::compile(std::move(builder_).finish(), options, framework.memory());
     }
     return {std::move(compiled), std::move(signature_), Script(script), framework, options.profile};
   }

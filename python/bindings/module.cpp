@@ -1,5 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -59,6 +60,7 @@ void bind_errors(nb::module_& module) {
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def_ro("freeze", &Options::freeze)
+      .def_ro("autotune", &Options::autotune)
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)
       .def_ro("verify", &Options::verify)
@@ -68,6 +70,21 @@ void bind_options(nb::module_& module) {
     std::map<std::string, std::string> arguments;
     for (const auto& [key, value] : encoded) arguments[key].assign(value.c_str(), value.size());
     return parse_options(arguments);
+  });
+}
+
+/// What `autotune` has found out about steps that only the host can time.
+void bind_winners(nb::module_& module) {
+  static constexpr auto kKeyOf = [](const std::string& key) {
+    return digest_parts({"winner", version(), key});
+  };
+  module.def("recall_winner", [](const Options& options, const std::string& key) {
+    return options.cache ? Store(options.cache_dir).get(kKeyOf(key)) : std::nullopt;
+  });
+  module.def("remember_winner", [](const Options& options, const std::string& key,
+                                   const std::string& problem, const std::string& winner) {
+    if (options.cache)
+      Store(options.cache_dir).put(kKeyOf(key), {"timing", problem, "gpu"}, winner);
   });
 }
 
@@ -91,6 +108,7 @@ NB_MODULE(_core, module) {
   module.def("free_idle_scratch", &braze::free_idle_scratch);
   braze::bind_errors(module);
   braze::bind_options(module);
+  braze::bind_winners(module);
   braze::bind_stats(module);
   braze::bind_expr(module);
   braze::bind_framework(module);

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _core, tensors, torch_private
+from braze import _core, devices, tensors, torch_private
 
 
 class _Placement(NamedTuple):
@@ -41,7 +41,9 @@ class Assumptions:
         traced = {
             position: value
             for position, value in enumerate(values)
-            if isinstance(value, torch.Tensor) and tensors.is_strided(value) and value.is_cpu
+            if isinstance(value, torch.Tensor)
+            and tensors.is_strided(value)
+            and (value.is_cpu or devices.is_amd_gpu(value.device))
         }
 
         def sharers(tensor: torch.Tensor) -> list[int]:

@@ -16,6 +16,7 @@ from braze.options import parse_options
 from braze.report import Fallback, GraphRecord, add_to_profile
 from braze.slots import Boxed
 from braze.translate import Translator
+from braze.vendor_libraries import LibraryChoice
 from braze.verify import VerifiedGraph
 
 _CANNOT_COMPILE = "braze cannot compile a graph, so it runs in PyTorch"
@@ -101,15 +102,16 @@ class _GraphCompiler:
     on_graph: Callable[[GraphRecord], None]
     inputs_may_be_lazy: bool
     may_add_guards: bool
+    may_use_libraries: bool = True
 
     def compile(self, module: GraphModule) -> Boxed:
         try:
-            compiled, fallbacks = self._translate(module)
+            compiled, record = self._translate(module)
         except Exception as problem:
             if not self.options.fallback:
                 raise
             return self._run_in_pytorch(module, str(problem) or repr(problem))
-        self._record(GraphRecord(compiled, fallbacks))
+        self._record(record)
         if self.options.verify:
             probe = replace(self, may_add_guards=False)
             checked = VerifiedGraph(
@@ -118,7 +120,7 @@ class _GraphCompiler:
             return torch_private.boxed(checked)
         return compiled
 
-    def _translate(self, module: GraphModule) -> tuple[_core.CompiledGraph, list[Fallback]]:
+    def _translate(self, module: GraphModule) -> tuple[_core.CompiledGraph, GraphRecord]:
         def on_fallback(fallback: Fallback, location: str) -> None:
             if not self.options.fallback:
                 place = f" at {location}" if location else ""
@@ -130,9 +132,17 @@ class _GraphCompiler:
 
         fallbacks: list[Fallback] = []
         nested = replace(self, inputs_may_be_lazy=True)
-        translator = Translator(module, on_fallback, nested.compile)
+        native = replace(self, may_add_guards=False, may_use_libraries=False)
+        choice = LibraryChoice(self.options, lambda graph: native._translate(graph)[0])
+        translator = Translator(
+            module,
+            on_fallback,
+            nested.compile,
+            lambda node, hint: self.may_use_libraries and choice.prefers_library(node, hint),
+        )
         graph = decompose(module.graph, self.may_add_guards)
-        return translator.compile(graph, self.options, self.inputs_may_be_lazy), fallbacks
+        compiled = translator.compile(graph, self.options, self.inputs_may_be_lazy)
+        return compiled, GraphRecord(compiled, fallbacks, translator.library_calls)
 
     def _run_in_pytorch(self, module: GraphModule, reason: str) -> Boxed:
         self.report_fallback(_CANNOT_COMPILE, reason, _op_names(module))

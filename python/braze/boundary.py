@@ -13,7 +13,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from braze import _core, nodes, tensors
+from braze import _core, devices, nodes, tensors
 from braze.sizes import SYMBOLIC, Sizes
 from braze.slots import EPILOGUE, PROLOGUE, ScriptBuilder, Slot
 
@@ -29,7 +29,10 @@ SIZE_QUERIES = {
 
 
 class Boundary:
-    def __init__(self, builder: _core.GraphBuilder, script: ScriptBuilder, sizes: Sizes) -> None:
+    def __init__(
+        self, builder: _core.GraphBuilder, script: ScriptBuilder, sizes: Sizes, device: torch.device
+    ) -> None:
+        self._device = device
         self._builder = builder
         self._script = script
         self._sizes = sizes
@@ -45,9 +48,10 @@ class Boundary:
         if node not in self.native:
             value = nodes.traced_value(node)
             self.met_lazy_input |= tensors.is_lazy(value)
-            self.native[node] = self.read(
-                self.slots[node], self._sizes.layout(value), nodes.is_frozen(node)
-            )
+            slot = self.slots[node]
+            if value.device != self._device:
+                slot = self._script.call(devices.upload, [slot, self._device])
+            self.native[node] = self.read(slot, self._sizes.layout(value), nodes.is_frozen(node))
         tensor: _core.Tensor = self.native[node]
         return tensor
 

@@ -52,14 +52,29 @@ def storage_owner(node: Node) -> Node:
     return node
 
 
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    """The traced values of the tensors that `node` makes."""
+    value = traced_value(node)
+    items = torch_private.leaves(value) if isinstance(value, list | tuple) else [value]
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
 def tensors_around(node: Node) -> list[torch.Tensor]:
-    """The traced values of the tensors that `node` reads and makes."""
-    found = []
-    for neighbour in (*node.all_input_nodes, node):
-        value = traced_value(neighbour)
-        items = torch_private.leaves(value) if isinstance(value, list | tuple) else [value]
-        found += [item for item in items if isinstance(item, torch.Tensor)]
-    return found
+    """The same for those that it reads and makes."""
+    return [tensor for near in (*node.all_input_nodes, node) for tensor in tensors_of(near)]
+
+
+def unpacked(node: Node) -> list[Node]:
+    """A node for each tensor that `node` makes, added to its graph if it makes a tuple."""
+    value = traced_value(node)
+    if isinstance(value, torch.Tensor):
+        return [node]
+    items = []
+    for position, item in enumerate(value):
+        if item is not None:
+            items.append(node.graph.call_function(operator.getitem, (node, position)))
+            items[-1].meta["val"] = item
+    return items
 
 
 def why_opaque(node: Node) -> str | None:

@@ -3,7 +3,7 @@
 import weakref
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from braze import _core
@@ -51,6 +51,7 @@ class GraphRecord:
 
     compiled: _core.CompiledGraph | None
     fallbacks: list[Fallback]
+    library_calls: list[str] = field(default_factory=list)
 
     def forget_times(self) -> None:
         if self.compiled is not None:
@@ -64,6 +65,7 @@ class Report:
     kernels: list[Kernel]
     fallbacks: list[str]  # One entry for each op that runs in PyTorch.
     fallback_reasons: dict[str, str]
+    library_calls: list[str]  # On a GPU, the products that rocBLAS or MIOpen does.
     fusion_refusals: list[str]
     compile_seconds: float
 
@@ -76,6 +78,7 @@ class Report:
             kernels=[kernel for graph in graphs for kernel in _kernels(graph)],
             fallbacks=[fallback.op for fallback in fallbacks],
             fallback_reasons={fallback.op: fallback.reason for fallback in fallbacks},
+            library_calls=[op for record in records for op in record.library_calls],
             fusion_refusals=[refusal for graph in graphs for refusal in graph.fusion_refusals],
             compile_seconds=sum(graph.seconds for graph in graphs),
         )
@@ -90,23 +93,23 @@ class Report:
         lines += map(str, self.kernels)
         for op, count in Counter(self.fallbacks).items():
             lines.append(f"runs in PyTorch: {count} x {op}: {self.fallback_reasons[op]}")
+        for op, count in Counter(self.library_calls).items():
+            lines.append(f"runs in rocBLAS or MIOpen, through PyTorch: {count} x {op}")
         lines += [f"not fused: {refusal}" for refusal in _distinct(self.fusion_refusals)]
         return "\n".join(lines)
 
 
-_profiled: weakref.WeakKeyDictionary[_core.CompiledGraph, list[Fallback]] = (
-    weakref.WeakKeyDictionary()
-)
+_profiled: weakref.WeakKeyDictionary[_core.CompiledGraph, GraphRecord] = weakref.WeakKeyDictionary()
 
 
 def add_to_profile(record: GraphRecord) -> None:
     if record.compiled is not None:
-        _profiled[record.compiled] = record.fallbacks
+        _profiled[record.compiled] = replace(record, compiled=None)  # It must not hold its key.
 
 
 def profile() -> Report:
     """The kernels of every living graph compiled with `profile=True`, with their times so far."""
-    return Report.of([GraphRecord(*entry) for entry in list(_profiled.items())])
+    return Report.of([replace(record, compiled=graph) for graph, record in list(_profiled.items())])
 
 
 def _kernels(graph: _core.CompiledGraph) -> Iterable[Kernel]:

@@ -24,6 +24,7 @@ DTYPES = {
     torch.float64: "f64",
 }
 
+_CPU = torch.device("cpu")
 _LAZINESS_TESTS = (torch.Tensor.is_neg, torch_private.is_zero_tensor)
 
 
@@ -44,14 +45,18 @@ def is_lazy(tensor: torch.Tensor) -> bool:
 
 
 def conforming_copy(
-    tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+    tensor: torch.Tensor,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device = _CPU,
 ) -> torch.Tensor:
-    if (tensor.shape, tensor.dtype) != (tuple(sizes), dtype) or not tensor.is_cpu:
+    if (tensor.shape, tensor.dtype, tensor.device) != (tuple(sizes), dtype, device):
         raise RuntimeError(
-            f"the graph was traced for a {dtype} CPU tensor of shape {list(sizes)}, but has met a"
-            f" {tensor.dtype} tensor of shape {list(tensor.shape)} on {tensor.device}"
+            f"the graph was traced for a {dtype} tensor of shape {list(sizes)} on {device}, but has"
+            f" met a {tensor.dtype} tensor of shape {list(tensor.shape)} on {tensor.device}"
         )
-    copy = torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+    copy = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
     source, target = tensor.detach(), copy
     for axis, stride in enumerate(strides):
         # Only a tensor that is itself expanded fits: for any other, copy_ raises.
@@ -65,6 +70,8 @@ def conforming_copy(
 class Functions:
     """What `_core.Framework` is made from."""
 
+    gpu: int | None = None  # The GPU that has the tensors, and its current stream.
+    stream: Callable[[], int] | None = None
     exchange_api: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     to_dlpack: Callable[..., Any] = torch_private.to_dlpack
     empty_strided: Callable[..., Any] = torch_private.empty_strided_cpu

@@ -19,6 +19,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd import descriptors
 from torch._guards import TracingContext, detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -31,6 +32,7 @@ aten = torch.ops.aten
 leaves: Callable[[Any], list[Any]] = tree_leaves
 empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 to_dlpack = torch._C._to_dlpack
+real_tensors = unset_fake_temporarily
 is_zero_tensor = torch.Tensor._is_zerotensor
 write_count = operator.attrgetter("_version")
 shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
@@ -47,6 +49,11 @@ FMA = torch._inductor.inductor_prims.fma
 ITEM = aten._local_scalar_dense.default
 ASSERT_SCALAR = aten._assert_scalar.default
 ASSERT_METADATA = aten._assert_tensor_metadata.default
+# What scaled_dot_product_attention becomes on a GPU. Only its own backward uses the other results.
+GPU_ATTENTION = {
+    aten._scaled_dot_product_flash_attention.default,
+    aten._scaled_dot_product_efficient_attention.default,
+}
 _INTERPOLATIONS = (
     *(getattr(aten, f"upsample_nearest{n}d") for n in (1, 2, 3)),
     *(getattr(aten, f"_upsample_nearest_exact{n}d") for n in (1, 2, 3)),
@@ -63,6 +70,11 @@ MAXIMA = (functions.Max, sympy.Max)
 POWERS = (functions.PowByNatural, sympy.Pow)
 
 type Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+
+
+def current_stream(gpu: int) -> int:
+    stream: int = torch._C._cuda_getCurrentRawStream(gpu)
+    return stream
 
 
 def trace_to_aten(

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from braze import _core, nodes, tensors, torch_private
+from braze import _core, devices, nodes, tensors, torch_private
 from braze.boundary import NUMBERS, SIZE_QUERIES, Boundary
 from braze.control_flow import STEERING
 from braze.report import Fallback
@@ -40,14 +40,18 @@ class Translator:
         module: GraphModule,
         on_fallback: Callable[[Fallback, str], None],
         compile_subgraph: Callable[[GraphModule], Boxed],
+        prefers_library: Callable[[Node, Callable[[Any], int]], bool],
     ) -> None:
+        self.library_calls: list[str] = []
         self._module = module
+        self._device = devices.device_of(module.graph)
+        self._prefers_library = prefers_library
         self._on_fallback = on_fallback
         self._compile_subgraph = functools.cache(compile_subgraph)
         self._builder = _core.GraphBuilder()
         self._script = ScriptBuilder()
         self._sizes = Sizes(self._builder, self._script)
-        self._values = Boundary(self._builder, self._script, self._sizes)
+        self._values = Boundary(self._builder, self._script, self._sizes, self._device)
         self._arguments: dict[Node, Slot] = {}
         self._writes: dict[Node, Node] = {}  # The last copy_ into each input.
 
@@ -66,17 +70,16 @@ class Translator:
         results = self._values.results(torch_private.leaves(graph.output_node().args[0]))
         lazy = inputs_may_be_lazy or self._values.met_lazy_input
         script = self._script.finish(len(self._arguments), results, lazy)
-        return self._builder.compile(script, tensors.FRAMEWORK, options)
+        return self._builder.compile(script, devices.framework_for(self._device), options)
 
     def _take_arguments(self, graph: Graph) -> None:
         self._arguments = {node: self._script.slot() for node in graph.find_nodes(op="placeholder")}
         # Numbers first: the core can read a symbol from one without any Python.
         for node in sorted(self._arguments, key=_is_tensor):
-            _require_cpu(nodes.traced_value(node))
             self._values.define(node, self._arguments[node])
         for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
             target = nodes.first_input(write)
-            if target in self._values.slots and not nodes.why_opaque(write):
+            if target in self._values.slots and not devices.why_out_of_reach(write, self._device):
                 # The core may overwrite this input early, so Python reads it through the core.
                 self._values.to_core(target)
                 del self._values.slots[target]
@@ -84,14 +87,12 @@ class Translator:
     def _take_constant(self, node: Node) -> None:
         constant = operator.attrgetter(str(node.target))(self._module)
         if isinstance(constant, torch.Tensor):
-            _require_cpu(constant)
             node.meta.setdefault("val", constant)
         self._values.slots[node] = self._script.slot(initial=constant)
 
     def _visit(self, node: Node) -> None:
         target: Any = node.target
         value = nodes.traced_value(node)
-        _require_cpu(value)
         if nodes.is_item_of_tuple(node):
             self._take_item(node)
         elif target in SIZE_QUERIES or (isinstance(value, NUMBERS) and not nodes.is_op(node)):
@@ -106,6 +107,11 @@ class Translator:
             raise NotImplementedError(f"{target} changes a tensor in place")
         elif steer := STEERING.get(torch_private.higher_order_name(target)):
             self._run_in_python(node, steer, map_arg(node.args, self._compiled_if_subgraph))
+        elif devices.is_on_host_numbers(node, self._device):
+            self._values.define(node, self._values.call(target, node.args, node.kwargs))
+        elif self._prefers_library(node, self._sizes.hint):
+            self.library_calls.append(nodes.op_name(node))
+            self._run_in_python(node, target, node.args)
         elif reason := self._lower(node):
             self._report(node, reason)
             self._run_in_python(node, target, node.args)
@@ -134,9 +140,13 @@ class Translator:
         op = SYNONYMS.get(node.target, node.target)
         if str(op) not in lowered_ops():
             return "it has no lowering"
-        if reason := nodes.why_opaque(node):
-            return reason
         value = nodes.traced_value(node)
+        if op in torch_private.GPU_ATTENTION:
+            if any(item.args[1] != 0 for item in node.users):
+                return "its backward is PyTorch's"
+            value = value[:1]
+        elif reason := devices.why_out_of_reach(node, self._device):
+            return reason
         is_tuple = isinstance(value, list | tuple)
         results = value if is_tuple else [] if value is None else [value]
         if not all(result is None or isinstance(result, torch.Tensor) for result in results):
@@ -165,7 +175,7 @@ class Translator:
             if isinstance(value, torch.Tensor):
                 return self._values.to_core(argument)
             if isinstance(value, torch.SymFloat):
-                slot = self._values.call(_float_tensor, [argument])
+                slot = self._values.call(_float_tensor, [argument, self._device])
                 scalar = self._values.read(slot, _core.Layout("f64", [], [], 0))
                 return _core.Argument.runtime_float(scalar)
             if isinstance(value, torch.SymInt | torch.SymBool):
@@ -180,7 +190,9 @@ class Translator:
         return argument
 
     def _read_seed(self) -> _core.Tensor:
-        return self._values.read(self._script.call(_draw_seed, []), _core.Layout("i64", [], [], 0))
+        return self._values.read(
+            self._script.call(_draw_seed, [self._device]), _core.Layout("i64", [], [], 0)
+        )
 
     def _compiled_if_subgraph(self, node: Node) -> Any:
         if node.op == "get_attr":
@@ -203,8 +215,9 @@ class Translator:
     def _write_inputs(self) -> None:
         for target, write in self._writes.items():
             source: Any = write.args[1]
-            if reason := nodes.why_opaque(write):
-                self._report(write, reason)
+            if reason := devices.why_out_of_reach(write, self._device):
+                if not devices.is_on_host_numbers(write, self._device):
+                    self._report(write, reason)
                 self._values.call(torch.Tensor.copy_, [target, source], stage=EPILOGUE)
             else:
                 self._builder.update(self._values.to_core(target), self._values.to_core(source))
@@ -228,14 +241,9 @@ def _is_tensor(node: Node) -> bool:
     return isinstance(nodes.traced_value(node), torch.Tensor)
 
 
-def _require_cpu(value: object) -> None:
-    if isinstance(value, torch.Tensor) and value.device.type != "cpu":
-        raise NotImplementedError(f"it has a tensor on {value.device}, and braze targets the CPU")
+def _float_tensor(number: float, device: torch.device) -> torch.Tensor:
+    return torch.scalar_tensor(number, dtype=torch.float64, device=device)
 
 
-def _float_tensor(number: float) -> torch.Tensor:
-    return torch.scalar_tensor(number, dtype=torch.float64, device="cpu")
-
-
-def _draw_seed() -> torch.Tensor:
-    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+def _draw_seed(device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device=device).random_()

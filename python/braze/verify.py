@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
-from braze import _core, nodes, tensors, torch_private
+from braze import _core, devices, nodes, tensors, torch_private
 from braze.errors import VerificationError
 from braze.slots import Boxed
 
@@ -62,15 +62,14 @@ class VerifiedGraph:
             for node in map(nodes.first_input, writes)
             if node in inputs
         }
-        random_state = torch.get_rng_state()
+        same_random_numbers = devices.remember_generator(devices.device_of(graph))
         results = self._compiled(arguments)
 
         observed = [
             *zip(torch_private.leaves(graph.output_node().args[0]), results, strict=True),
             *((write.args[1], inputs.get(nodes.first_input(write))) for write in writes),
         ]
-        with torch.random.fork_rng(devices=[]):
-            torch.set_rng_state(random_state)
+        with same_random_numbers():
             self._check(list(before.values()), observed)
         self._passed = True
         return results
@@ -194,7 +193,9 @@ def _is_unrepeatable(node: Node) -> bool:
 def _snapshot(tensor: torch.Tensor) -> torch.Tensor:
     if tensors.why_opaque(tensor):
         return tensor.detach().clone()
-    return tensors.conforming_copy(tensor, tensor.shape, tensor.stride(), tensor.dtype)
+    return tensors.conforming_copy(
+        tensor, tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+    )
 
 
 def _shake(value: Any) -> Any:

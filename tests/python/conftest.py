@@ -6,18 +6,25 @@ import torch
 pytest.register_assert_rewrite("eager")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--target", help="the target of the tests that name none, such as hip-emu")
+    parser.addoption("--gpu", action="store_true", help="run the GPU's tests on one, not emulated")
+
+
 def pytest_configure(config):
     # A graph that ran in PyTorch would match eager whatever braze does.
     config.addinivalue_line("filterwarnings", "error::braze.FallbackWarning")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_settings(tmp_path_factory):
+def _own_settings(tmp_path_factory, pytestconfig):
     """Keeps the tests away from the user's cache and BRAZE_ variables."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("BRAZE_")]:
             patch.delenv(name)
         patch.setenv("BRAZE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        if target := pytestconfig.getoption("target"):
+            patch.setenv("BRAZE_TARGET", target)
         yield
 
 

@@ -25,7 +25,7 @@ std::vector<int> results(const LoadedKernels& kernels) {
 
 /// Compiled, hits, misses.
 std::vector<int> counts(const LoadedKernels& kernels) {
-  return {kernels.compiled, kernels.cache_hits, kernels.cache_misses};
+  return {kernels.counts.compiled, kernels.counts.cache_hits, kernels.counts.cache_misses};
 }
 
 class KernelLoader : public testing::Test {

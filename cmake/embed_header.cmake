@@ -1,5 +1,5 @@
-# Writes OUTPUT, a source file that defines prelude_source() as the text of
-# ROOT/codegen_cpu/prelude/prelude.h with each local include expanded once.
+# Writes FUNCTION.cpp, which defines that function as the text of HEADER, with each include (a path
+# from ROOT) expanded once.
 cmake_minimum_required(VERSION 3.26)
 
 function(expand header result)
@@ -12,15 +12,10 @@ function(expand header result)
 
   file(READ ${header} rest)
   string(REPLACE "#pragma once\n" "" rest "\n${rest}")
-  cmake_path(GET header PARENT_PATH folder)
   set(text "")
   while(rest MATCHES "\n#include \"([^\"]+)\"[^\n]*")
     set(line "${CMAKE_MATCH_0}")
-    set(included ${ROOT}/${CMAKE_MATCH_1})
-    if(NOT EXISTS ${included})
-      set(included ${folder}/${CMAKE_MATCH_1})
-    endif()
-    expand(${included} expanded)
+    expand(${ROOT}/${CMAKE_MATCH_1} expanded)
     string(FIND "${rest}" "${line}" start)
     string(LENGTH "${line}" length)
     math(EXPR end "${start} + ${length}")
@@ -31,11 +26,10 @@ function(expand header result)
   set(${result} "${text}${rest}" PARENT_SCOPE)
 endfunction()
 
-set(prelude "")
-if(EXISTS ${ROOT}/codegen_cpu/prelude/prelude.h)
-  expand(${ROOT}/codegen_cpu/prelude/prelude.h prelude)
-endif()
-file(WRITE ${OUTPUT} "#include \"codegen_cpu/prelude_source.h\"
+expand(${HEADER} text)
+file(WRITE ${FUNCTION}.cpp "#include <string_view>
 
-std::string_view braze::prelude_source() { return R\"prelude(${prelude})prelude\"; }
+namespace braze {
+std::string_view ${FUNCTION}() { return R\"embedded(${text})embedded\"; }
+}
 ")

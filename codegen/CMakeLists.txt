@@ -1,0 +1,1 @@
+braze_library(USES braze_lowering braze_runtime)

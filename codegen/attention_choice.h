@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braze {
+
+enum class AttentionMethod : std::uint8_t {
+  Tiled,   ///< An online softmax over blocks of keys.
+  Short,   ///< Whole rows of scores.
+  Decode,  ///< One query at a time.
+};
+
+/// Where a target's attention kernels take over from each other.
+struct AttentionLimits {
+  std::int64_t most_decode_queries = 0;
+  std::int64_t most_short_keys = 0;
+};
+
+AttentionMethod choose_attention(std::int64_t queries, std::int64_t keys, AttentionLimits limits);
+
+/// The method and the reason for it, for people.
+const char* describe(AttentionMethod method);
+
+}  // namespace braze

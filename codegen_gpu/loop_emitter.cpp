@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include "codegen_gpu/emitters.h"
+#include "codegen_gpu/stage_emitter.h"
+#include "lowering/expression_printer.h"
+
+namespace braze {
+namespace {
+
+constexpr std::int64_t kAlignment = 16;
+/// Blocks whose rows are in scratch memory are few, and each does several rounds of rows.
+constexpr std::int64_t kMostScratchBlocks = 2048;
+constexpr std::int64_t kScratchBytes = std::int64_t{256} << 20;
+
+Expr bytes_of(const Buffer& buffer) {
+  return ceil_div(buffer.type.shape[0] * byte_size(buffer.type.dtype), kAlignment) * kAlignment;
+}
+
+Expr shared_bytes_of_row(const GpuSchedule& schedule) {
+  Expr bytes;
+  for (std::size_t k = 0; k < schedule.homes.size(); ++k) {
+    if (schedule.homes[k] == Home::Shared) bytes += bytes_of(schedule.detached.buffers[k]);
+  }
+  return bytes;
+}
+
+/// The LDS through which a team's waves combine their values.
+std::int64_t exchange_bytes(const GpuSchedule& schedule, int wave) {
+  int widest = 0;
+  for (std::size_t k = 0; k < schedule.stages.size(); ++k) {
+    const GpuStage::Form form = schedule.stages[k].form;
+    if (form != GpuStage::Form::Reduction && form != GpuStage::Form::Scan) continue;
+    for (const Instr& instr : schedule.detached.kernel.stages[k].body) {
+      if (instr.accumulates()) widest = std::max(widest, byte_size(instr.dtype));
+    }
+  }
+  return schedule.team * schedule.stride() > wave ? widest * schedule.row_lanes * schedule.threads
+                                                  : 0;
+}
+
+void declare_local_buffers(const GpuSchedule& schedule, KernelWriter& out) {
+  Expr offset;
+  for (std::size_t k = 0; k < schedule.homes.size(); ++k) {
+    const Buffer& buffer = schedule.detached.buffers[k];
+    const std::string_view type = storage_type(buffer.type.dtype);
+    if (schedule.homes[k] == Home::Shared) {
+      out.line("{0}* b{1} = ({0}*)(shared + {2});", type, k, to_string(offset));
+      offset += bytes_of(buffer);
+    } else if (schedule.homes[k] != Home::Memory) {
+      out.line("{} b{}[{}] = {{}};", type, k, to_string(max(buffer.type.shape[0], 1)));
+    }
+  }
+}
+
+}  // namespace
+
+GpuKernel emit_loops(const Kernel& kernel, const Program& program,
+                     const Architecture& architecture) {
+  const GpuSchedule schedule =
+      schedule_for_gpu(detach(kernel, program), architecture, Estimates(program.hints));
+  const std::vector<Counter> counters =
+      counters_of(schedule.detached.kernel.outer, schedule.row_lanes);
+  const Expr rows = combinations(counters);
+  const Expr blocks = ceil_div(rows, schedule.teams());
+  const Expr row_bytes = shared_bytes_of_row(schedule);
+  const Expr shared_bytes = row_bytes * schedule.teams();
+  const std::int64_t exchange = exchange_bytes(schedule, architecture.wave);
+  const bool may_need_scratch = !provably_le(shared_bytes, kSharedBytes);
+
+  KernelWriter out(schedule.threads);
+  const std::string may_write = out.add_accesses(schedule.detached, program);
+  out.line("using Row = Team<{}, {}>;", schedule.team, schedule.stride());
+  out.line("const int member = Row::member();");
+  if (row_bytes != 0) {
+    std::string start = fmt::format("lds + {}", exchange);
+    if (may_need_scratch) {
+      out.add_parameter("char* scratch", {KernelArgument::Kind::Scratch});
+      start = fmt::format("scratch ? scratch + blockIdx.x * i64({}) : {}", to_string(shared_bytes),
+                          start);
+    }
+    out.line("char* shared = ({}) + Row::slot() * i64({});", start, to_string(row_bytes));
+  }
+  out.for_each_block(blocks, may_need_scratch, [&] {
+    out.line("const i64 row = block * {} + Row::slot();", schedule.teams());
+    out.line("const bool live = row < {} && {};", to_string(rows), may_write);
+    out.decode(counters, fmt::format("min(row, {})", to_string(rows - 1)));
+    declare_local_buffers(schedule, out);
+    for (std::size_t k = 0; k < schedule.stages.size(); ++k) emit_gpu_stage(schedule, k, out);
+    if (row_bytes != 0 && schedule.team > 1)
+      out.line("if (block + gridDim.x < {}) __syncthreads();", to_string(blocks));
+  });
+
+  GpuKernel result = std::move(out).finish();
+  result.kind = "generated";
+  result.schedule = describe(schedule);
+  result.grid = [=](std::span<const std::int64_t> symbols) -> GridSize {
+    const std::int64_t bytes = std::max<std::int64_t>(shared_bytes.evaluate(symbols), 0);
+    if (bytes <= kSharedBytes) return {blocks.evaluate(symbols), exchange + bytes};
+    const std::int64_t few =
+        std::min(blocks.evaluate(symbols),
+                 std::clamp<std::int64_t>(kScratchBytes / bytes, 1, kMostScratchBlocks));
+    return {few, exchange, few * bytes};
+  };
+  return result;
+}
+
+}  // namespace braze

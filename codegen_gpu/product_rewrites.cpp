@@ -1,0 +1,100 @@
+#include "codegen_gpu/product_rewrites.h"
+
+#include <numeric>
+
+#include "codegen_gpu/conv_terms.h"
+#include "graph/rewriting.h"
+
+namespace braze {
+namespace {
+
+constexpr int kThin = 4;
+constexpr int kMostViews = 8;
+
+bool is_cast(const Node& node) {
+  return node.as<node::Pointwise>() && node.as<node::Pointwise>()->op == Op::Cast;
+}
+
+/// The same values in the half dtype that they were cast from, if they were.
+std::optional<Value> narrowed(Value x, int views = kMostViews) {
+  Node node = x.node();
+  if (!is_cast(node) && (views == 0 || !node.as<node::Reindex>())) return std::nullopt;
+  const Value input{x.builder, node.inputs[0]};
+  if (is_cast(node)) return is_half(input.dtype()) ? std::optional(input) : std::nullopt;
+  const auto source =
+      to_double(node.as<node::Reindex>()->fill) == 0 ? narrowed(input, views - 1) : std::nullopt;
+  if (!source) return std::nullopt;
+  node.inputs[0] = source->id;
+  node.type.dtype = source->dtype();
+  return x.builder->add(std::move(node));
+}
+
+/// By node: whether all that uses its values has them rounded to a half dtype first.
+std::vector<bool> only_used_rounded(const Graph& graph) {
+  std::vector<bool> rounded(graph.nodes.size(), true);
+  for (const Output& output : graph.outputs) rounded[output.value] = false;
+  for (const Update& update : graph.updates) rounded[update.value] = false;
+  for (std::size_t id = rounded.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (is_cast(node) ? is_half(node.type.dtype) : is_view(node) && rounded[id]) continue;
+    for (const NodeId input : node.inputs) rounded[input] = false;
+  }
+  return rounded;
+}
+
+std::optional<Value> with_narrow_operands(Node node, std::size_t operands,
+                                          std::span<const Value> copies) {
+  Builder& builder = *copies[0].builder;
+  for (NodeId& input : node.inputs) input = copies[input].id;
+  for (std::size_t k = 0; k < operands; ++k) {
+    const auto operand = narrowed({&builder, node.inputs[k]});
+    if (!operand || (k > 0 && operand->dtype() != builder.graph()[node.inputs[0]].type.dtype))
+      return std::nullopt;
+    node.inputs[k] = operand->id;
+  }
+  return builder.add(std::move(node));
+}
+
+Value conv_as_reduction(const ConvTerms& conv, Value image, Value weight, const Shape& result) {
+  Builder& builder = *image.builder;
+  Shape shape = result;
+  shape.insert(shape.end(), conv.terms().begin(), conv.terms().end());
+  const std::vector<Expr> axes = axes_of(shape);
+  const std::span term = std::span(axes).subspan(result.size());
+  std::vector<Expr> place(axes.begin(), axes.begin() + std::ssize(result));
+  place.erase(place.begin() + 1);
+  const Expr group = floor_div(axes[1], conv.filters());
+  const Value products = builder.pointwise(
+      Op::Mul,
+      {builder.reindex(image, shape, conv.in_image(group, place, term)),
+       builder.reindex(weight, shape, conv.in_weight(group, mod(axes[1], conv.filters()), term))});
+  std::vector<int> summed(term.size());
+  std::iota(summed.begin(), summed.end(), static_cast<int>(result.size()));
+  return builder.reduce(Op::Add, products, summed);
+}
+
+}  // namespace
+
+Graph rewrite_products(const Graph& graph) {
+  const std::vector<bool> rounded = only_used_rounded(graph);
+  return rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
+    const Node& node = graph[id];
+    // Attention on half operands also rounds its weights, which a float32 result would show.
+    if (node.as<node::Attention>() && rounded[id]) return with_narrow_operands(node, 3, copies);
+    const auto* settings = node.as<node::Conv>();
+    if (settings == nullptr && !node.as<node::Matmul>()) return std::nullopt;
+    const Value left = copies[node.inputs[0]];
+    const Value right = copies[node.inputs[1]];
+    if (left.dtype() != DType::F32) return std::nullopt;
+    if (settings != nullptr) {
+      const ConvTerms conv(*settings, left.shape(), right.shape());
+      if (provably_le(conv.filters(), kThin))
+        return conv_as_reduction(conv, left, right, node.type.shape);
+    } else if (provably_le(left.size(-2), kThin) || provably_le(right.size(-1), kThin)) {
+      return left.builder->sum_of_products(left, right);
+    }
+    return with_narrow_operands(node, 2, copies);
+  });
+}
+
+}  // namespace braze

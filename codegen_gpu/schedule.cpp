@@ -1,0 +1,243 @@
+#include "codegen_gpu/schedule.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "codegen_gpu/local_buffers.h"
+#include "codegen_gpu/transposition.h"
+#include "lowering/long_scatters.h"
+#include "lowering/loop_transforms.h"
+
+namespace braze {
+namespace {
+
+using Form = GpuStage::Form;
+
+constexpr int kBlockThreads = 256;
+constexpr int kVectorBytes = 16;
+/// About as many threads as keep a large GPU busy.
+constexpr double kEnoughThreads = 65536;
+/// Below this many iterations, more threads are better than wider ones.
+constexpr double kLeastVectorWork = 1024;
+/// Threads side by side that use up a line of the cache.
+constexpr int kLeastNeighbours = 8;
+constexpr int kColumnNeighbours = 32;
+constexpr double kTurns = 4;
+/// Each lane is a copy of the code, so a stage of this many instructions has half as many.
+constexpr int kMostLaneCost = 1200;
+
+int power_of_two_for(double count, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<unsigned>(std::clamp<double>(std::ceil(count), 1, most))));
+}
+
+bool runs_in_any_order(const Stage& stage, const Loop& loop) {
+  return loop.kind == Loop::Kind::Parallel ||
+         (loop.kind == Loop::Kind::Reduce && !stage.accumulates());
+}
+
+bool changes_what_it_reads(const Stage& stage) {
+  return std::ranges::any_of(stage.body, [&](const Instr& a) {
+    return std::ranges::any_of(stage.body, [&](const Instr& b) { return conflict(a, b); });
+  });
+}
+
+class Scheduler {
+ public:
+  Scheduler(DetachedKernel detached, const Architecture& architecture, const Estimates& estimates)
+      : schedule_{std::move(detached)},
+        kernel_(schedule_.detached.kernel),
+        wave_(architecture.wave),
+        estimates_(estimates) {}
+
+  GpuSchedule run() && {
+    schedule_.is_atomic = is_long_scatter(kernel_, estimates_);
+    if (schedule_.is_atomic) hoist_loops(kernel_);
+    put_contiguous_last(kernel_.outer, kernel_.stages);
+    if (!schedule_.is_atomic) transpose_through_tiles(schedule_, estimates_);
+    may_use_lanes_ = !schedule_.is_atomic && estimates_.work(kernel_) >= kLeastVectorWork;
+    schedule_.rows_side_by_side = !schedule_.is_transposed && !walks_along_rows();
+    if (schedule_.rows_side_by_side) {
+      size_column_teams();
+    } else {
+      size_row_teams();
+    }
+    const double all_threads = rows() * schedule_.team;
+    schedule_.threads =
+        std::max({power_of_two_for(all_threads, kBlockThreads), wave_, schedule_.team});
+    for (const Stage& stage : kernel_.stages) schedule_.stages.push_back(share(stage));
+    place_local_buffers(schedule_);
+    return std::move(schedule_);
+  }
+
+ private:
+  [[nodiscard]] double size(const Loop& loop) const { return estimates_.size(loop.extent()); }
+  [[nodiscard]] double rows() const {
+    return estimates_.iterations(kernel_.outer) / schedule_.row_lanes;
+  }
+
+  /// How many accesses of a row would be coalesced if neighbouring threads went along `loop`.
+  [[nodiscard]] double affinity(const Loop& loop, std::span<const Stage> stages) const {
+    constexpr double kLocalWeight = 0.01;
+    constexpr double kWriteWeight = 1.1;
+    double total = 0;
+    for (const Stage& stage : stages) {
+      for (const Instr& instr : stage.body) {
+        if (!instr.accesses() || estimates_.step(instr.expr, loop.variable) != 1) continue;
+        const bool is_local = schedule_.detached.buffers[instr.buffer].kind == Buffer::Kind::Local;
+        const double count =
+            instr.kind == Instr::Kind::Reduce ? 1 : estimates_.iterations(stage.loops);
+        total += count * (is_local ? kLocalWeight : instr.writes() ? kWriteWeight : 1);
+      }
+    }
+    return total * std::min(size(loop) / kLeastNeighbours, 1.0);
+  }
+
+  void put_contiguous_last(std::vector<Loop>& loops, std::span<const Stage> stages) const {
+    const auto best = std::ranges::max_element(
+        loops.rbegin(), loops.rend(), {}, [&](const Loop& loop) { return affinity(loop, stages); });
+    if (best != loops.rend()) std::rotate(loops.rbegin(), best, best + 1);
+  }
+
+  /// The loops that threads can share, with the most contiguous last.
+  [[nodiscard]] std::vector<Loop> shareable(const Stage& stage) const {
+    std::vector<Loop> loops = stage.loops;
+    const bool is_scan = stage.accumulates() && !schedule_.rows_side_by_side;
+    std::erase_if(loops,
+                  [&](const Loop& loop) { return loop.kind == Loop::Kind::Serial && !is_scan; });
+    put_contiguous_last(loops, {&stage, 1});
+    return loops;
+  }
+
+  [[nodiscard]] double widest_stage() const {
+    double most = 1;
+    for (const Stage& stage : kernel_.stages)
+      most = std::max(most, estimates_.iterations(shareable(stage)));
+    return most;
+  }
+
+  [[nodiscard]] bool walks_along_rows() const {
+    double along = 0;
+    for (const Stage& stage : kernel_.stages) {
+      const std::vector<Loop> loops = shareable(stage);
+      if (!loops.empty() && size(loops.back()) >= kLeastNeighbours)
+        along += affinity(loops.back(), {&stage, 1});
+    }
+    return kernel_.outer.empty() || along > affinity(kernel_.outer.back(), kernel_.stages) ||
+           (rows() < kLeastNeighbours && widest_stage() > rows());
+  }
+
+  [[nodiscard]] int lanes_for(std::span<const Stage> stages, const Loop& loop) const {
+    const int lanes = may_use_lanes_ ? lanes_along(stages, loop) : 1;
+    return size(loop) >= lanes ? lanes : 1;
+  }
+
+  void size_column_teams() {
+    const Loop& columns = kernel_.outer.back();
+    schedule_.row_lanes = lanes_for(kernel_.stages, columns);
+    const int neighbours = power_of_two_for(size(columns) / schedule_.row_lanes, kColumnNeighbours);
+    schedule_.team = power_of_two_for(std::min(kEnoughThreads / rows(), widest_stage() / kTurns),
+                                      kBlockThreads / neighbours);
+  }
+
+  void size_row_teams() {
+    // All stages have the same lanes, so that an element stays in one thread from one to the next.
+    for (const Stage& stage : kernel_.stages) {
+      const std::vector<Loop> loops = shareable(stage);
+      const int lanes = loops.empty() ? 1 : lanes_for({&stage, 1}, loops.back());
+      if (lanes > 1) stage_lanes_ = stage_lanes_ > 1 ? std::min(stage_lanes_, lanes) : lanes;
+    }
+    double local_bytes = 0;
+    for (const Buffer& buffer : schedule_.detached.buffers) {
+      if (buffer.kind != Buffer::Kind::Local) continue;
+      local_bytes += estimates_.elements(buffer.type.shape) * byte_size(buffer.type.dtype);
+    }
+    const double vectors = widest_stage() / stage_lanes_;
+    const double wanted =
+        std::max({vectors / kTurns, kEnoughThreads / rows(), 1.0 * kLeastNeighbours,
+                  kBlockThreads * local_bytes / kSharedBytes});
+    schedule_.team = power_of_two_for(std::min(wanted, vectors), kBlockThreads);
+  }
+
+  [[nodiscard]] GpuStage share(const Stage& stage) const {
+    if (stage.loops.empty())
+      return {changes_what_it_reads(stage) ? Form::Independent : Form::Replicated};
+    std::vector<Loop> free;
+    std::vector<Loop> bound;
+    for (const Loop& loop : stage.loops)
+      (runs_in_any_order(stage, loop) ? free : bound).push_back(loop);
+    if (schedule_.rows_side_by_side && schedule_.team == 1)
+      return {.around = free, .within = bound};
+
+    GpuStage plan{.spread = free, .within = bound};
+    const std::vector<Loop> loops = shareable(stage);
+    const bool is_scan = stage.has_loop(Loop::Kind::Serial);
+    const bool can_join = stage.accumulates() && !bound.empty() &&
+                          (!is_scan || (bound.size() == 1 && !schedule_.rows_side_by_side));
+    const double results = estimates_.iterations(free);
+    const double terms = estimates_.iterations(bound);
+    if (can_join && (free.empty() || (results * kTurns < schedule_.team && terms > results) ||
+                     (!runs_in_any_order(stage, loops.back()) && terms >= schedule_.team))) {
+      plan = {.form = is_scan ? Form::Scan : Form::Reduction, .around = free, .spread = bound};
+    }
+    put_contiguous_last(plan.spread, {&stage, 1});
+    if (plan.form != Form::Scan && !plan.spread.empty() &&
+        lanes_for({&stage, 1}, plan.spread.back()) > 1) {
+      plan.lanes = stage_lanes_;
+    }
+    return plan;
+  }
+
+  GpuSchedule schedule_;
+  Kernel& kernel_;
+  int wave_;
+  const Estimates& estimates_;
+  bool may_use_lanes_ = false;
+  int stage_lanes_ = 1;
+};
+
+}  // namespace
+
+GpuSchedule schedule_for_gpu(DetachedKernel detached, const Architecture& architecture,
+                             const Estimates& estimates) {
+  return Scheduler(std::move(detached), architecture, estimates).run();
+}
+
+int lanes_along(std::span<const Stage> stages, const Loop& loop) {
+  int lanes = 1;
+  int cost = 0;
+  bool has_wide_values = false;
+  for (const Stage& stage : stages) {
+    for (const Instr& instr : stage.body) {
+      cost += instr.kind == Instr::Kind::Apply ? op_info(instr.op).cost : 1;
+      has_wide_values |= instr.dtype == DType::F64;
+      if (instr.accesses() && instr.expr.stride_along(loop.variable) == Expr(1)) {
+        // A mask does not decide: the values that it selects would take too many registers.
+        const int bytes = instr.dtype == DType::Bool ? 4 : std::max(byte_size(instr.dtype), 2);
+        lanes = std::max(lanes, kVectorBytes / bytes);
+      }
+    }
+  }
+  if (has_wide_values) lanes = std::min(lanes, 4);
+  while (lanes > 1 && lanes * cost > kMostLaneCost) lanes /= 2;
+  return lanes;
+}
+
+std::string describe(const GpuSchedule& schedule) {
+  int lanes = schedule.row_lanes;
+  for (const GpuStage& stage : schedule.stages) lanes = std::max(lanes, stage.lanes);
+  std::string text = fmt::format("{} threads in a block, {} for each {}, {} {} at a time",
+                                 schedule.threads, schedule.team,
+                                 schedule.is_transposed ? "tile that is transposed in LDS"
+                                 : schedule.rows_side_by_side && schedule.team > 1 ? "column"
+                                                                                   : "row",
+                                 lanes, lanes == 1 ? "element" : "elements");
+  if (std::ranges::count(schedule.stages, Form::Scan, &GpuStage::form) > 0)
+    text += ", scanned together";
+  return schedule.is_atomic ? text + ", with atomics" : text;
+}
+
+}  // namespace braze

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace braze {
+
+/// A GPU that a plan's steps put their work on. That work may still run when a step has returned.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Where the tensors are: on this device, or in host memory that it can reach.
+  [[nodiscard]] virtual DLDevice memory() const = 0;
+  /// Frame::status for work that may outlast its call. Both the device and the host can use it.
+  [[nodiscard]] virtual std::int32_t* status() const = 0;
+  /// Whether calls wait for their work, even if the tensors are on the device.
+  [[nodiscard]] virtual bool is_synchronous() const = 0;
+
+  virtual void wait(void* stream) const = 0;
+  /// From device memory to device memory, in the stream's order.
+  virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) const = 0;
+};
+
+}  // namespace braze
