@@ -21,6 +21,7 @@ Step = Callable[[], Any]
 COMPILERS: dict[str, dict[str, Any]] = {
     "braze": {"backend": "braze", "options": {"fallback": False}},
     "braze_frozen": {"backend": "braze", "options": {"fallback": False, "freeze": True}},
+    "braze_tuned": {"backend": "braze", "options": {"fallback": False, "autotune": True}},
     "inductor": {"backend": "inductor"},
     "inductor_frozen": {"backend": "inductor", "options": {"freezing": True}},
     "inductor_tuned": {
@@ -30,6 +31,7 @@ COMPILERS: dict[str, dict[str, Any]] = {
     "zentorch": {"backend": "zentorch"},
 }
 CONTENDERS = [*COMPILERS, "eager", *RUNTIMES, *REFERENCES]
+ON_GPU = {"braze", "braze_tuned", "inductor", "inductor_frozen", "eager"}
 # These need not see a write through `.data`.
 FROZEN = {"braze_frozen", "inductor_frozen", "inductor_tuned", "zentorch", *RUNTIMES}
 
@@ -121,20 +123,28 @@ def checked_step(work: Workload, contender: str) -> Step:
     return step
 
 
+def time_when_idle() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def seconds_per_call(step: Step, calls: int, settling: float = 0) -> float:
     settled = time.perf_counter() + settling
     step()  # The previous contender's data is still in the processor's caches.
     while time.perf_counter() < settled:
         step()
-    start = time.perf_counter()
+    start = time_when_idle()
     for _ in range(calls):
         step()
-    return (time.perf_counter() - start) / calls
+    return (time_when_idle() - start) / calls
 
 
-def latencies(name: str, contenders: list[str], seconds: float) -> dict[str, float]:
+def latencies(name: str, contenders: list[str], seconds: float, device: str) -> dict[str, float]:
     """Median seconds per call. Contenders take turns, so a machine's drift affects all alike."""
     work = build_workload(name)
+    work.module.to(device)
+    work.args = tuple(argument.to(device) for argument in work.args)
     steps = {contender: checked_step(work, contender) for contender in contenders}
     calls = {c: max(1, int(SAMPLE_SECONDS / seconds_per_call(s, 2))) for c, s in steps.items()}
     samples: dict[str, list[float]] = {contender: [] for contender in steps}

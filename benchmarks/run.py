@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from chart import draw_chart
-from measure import CONTENDERS, latencies
+from measure import CONTENDERS, ON_GPU, latencies
 from workloads import SUITES
 
 
@@ -42,7 +42,17 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--seconds", type=float, default=5, help="time spent on each workload")
     parser.add_argument("--chart", type=Path, help="an image to draw; it needs the contender limit")
+    parser.add_argument(
+        "--gpu",
+        dest="device",
+        action="store_const",
+        const="cuda",
+        default="cpu",
+        help="run on an AMD GPU",
+    )
     arguments = parser.parse_args()
+    if arguments.device != "cpu" and (others := set(arguments.contenders) - ON_GPU):
+        parser.error(f"{', '.join(sorted(others))} cannot run on a GPU")
     if arguments.chart and "limit" not in arguments.contenders:
         parser.error("--chart needs limit among the contenders")
     for name in arguments.names:
@@ -51,7 +61,9 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def describe_machine() -> str:
+def describe_machine(device: str) -> str:
+    if device != "cpu":
+        return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"{model[1] if model else 'Unknown processor'}, {torch.backends.cpu.get_cpu_capability()}, "
@@ -64,7 +76,7 @@ def print_row(*cells: str) -> None:
 
 
 def print_table(
-    title: str, names: list[str], contenders: list[str], seconds: float
+    title: str, names: list[str], contenders: list[str], seconds: float, device: str
 ) -> dict[str, dict[str, float]]:
     """Prints each row as it is measured. Returns the times of those that gave eager's result."""
     first, *others = contenders
@@ -77,7 +89,7 @@ def print_table(
         try:
             # A fresh process for each, so that none inherits another's heap or compiled code.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                times = pool.submit(latencies, name, contenders, seconds).result()
+                times = pool.submit(latencies, name, contenders, seconds, device).result()
         except Exception as error:
             print(f"{name}: {type(error).__name__}: {error}", file=sys.stderr)
             print_row(name, "failed")
@@ -98,12 +110,14 @@ def main() -> int:
     tables = {name: list(SUITES[name]) for name in arguments.names if name in SUITES}
     if singles := [name for name in arguments.names if name not in SUITES]:
         tables["workload"] = singles
-    print(describe_machine())
+    print(describe_machine(arguments.device))
     measured: dict[str, dict[str, float]] = {}
     for title, names in tables.items():
-        measured |= print_table(title, names, arguments.contenders, arguments.seconds)
+        measured |= print_table(
+            title, names, arguments.contenders, arguments.seconds, arguments.device
+        )
     if arguments.chart and measured:
-        draw_chart(measured, describe_machine(), arguments.chart)
+        draw_chart(measured, describe_machine(arguments.device), arguments.chart)
     return 0 if all(name in measured for names in tables.values() for name in names) else 1
 
 

@@ -159,7 +159,9 @@ class Scheduler {
     const double wanted =
         std::max({vectors / kTurns, kEnoughThreads / rows(), 1.0 * kLeastNeighbours,
                   kBlockThreads * local_bytes / kSharedBytes});
-    schedule_.team = power_of_two_for(std::min(wanted, vectors), kBlockThreads);
+    // One tile for each block leaves LDS for the most blocks.
+    schedule_.team = power_of_two_for(schedule_.is_transposed ? vectors : std::min(wanted, vectors),
+                                      kBlockThreads);
   }
 
   [[nodiscard]] GpuStage share(const Stage& stage) const {

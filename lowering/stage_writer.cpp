@@ -117,12 +117,13 @@ void StageWriter::reduce(NodeId id, const TensorRef& target) {
   const bool by_columns = !moving.empty() && !is_reduced(moving.back());
   if (results / (by_columns ? kColumnsPerRow : 1) < tuning_.few_rows &&
       elements >= kLeastChunks * tuning_.chunk_elements) {
+    // Each chunk leaves a copy of the results, which should be a small part of what it reads.
+    const double chunk_elements = std::max(tuning_.chunk_elements, kColumnsPerRow * results);
     // The outermost axis that is long enough, so that each chunk is a long run of memory.
     for (const int axis : moving) {
       const double extent = estimates_.size(shape[axis]);
-      const double chunk = std::max(std::ceil(tuning_.chunk_elements * extent / elements), 1.0);
+      const double chunk = std::max(std::ceil(chunk_elements * extent / elements), 1.0);
       if (!is_reduced(axis) || extent < kLeastChunks * chunk) continue;
-      if (elements / extent * chunk < kColumnsPerRow * results) continue;
       reduce_in_chunks(id, target, domain, axis, static_cast<std::int64_t>(chunk));
       return;
     }

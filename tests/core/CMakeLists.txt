@@ -2,6 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # tests/core/FOLDER becomes the executable FOLDER_test, linked with braze_FOLDER.
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM folders hip_double)
 foreach(folder ${folders})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
@@ -15,3 +16,9 @@ foreach(folder ${folders})
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT
                        LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
 endforeach()
+
+# It has the real library's name, so braze takes it for a copy that the host has loaded.
+add_library(hip_double SHARED hip_double/hip_double.cpp)
+set_target_properties(hip_double PROPERTIES OUTPUT_NAME amdhip64 VERSION double)
+target_include_directories(hip_double PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(api_test PRIVATE hip_double)

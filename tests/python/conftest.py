@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-pytest.register_assert_rewrite("eager")
+pytest.register_assert_rewrite("eager", "gpu_places")
 
 
 def pytest_addoption(parser):
@@ -14,6 +14,23 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A graph that ran in PyTorch would match eager whatever braze does.
     config.addinivalue_line("filterwarnings", "error::braze.FallbackWarning")
+    if config.getoption("gpu") and not (torch.version.hip and torch.cuda.is_available()):
+        raise pytest.UsageError("--gpu needs an AMD GPU and a ROCm build of PyTorch")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `place` runs on each architecture of its marker, or else on two."""
+    if "place" in metafunc.fixturenames:
+        from gpu_places import BOTH_WAVE_SIZES, places
+
+        marker = metafunc.definition.get_closest_marker("architectures")
+        found = places(marker.args if marker else BOTH_WAVE_SIZES, metafunc.config.getoption("gpu"))
+        metafunc.parametrize("place", found, ids=[place.target for place in found])
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("gpu"):
+        items[:] = [item for item in items if "place" in item.fixturenames]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -183,6 +183,12 @@ void check_graph(const Graph& graph, unsigned seed) {
       }
     }
   }
+  options.target = parse_target(seed % 2 == 0 ? "hip-emu:gfx942" : "hip-emu:gfx1100");
+  SCOPED_TRACE(to_string(options.target));
+  const Compiled emulated = compile(graph, options);
+  for (const Trial& trial : trials) {
+    for (const bool at_end : {false, true}) check_run(*emulated.executable, trial, 1, at_end);
+  }
 }
 
 class RandomGraphs : public testing::TestWithParam<unsigned> {};
