@@ -1,11 +1,14 @@
 #include "runtime/team.h"
 
+#include <linux/futex.h>
 #include <omp.h>
-#include <sched.h>
-#include <xmmintrin.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <x86intrin.h>
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <vector>
 
 #include "runtime/arena.h"
@@ -31,27 +34,33 @@ class Barrier {
     if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == members) {
       arrived_.store(0, std::memory_order_relaxed);
       round_.store(round + 1);
-      round_.notify_all();
+      if (sleepers_.load() > 0) futex(FUTEX_WAKE_PRIVATE, INT_MAX);
       return;
     }
-    // The thread that we wait for may need this very core: spin, then offer the core, then sleep.
-    for (int tries = 0; round_.load(std::memory_order_acquire) == round; ++tries) {
-      if (tries < kSpins) {
-        _mm_pause();
-      } else if (tries < kSpins + kYields) {
-        sched_yield();
-      } else {
-        round_.wait(round, std::memory_order_acquire);
-      }
+    // The thread that we wait for may need this very core, so sleep in the end. Yielding instead,
+    // as std::atomic::wait does first, would give a busy process a whole time slice at each
+    // barrier.
+    static const int processors = omp_get_num_procs();
+    const std::uint64_t end = __rdtsc() + (members <= processors ? kSpinCycles : 0);
+    while (round_.load(std::memory_order_acquire) == round) {
+      _mm_pause();
+      if (__rdtsc() < end) continue;
+      ++sleepers_;
+      futex(FUTEX_WAIT_PRIVATE, round);
+      --sleepers_;
     }
   }
 
  private:
-  static constexpr int kSpins = 256;
-  static constexpr int kYields = 1024;
+  static constexpr std::uint64_t kSpinCycles = 1 << 18;
+
+  void futex(int operation, std::uint32_t value) {
+    syscall(SYS_futex, &round_, operation, value, nullptr);
+  }
 
   alignas(kCacheLine) std::atomic<int> arrived_ = 0;
   alignas(kCacheLine) std::atomic<std::uint32_t> round_ = 0;
+  std::atomic<int> sleepers_ = 0;
 };
 
 /// Gives this thread another's rounding and denormal modes for a while.
