@@ -45,6 +45,20 @@ bool changes_what_it_reads(const Stage& stage) {
   });
 }
 
+/// As many as registers and the size of the code allow.
+int most_lanes(std::span<const Stage> stages) {
+  int lanes = kVectorBytes / 2;
+  int cost = 0;
+  for (const Stage& stage : stages) {
+    for (const Instr& instr : stage.body) {
+      cost += instr.kind == Instr::Kind::Apply ? op_info(instr.op).cost : 1;
+      if (instr.dtype == DType::F64) lanes = kVectorBytes / 4;
+    }
+  }
+  while (lanes > 1 && lanes * cost > kMostLaneCost) lanes /= 2;
+  return lanes;
+}
+
 class Scheduler {
  public:
   Scheduler(DetachedKernel detached, const Architecture& architecture, const Estimates& estimates)
@@ -144,11 +158,11 @@ class Scheduler {
   }
 
   void size_row_teams() {
-    // All stages have the same lanes, so that an element stays in one thread from one to the next.
+    // With the same lanes in each stage, an element stays in one thread from one to the next.
     for (const Stage& stage : kernel_.stages) {
       const std::vector<Loop> loops = shareable(stage);
-      const int lanes = loops.empty() ? 1 : lanes_for({&stage, 1}, loops.back());
-      if (lanes > 1) stage_lanes_ = stage_lanes_ > 1 ? std::min(stage_lanes_, lanes) : lanes;
+      if (!loops.empty())
+        stage_lanes_ = std::max(stage_lanes_, lanes_for({&stage, 1}, loops.back()));
     }
     double local_bytes = 0;
     for (const Buffer& buffer : schedule_.detached.buffers) {
@@ -188,7 +202,7 @@ class Scheduler {
     put_contiguous_last(plan.spread, {&stage, 1});
     if (plan.form != Form::Scan && !plan.spread.empty() &&
         lanes_for({&stage, 1}, plan.spread.back()) > 1) {
-      plan.lanes = stage_lanes_;
+      plan.lanes = std::min(stage_lanes_, most_lanes({&stage, 1}));
     }
     return plan;
   }
@@ -210,22 +224,15 @@ GpuSchedule schedule_for_gpu(DetachedKernel detached, const Architecture& archit
 
 int lanes_along(std::span<const Stage> stages, const Loop& loop) {
   int lanes = 1;
-  int cost = 0;
-  bool has_wide_values = false;
   for (const Stage& stage : stages) {
     for (const Instr& instr : stage.body) {
-      cost += instr.kind == Instr::Kind::Apply ? op_info(instr.op).cost : 1;
-      has_wide_values |= instr.dtype == DType::F64;
-      if (instr.accesses() && instr.expr.stride_along(loop.variable) == Expr(1)) {
-        // A mask does not decide: the values that it selects would take too many registers.
-        const int bytes = instr.dtype == DType::Bool ? 4 : std::max(byte_size(instr.dtype), 2);
-        lanes = std::max(lanes, kVectorBytes / bytes);
-      }
+      if (!instr.accesses() || instr.expr.stride_along(loop.variable) != Expr(1)) continue;
+      // A mask does not decide: the values that it selects would take too many registers.
+      lanes =
+          std::max(lanes, kVectorBytes / (instr.dtype == DType::Bool ? 4 : byte_size(instr.dtype)));
     }
   }
-  if (has_wide_values) lanes = std::min(lanes, 4);
-  while (lanes > 1 && lanes * cost > kMostLaneCost) lanes /= 2;
-  return lanes;
+  return std::min(lanes, most_lanes(stages));
 }
 
 std::string describe(const GpuSchedule& schedule) {

@@ -26,7 +26,7 @@ def traced(fn, *args):
 def translated(module):
     fallbacks = []
     translator = Translator(
-        module, lambda fallback, _: fallbacks.append(fallback), None, lambda *_: False
+        module, lambda fallback, _: fallbacks.append(fallback), sys.exit, lambda *_: False
     )
     return translator.compile(module.graph, parse_options({}), False), fallbacks
 
@@ -76,8 +76,10 @@ def a_call_takes_memory_and_stream_from_pytorch():
         empty_strided=empty_strided,
     )
     devices.framework_for = lambda device: _core.Framework(functions)
-    compiled, [fallback] = translated(traced(lambda x: torch.i0(x + 1) * 2, torch.ones(50)))
-    assert fallback.op == "aten.i0.default"
+    compiled, [fallback] = translated(
+        traced(lambda x: torch.special.airy_ai(x + 1) * 2, torch.ones(50))
+    )
+    assert fallback.op == "aten.special_airy_ai.default"
     double.hip_double_take_calls()
     [result] = compiled([torch.ones(50)])
     assert result.shape == (50,) and streams == [1]

@@ -18,6 +18,7 @@ from workloads import SUITES, build_workload
 
 ARCHITECTURES = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"]
 WIDE_LOAD = re.compile(r"global_load_(dwordx4|b128)")
+WIDE_STORE = re.compile(r"global_store_(dwordx4|b128)")
 slow = pytest.mark.slow
 
 
@@ -101,8 +102,10 @@ def test_each_kind_of_kernel_compiles_to_the_right_instructions(
             f", {kind}," in heading and f"on {multiplier}" in heading for heading, _ in kernels
         )
     for heading, code in kernels:
-        if re.search(r", (matmul|conv|attention),|transposed|, 8 elements", heading):
+        if re.search(r", (matmul|conv|attention),|transposed", heading):
             assert WIDE_LOAD.search(code), heading
+        elif re.search(r", [48] elements", heading):
+            assert WIDE_LOAD.search(code) or WIDE_STORE.search(code), heading
     assert any("atomic" in code for _, code in kernels)
 
 
@@ -174,7 +177,13 @@ def nvrtc_errors(source):
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"braze.cu", 0, None, None)
         == 0
     )
-    options = [b"--gpu-architecture=sm_80", b"--std=c++20", b"--fmad=false", b"-w"]
+    options = [
+        b"--gpu-architecture=sm_80",
+        b"--std=c++20",
+        b"--fmad=false",
+        b"-default-device",
+        b"-w",
+    ]
     status = nvrtc.nvrtcCompileProgram(
         program, len(options), (ctypes.c_char_p * len(options))(*options)
     )

@@ -178,16 +178,17 @@ def test_attention_with_wide_and_dynamic_heads(place):
 
 
 def test_attention_written_out_keeps_its_nans_and_fills(place):
+    def attention(q, k, v, hidden, fill):
+        return (q @ k.mT / 4).masked_fill(hidden, fill).softmax(-1) @ v
+
     def fn(q, k, v, hidden):
-        return [
-            (q @ k.mT / 4).masked_fill(hidden, fill).softmax(-1) @ v for fill in (-torch.inf, -9.0)
-        ]
+        return attention(q, k, v, hidden, -torch.inf), attention(k, q, v, hidden, -9.0)
 
     hidden = randn(40, 40) > 0
     hidden[3] = True
     args = *randn(3, 2, 40, 16), hidden
     check(place, fn, *args)
-    assert "attention" in [kernel.kind for kernel in place.explain(fn, *args).kernels]
+    assert [kernel.kind for kernel in place.explain(fn, *args).kernels].count("attention") == 2
 
 
 def test_attention_in_float32_on_half_tensors_does_not_round_its_weights(place):
