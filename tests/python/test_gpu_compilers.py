@@ -122,7 +122,8 @@ def test_every_kernel_of_the_benchmarks_compiles_without_spills(tmp_path, name, 
 
 
 def every_op(x, n):
-    unary = "floor ceil trunc round sqrt exp exp2 expm1 log log2 log10 log1p sigmoid erf erfc lgamma sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh abs neg"
+    unary = """floor ceil trunc round sqrt exp exp2 expm1 log log2 log10 log1p sigmoid erf erfc
+        lgamma sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh abs neg"""
     binary = "pow fmod remainder floor_divide copysign nextafter hypot logaddexp atan2 maximum"
     integer = "pow fmod remainder floor_divide bitwise_left_shift bitwise_right_shift bitwise_xor"
     floats = [x, x.double()]

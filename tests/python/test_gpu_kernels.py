@@ -1,4 +1,4 @@
-"""The kernels that are generated from loop nests, at sizes that reach each way of scheduling them."""
+"""Kernels generated from loop nests, at sizes that reach each way of scheduling them."""
 
 import pytest
 import torch
