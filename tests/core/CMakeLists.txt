@@ -13,8 +13,10 @@ foreach(folder ${folders})
   # Optimizing the tests themselves takes longer than running them.
   target_compile_options(${folder}_test PRIVATE -O0)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${folder} PROPERTIES ENVIRONMENT
-                       LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
+  # hiprtc gives a thread a signal stack of its own, which ASan would then try to unmap.
+  set(sanitizer_options ASAN_OPTIONS=use_sigaltstack=0
+                        LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT "${sanitizer_options}")
 endforeach()
 
 # It has the real library's name, so braze takes it for a copy that the host has loaded.
