@@ -31,6 +31,7 @@ dependencies:
   - pytest-xdist
   - hypothesis
   - transformers
+  - accelerate
   - timm
   - torchvision
   - clang-format=19.1.7

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "lowering/printer.h"
 
@@ -11,6 +12,7 @@ namespace braze {
 namespace {
 
 constexpr std::size_t kOpsInName = 5;
+constexpr std::string_view kSideBySide = "; side by side with kernels on other tensors";
 
 /// "gelu" for "aten.gelu.default". Names go into file names, so nothing but letters and digits.
 std::string short_name(const std::string& op) {
@@ -80,8 +82,9 @@ class Meter {
         call.arguments.at(std::min<std::size_t>(1, call.arguments.size() - 1)).type.shape;
     const double results = elements(call.results.front().type.shape);
     if (std::holds_alternative<node::Matmul>(call.callee)) return results * size(first.back());
-    if (std::holds_alternative<node::Attention>(call.callee)) {
-      return (elements(first) + results) * size(second[2]);
+    if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
+      if (!attention->gradient) return (elements(first) + results) * size(second[2]);
+      return (3 * results + 2 * elements(call.arguments[3].type.shape)) * size(second[2]);
     }
     const auto* conv = std::get_if<node::Conv>(&call.callee);
     if (conv == nullptr) return 0;
@@ -92,10 +95,14 @@ class Meter {
 };
 
 void add_sibling(KernelReport& report, const KernelReport& sibling) {
-  report.schedule += "; sharing the left operand, " + sibling.schedule;
+  if (report.kind != "generated") {
+    report.schedule += "; sharing the left operand, " + sibling.schedule;
+  } else if (!report.schedule.ends_with(kSideBySide)) {
+    report.schedule += kSideBySide;
+  }
   report.loops += sibling.loops;
   if (!sibling.source.empty())
-    report.source += "// A sibling's epilogue, compiled by itself.\n" + sibling.source;
+    report.source += "// A sibling, compiled by itself.\n" + sibling.source;
   report.origins.insert(report.origins.end(), sibling.origins.begin(), sibling.origins.end());
   report.flops += sibling.flops;
   report.bytes += sibling.bytes;
@@ -119,7 +126,10 @@ std::vector<std::string> step_names(const Graph& graph, const Program& program) 
 std::vector<KernelReport> kernel_reports(const Graph& graph, const Program& program,
                                          const Code& code) {
   std::vector<KernelReport> reports;
-  for (std::size_t k = 0; k < program.steps.size(); ++k) {
+  std::vector<std::size_t> order(program.steps.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t k) { return code.notes[k].position; });
+  for (const std::size_t k : order) {
     const ProgramStep& step = program.steps[k];
     const StepNotes& notes = code.notes[k];
     if (notes.kind.empty()) continue;

@@ -1,4 +1,4 @@
-"""Prints how much memory one call needs under braze and under Inductor, as a Markdown table."""
+"""Prints how much memory one call needs under braze and its peers, as a Markdown table."""
 
 import argparse
 import ctypes
@@ -13,7 +13,7 @@ from measure import prepare
 from run import print_row
 from workloads import SUITES, build_workload
 
-CONTENDERS = ("braze", "inductor")
+CONTENDERS = ("braze", "inductor", "eager")
 
 
 def status_mib(field: str) -> float:
@@ -23,9 +23,10 @@ def status_mib(field: str) -> float:
 
 def peak_mib(name: str, contender: str) -> float:
     """What a call adds to the resident memory, once all that earlier calls kept is released."""
-    step = prepare(build_workload(name), contender)[1]
+    module, step = prepare(build_workload(name), contender)
     step()
     step()
+    module.zero_grad()
     braze.release_memory()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
@@ -36,7 +37,9 @@ def peak_mib(name: str, contender: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*SUITES["inference"], "long_attention"])
+    parser.add_argument(
+        "names", nargs="*", default=[*SUITES["inference"], "long_attention", *SUITES["training"]]
+    )
     names = parser.parse_args().names
     # MKL would keep its buffers between calls, where they are not counted.
     os.environ["MKL_DISABLE_FAST_MM"] = "1"

@@ -21,7 +21,7 @@ void enter(Table& table, const aten::Lowerings& lowerings, bool are_views = fals
   for (const aten::Lowering& lowering : lowerings) {
     std::istringstream names{std::string(lowering.ops)};
     for (std::string name; names >> name;) {
-      if (!name.starts_with("prims.")) name.insert(0, "aten.");
+      if (!name.starts_with("prims.") && !name.starts_with("braze.")) name.insert(0, "aten.");
       if (std::ranges::count(name, '.') == 1) name += ".default";
       const Entry entry{lowering, are_views && name.find("_copy.") == std::string::npos};
       ensure(table.emplace(name, entry).second, "{} has two lowerings", name);

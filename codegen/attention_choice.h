@@ -20,5 +20,7 @@ AttentionMethod choose_attention(std::int64_t queries, std::int64_t keys, Attent
 
 /// The method and the reason for it, for people.
 const char* describe(AttentionMethod method);
+inline constexpr const char* kAttentionGradientReason =
+    "gradients tile by tile, with the weights worked out again";
 
 }  // namespace braze

@@ -8,9 +8,11 @@
 #include "codegen_cpu/kernel_step.h"
 #include "codegen_cpu/library/product_step.h"
 #include "codegen_cpu/library/steps.h"
+#include "codegen_cpu/transposed_convs.h"
 #include "graph/printer.h"
 #include "jit/compiler.h"
 #include "jit/object_file.h"
+#include "lowering/kernel_groups.h"
 #include "lowering/sibling_products.h"
 #include "runtime/side_by_side.h"
 
@@ -25,7 +27,8 @@ struct Recipe {
   int source = -1;
 };
 
-/// A step of the plan before anything is compiled. It has several recipes for sibling products.
+/// A step of the plan before anything is compiled. It has several recipes for sibling products,
+/// or for the same ops on several tensors, as in an optimizer.
 struct Draft {
   PlannedStep planned;
   std::vector<Recipe> recipes = {};
@@ -34,9 +37,12 @@ struct Draft {
 class Generator {
  public:
   Generator(const Program& program, Isa isa, ProductSelector& selector)
-      : program_(program), isa_(isa), selector_(selector), code_{empty_plan(program)} {}
+      : program_(program), isa_(isa), selector_(selector), code_{empty_plan(program)} {
+    code_.notes.resize(program.steps.size());
+  }
 
-  void add(const ProgramStep& step, const std::string& name) {
+  void add(int position, const std::string& name, bool beside_last) {
+    const ProgramStep& step = program_.steps[position];
     Draft draft{planned_step(step, name)};
     StepNotes notes;
     const auto* call = std::get_if<Call>(&step.action);
@@ -63,13 +69,13 @@ class Generator {
     }
     if (is_frozen(step, program_)) {
       frozen_drafts_.push_back(std::move(draft));
-      code_.notes.emplace_back();
       return;
     }
     const auto is_sibling = [&](const auto& other) {
       return are_siblings(*other.first, step, other.second == selection);
     };
-    if (is_our_product && !siblings_.empty() && std::ranges::all_of(siblings_, is_sibling)) {
+    if (beside_last ||
+        (is_our_product && !siblings_.empty() && std::ranges::all_of(siblings_, is_sibling))) {
       join(drafts_.back(), std::move(draft));
     } else {
       drafts_.push_back(std::move(draft));
@@ -77,7 +83,7 @@ class Generator {
     }
     if (is_our_product) siblings_.emplace_back(&step, selection);
     notes.position = static_cast<int>(drafts_.size()) - 1;
-    code_.notes.push_back(std::move(notes));
+    code_.notes[position] = std::move(notes);
   }
 
   Code finish(const Store* cache) && {
@@ -107,9 +113,9 @@ class Generator {
       return conv_step(in[0], in[1], out, *conv);
     }
     if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
-      notes = {"attention", describe_attention(in[0], in[1], program_.hints, isa_), ""};
-      const auto mask = in.size() > 3 ? std::optional(in[3]) : std::nullopt;
-      return attention_step(in[0], in[1], in[2], mask, out, *attention, isa_);
+      const AttentionCall own{*attention, in, call.results};
+      notes = {"attention", describe_attention(own, program_.hints, isa_), ""};
+      return attention_step(own, isa_);
     }
     if (const auto* sort = std::get_if<node::ArgSort>(&call.callee)) {
       notes = {"sort", "stable, row by row", ""};
@@ -161,7 +167,8 @@ class Generator {
       if (!code) return product_step(product, settings, std::nullopt);
       auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
       return product_step(product, settings,
-                          Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element});
+                          Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element,
+                                   emitted.companions});
     }};
   }
 
@@ -215,6 +222,10 @@ class Generator {
 
 }  // namespace
 
+Graph CpuBackend::adapt_graph(Graph graph) const {
+  return rewrite_transposed_convs(std::move(graph));
+}
+
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
   const std::optional<ProductCall> product = as_product(call);
   return product && selector_.select(*product, program).is_ours;
@@ -222,7 +233,9 @@ bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
 
 Code CpuBackend::generate(const Program& program, std::span<const std::string> names) {
   Generator generator(program, isa_, selector_);
-  for (std::size_t k = 0; k < program.steps.size(); ++k) generator.add(program.steps[k], names[k]);
+  for (const std::vector<int>& group : group_kernels(program, names)) {
+    for (const int step : group) generator.add(step, names[step], step != group.front());
+  }
   return std::move(generator).finish(cache_);
 }
 

@@ -12,6 +12,7 @@ class CpuBackend final : public Backend {
   CpuBackend(Isa isa, bool autotune, const Store* cache)
       : isa_(isa), cache_(cache), selector_(isa, autotune, cache) {}
 
+  [[nodiscard]] Graph adapt_graph(Graph graph) const override;
   bool takes_epilogue(const Call& call, const Program& program) override;
   Code generate(const Program& program, std::span<const std::string> names) override;
   std::string listing(const Program& program, std::span<const std::string> names,

@@ -5,6 +5,28 @@
 #include "lowering/loop_transforms.h"
 
 namespace braze {
+namespace {
+
+std::vector<RowsInMemory> companions_of(const Call& call) {
+  std::vector<RowsInMemory> found;
+  const Kernel& kernel = call.epilogue.value();
+  if (kernel.outer.size() < 2) return found;
+  const Expr& row = kernel.outer[0].variable;
+  for (const Instr* access : accesses_of(kernel)) {
+    const Expr stride = access->expr.stride_along(row).value_or(0);
+    const Expr offset = access->expr - stride * row - kernel.outer[1].variable;
+    const auto is_fixed = [](const Expr& expr) {
+      return !expr.uses(AtomKind::Loop) && !expr.uses(AtomKind::Value);
+    };
+    if (access->buffer != call.results[0].buffer && access->dtype == DType::F32 && stride != 0 &&
+        is_fixed(stride) && is_fixed(offset)) {
+      found.push_back({access->buffer, offset, stride});
+    }
+  }
+  return found;
+}
+
+}  // namespace
 
 EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa) {
   Schedule schedule{detach(call.epilogue.value(), program), {}, {}, 0};
@@ -46,7 +68,7 @@ EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa)
       vectors_together(detached.kernel.stages[0], plan, Estimates(program.hints).iterations(loops));
   return {entry.source("const i64* region, const f32* values, i64 stride",
                        [&](CodeWriter& out) { emit_stage(schedule, 0, out); }),
-          detached.buffer_ids, instructions / (2 * lanes)};
+          detached.buffer_ids, instructions / (2 * lanes), companions_of(call)};
 }
 
 }  // namespace braze

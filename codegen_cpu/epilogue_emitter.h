@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen_cpu/library/product_step.h"
 #include "jit/isa.h"
 #include "lowering/loop_ir.h"
 
@@ -12,6 +13,7 @@ struct EmittedEpilogue {
   std::string source;  ///< Follows the prelude, and defines kKernelSymbol as an Epilogue::Function.
   std::vector<BufferId> buffer_ids;
   double cycles_per_element = 0;
+  std::vector<RowsInMemory> companions;  ///< What it touches that is as large as the result.
 };
 
 /// `call` has an epilogue.

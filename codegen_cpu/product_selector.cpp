@@ -59,7 +59,7 @@ Selection ProductSelector::choose(const ProductCall& call, std::span<const std::
   if (!has_product_kernel(call, isa_)) {
     return {.is_ours = false,
             .reason = call.conv ? "oneDNN, as braze has no kernel for these settings"
-                                : "oneDNN, as the rows of the left operand are not contiguous"};
+                                : "oneDNN, as the depth may be 0"};
   }
   const ProductProblem problem(call, hints);
   if (problem.rows == 0 || problem.product.channels == 0) return {.reason = "empty"};

@@ -2,10 +2,10 @@
 #include <array>
 #include <cmath>
 
-#include "codegen_gpu/conv_terms.h"
 #include "codegen_gpu/emitters.h"
 #include "codegen_gpu/kernel_writer.h"
 #include "codegen_gpu/schedule.h"
+#include "graph/conv_terms.h"
 #include "lowering/body_builder.h"
 #include "lowering/epilogue_fusion.h"
 #include "lowering/expression_printer.h"

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "codegen_gpu/conv_terms.h"
+#include "graph/conv_terms.h"
 #include "graph/rewriting.h"
 
 namespace braze {
@@ -36,6 +36,7 @@ std::vector<bool> only_used_rounded(const Graph& graph) {
   for (const Update& update : graph.updates) rounded[update.value] = false;
   for (std::size_t id = rounded.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
+    if (node.as<node::SideResult>()) continue;
     if (is_cast(node) ? is_half(node.type.dtype) : is_view(node) && rounded[id]) continue;
     for (const NodeId input : node.inputs) rounded[input] = false;
   }
@@ -80,7 +81,8 @@ Graph rewrite_products(const Graph& graph) {
   return rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
     const Node& node = graph[id];
     // Attention on half operands also rounds its weights, which a float32 result would show.
-    if (node.as<node::Attention>() && rounded[id]) return with_narrow_operands(node, 3, copies);
+    if (const auto* attention = node.as<node::Attention>(); attention != nullptr && rounded[id])
+      return with_narrow_operands(node, attention->matrices(), copies);
     const auto* settings = node.as<node::Conv>();
     if (settings == nullptr && !node.as<node::Matmul>()) return std::nullopt;
     const Value left = copies[node.inputs[0]];

@@ -186,9 +186,10 @@ Value build_attention(const Match& match, Value queries, Value transposed_keys, 
   const auto with_heads = [&](Value x) {
     return builder.reshape(x, {heads[0], heads[1], x.size(-2), x.size(-1)});
   };
-  if (mask) mask = with_heads(match.mask_hides ? negated(*mask) : *mask);
   const Value keys = builder.permute(with_heads(transposed_keys), std::array{0, 1, 3, 2});
-  return builder.attention(with_heads(queries), keys, with_heads(values), mask, match.settings);
+  std::vector<Value> inputs{with_heads(queries), keys, with_heads(values)};
+  if (mask) inputs.push_back(with_heads(match.mask_hides ? negated(*mask) : *mask));
+  return builder.attention(std::move(inputs), match.settings);
 }
 
 }  // namespace

@@ -238,11 +238,17 @@ Value Builder::conv(Value image, Value weight, node::Conv settings, Shape shape)
   return add(std::move(settings), {image, weight}, {DType::F32, std::move(shape)});
 }
 
-Value Builder::attention(Value q, Value k, Value v, std::optional<Value> mask,
-                         node::Attention settings) {
-  std::vector<Value> inputs{q, k, v};
-  if (mask) inputs.push_back(broadcast(*mask, {q.size(0), q.size(1), q.size(2), k.size(2)}));
-  return add(settings, inputs, {DType::F32, {q.size(0), q.size(1), q.size(2), v.size(3)}});
+Value Builder::attention(std::vector<Value> inputs, node::Attention settings) {
+  Shape shape = inputs[0].shape();
+  if (const auto mask = settings.mask_among(inputs.size())) {
+    inputs[*mask] = broadcast(inputs[*mask], {shape[0], shape[1], shape[2], inputs[1].size(2)});
+  }
+  if (!settings.gradient) shape.back() = inputs[2].size(3);
+  return add(settings, inputs, {DType::F32, shape});
+}
+
+Value Builder::side_result(Value call, int index) {
+  return add(node::SideResult{index}, {call}, result_types(graph_, call.node()).at(index));
 }
 
 void Builder::require(Value condition, ErrorKind kind, std::string message) {

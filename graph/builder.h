@@ -76,7 +76,8 @@ class Builder {
   /// `shape` is the result's.
   Value conv(Value image, Value weight, node::Conv settings, Shape shape);
   /// Broadcasts the mask.
-  Value attention(Value q, Value k, Value v, std::optional<Value> mask, node::Attention settings);
+  Value attention(std::vector<Value> inputs, node::Attention settings);
+  Value side_result(Value call, int index);
 
   /// Makes the call fail, before any input is changed, unless all of `condition` is true.
   void require(Value condition, ErrorKind kind, std::string message);

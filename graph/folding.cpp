@@ -94,8 +94,9 @@ class Folder {
     // Adding -0 to the identity gives +0, so a float sum of one element is no view.
     const bool changes_zero = n.op == Op::Add && is_float(node_.type.dtype);
     const bool trivial = std::ranges::all_of(n.axes, [&](int axis) { return shape[axis] == 1; });
-    if (!trivial) return std::nullopt;
-    const Value only = builder_.reshape(input(0), node_.type.shape);
+    const auto term = trivial ? input(0) : changes_zero ? only_term(n.axes) : std::nullopt;
+    if (!term) return std::nullopt;
+    const Value only = builder_.reshape(*term, node_.type.shape);
     return changes_zero ? builder_.pointwise(Op::Add, {only, builder_.literal(0.0, only.dtype())})
                         : only;
   }
@@ -137,6 +138,37 @@ class Folder {
   [[nodiscard]] std::optional<Scalar> constant_of(std::size_t k) const {
     const auto* literal = input(k).node().as<node::Literal>();
     return literal != nullptr ? std::optional(literal->value) : std::nullopt;
+  }
+
+  /// Of a sum over where(position == chosen, term, 0), such as the gradient of a class's score.
+  [[nodiscard]] std::optional<Value> only_term(const std::vector<int>& axes) const {
+    const Graph& graph = builder_.graph();
+    const auto operands_of = [&](NodeId id, Op op) {
+      const auto* pointwise = graph[id].as<node::Pointwise>();
+      return pointwise != nullptr && pointwise->op == op ? graph[id].inputs : std::vector<NodeId>();
+    };
+    const std::vector<NodeId> choice = operands_of(node_.inputs[0], Op::Where);
+    if (axes.size() != 1 || choice.empty()) return std::nullopt;
+    const std::vector<NodeId> sides = operands_of(choice[0], Op::Eq);
+    const Expr extent = input(0).size(axes[0]);
+    const Expr position = Expr::axis(axes[0], extent);
+    const auto stays_the_same = [&](NodeId id) {
+      return is_view(graph[id]) &&
+             std::ranges::none_of(graph[id].as<node::Reindex>()->map.indices,
+                                  [&](const Expr& index) { return index.uses(position); });
+    };
+    const auto* other = graph[choice[2]].as<node::Literal>();
+    if (sides.empty() || expr_of(sides[0]) != position || !provably_le(1, extent) ||
+        !stays_the_same(sides[1]) || !stays_the_same(choice[1]) || other == nullptr ||
+        to_double(other->value) != 0) {
+      return std::nullopt;
+    }
+    const auto once = [&](NodeId id) { return builder_.slice({&builder_, id}, axes[0], 0, 1); };
+    const Value chosen = once(sides[1]);
+    const Value is_met =
+        builder_.pointwise(Op::And, {builder_.pointwise(Op::Le, {builder_.index(0), chosen}),
+                                     builder_.pointwise(Op::Lt, {chosen, builder_.index(extent)})});
+    return builder_.pointwise(Op::Where, {is_met, once(choice[1]), once(choice[2])});
   }
 
   /// If `write` goes into a view of a tensor like this node that can change in place, that tensor.

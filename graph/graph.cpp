@@ -13,6 +13,18 @@ bool has_effect(const Node& node) {
   return node.as<node::Assert>() != nullptr || node.as<node::HostCall>() != nullptr;
 }
 
+std::vector<TensorType> result_types(const Graph& graph, const Node& node) {
+  const auto* attention = node.as<node::Attention>();
+  if (attention == nullptr) return {node.type};
+  const auto for_each_head = [&](const Expr& length, const Expr& width) {
+    return TensorType{DType::F32, {node.type.shape[0], node.type.shape[1], length, width}};
+  };
+  if (!attention->gradient) return {node.type, for_each_head(node.type.shape[2], 2)};
+  const Shape& keys = graph[node.inputs[1]].type.shape;
+  const Shape& values = graph[node.inputs[2]].type.shape;
+  return {node.type, for_each_head(keys[2], keys[3]), for_each_head(values[2], values[3])};
+}
+
 bool separates(std::span<const Expr> indices, const Expr& variable) {
   return std::ranges::any_of(indices, [&](const Expr& index) {
     const auto stride = index.stride_along(variable);

@@ -112,7 +112,8 @@ struct Conv {
 /// softmax(scale * q k^T + mask) v in float32; a row with every key masked gives zeros.
 /// Inputs: q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], where G divides H, and optionally a
 /// mask [B, H, L, S], either float32 or bool (true takes part). Causal hides keys after the
-/// query's own position.
+/// query's own position. Its side result is the statistics [B, H, L, 2]: a query's weights are
+/// e^(score - the first) * the second.
 struct Attention {
   double scale = 1;
   bool causal = false;
@@ -120,6 +121,26 @@ struct Attention {
   bool plain_softmax = false;
   /// What replaces the scores that a bool mask hides. Without it, they have -inf added.
   std::optional<double> fill = {};
+  /// The chance that a weight is dropped. Unless it is 0, the last input is the int32 seeds
+  /// [B, H, L, 1] that support/dropout.h describes.
+  double dropout = 0;
+  /// The node is the gradient of q, and its side results are those of k and v for each of the H
+  /// heads. After v come the result's gradient, and statistics whose third entry is the dot
+  /// product of that with the result.
+  bool gradient = false;
+
+  /// How many inputs are queries, keys, values or a gradient.
+  [[nodiscard]] std::size_t matrices() const { return gradient ? 4 : 3; }
+  /// Where the mask is among `count` inputs, if there is one.
+  [[nodiscard]] std::optional<std::size_t> mask_among(std::size_t count) const {
+    const std::size_t position = gradient ? 5 : 3;
+    return position + (dropout > 0 ? 1 : 0) < count ? std::optional(position) : std::nullopt;
+  }
+};
+
+/// Result number `index` of its input, an Attention, whose own value is number 0.
+struct SideResult {
+  int index = 1;
 };
 
 /// Raises an error unless every element of its bool input is true. It has no value.
@@ -145,10 +166,10 @@ struct HostResult {
 
 }  // namespace node
 
-using NodeKind =
-    std::variant<node::Input, node::Literal, node::Index, node::Pointwise, node::Reindex,
-                 node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
-                 node::Conv, node::Attention, node::Assert, node::HostCall, node::HostResult>;
+using NodeKind = std::variant<node::Input, node::Literal, node::Index, node::Pointwise,
+                              node::Reindex, node::Concat, node::Reduce, node::Scan, node::Scatter,
+                              node::ArgSort, node::Matmul, node::Conv, node::Attention,
+                              node::SideResult, node::Assert, node::HostCall, node::HostResult>;
 
 struct Node {
   NodeKind kind;
@@ -199,6 +220,9 @@ struct Graph {
 bool is_view(const Node& node);
 /// True for the nodes that matter even when nothing uses them.
 bool has_effect(const Node& node);
+
+/// The types of all that a node gives, starting with its own.
+std::vector<TensorType> result_types(const Graph& graph, const Node& node);
 
 /// True if positions that differ in `variable` never get the same indices.
 bool separates(std::span<const Expr> indices, const Expr& variable);

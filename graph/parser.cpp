@@ -35,6 +35,8 @@ node::Assert read_assert(TextReader& in) {
 node::Attention read_attention(TextReader& in) {
   node::Attention attention{to_double(in.scalar()), in.boolean(), in.accept("plain")};
   if (in.accept("else")) attention.fill = to_double(in.scalar());
+  if (in.accept("dropout")) attention.dropout = to_double(in.scalar());
+  attention.gradient = in.accept("gradient");
   return attention;
 }
 
@@ -95,6 +97,7 @@ NodeKind read_node_kind(TextReader& in) {
                       read_integers(in), in.integer(),      in.boolean()};
   }
   if (in.accept("attention")) return read_attention(in);
+  if (in.accept("side_result")) return node::SideResult{in.number()};
   if (in.accept("assert")) return read_assert(in);
   if (in.accept("host_call")) return read_host_call(in);
   if (in.accept("host_result")) return node::HostResult{in.number(), in.exprs()};

@@ -55,10 +55,13 @@ std::string to_string(const NodeKind& kind) {
                           n.output_padding, n.groups, n.transposed);
           },
           [](const node::Attention& n) {
-            return format("attention {} {}{}{}", to_string(Scalar(n.scale)), n.causal,
+            return format("attention {} {}{}{}{}{}", to_string(Scalar(n.scale)), n.causal,
                           n.plain_softmax ? " plain" : "",
-                          n.fill ? " else " + to_string(Scalar(*n.fill)) : "");
+                          n.fill ? " else " + to_string(Scalar(*n.fill)) : "",
+                          n.dropout > 0 ? " dropout " + to_string(Scalar(n.dropout)) : "",
+                          n.gradient ? " gradient" : "");
           },
+          [](const node::SideResult& n) { return format("side_result {}", n.index); },
           [](const node::Assert& n) {
             return format("assert {} {:?}", static_cast<int>(n.kind), n.message);
           },

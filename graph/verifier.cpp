@@ -142,13 +142,30 @@ class NodeVerifier {
   }
 
   void operator()(const node::Attention& n) const {
-    check_count(3, 4);
+    const std::size_t least = (n.gradient ? 5 : 3) + (n.dropout > 0 ? 1 : 0);
+    check_count(least, least + 1);
     check(rank() == 4, "four axes");
-    check_float_operands(3);
-    check(count() == 3 || input(3).dtype == DType::F32 || input(3).dtype == DType::Bool,
-          "the mask is float32 or bool");
-    check(count() == 3 || input(3).shape.size() == rank(), "the mask has four axes");
-    check(!n.fill || (count() == 4 && input(3).dtype == DType::Bool), "a fill needs a bool mask");
+    check_float_operands(n.matrices());
+    const auto is_per_query = [&](std::size_t k, DType dtype, int width) {
+      const Shape& q = input(0).shape;
+      return input(k).dtype == dtype && may_equal(input(k).shape, {q[0], q[1], q[2], width});
+    };
+    check(!n.gradient || is_per_query(4, DType::F32, 3), "three statistics for each query");
+    check(n.dropout >= 0 && n.dropout < 1, "dropout is at least 0 and below 1");
+    check(n.dropout == 0 || is_per_query(count() - 1, DType::I32, 1), "a seed for each query");
+    const auto mask = n.mask_among(count());
+    const DType dtype = mask ? input(*mask).dtype : DType::F32;
+    check(dtype == DType::F32 || dtype == DType::Bool, "the mask is float32 or bool");
+    check(!mask || input(*mask).shape.size() == rank(), "the mask has four axes");
+    check(!n.fill || (dtype == DType::Bool && !n.gradient),
+          "a fill needs a bool mask, and has no gradient");
+  }
+
+  void operator()(const node::SideResult& n) const {
+    check_count(1, 1);
+    const std::vector<TensorType> types = result_types(graph_, graph_[node_.inputs[0]]);
+    check(n.index > 0 && n.index < std::ssize(types) && types[n.index] == node_.type,
+          "its input has no such result");
   }
 
   void operator()(const node::Assert& /*n*/) const {

@@ -74,7 +74,11 @@ const Expr& columns_of(const Call& call) {
 void fuse_epilogues(Program& program, const std::function<bool(const Call&)>& takes_epilogue) {
   const auto count = static_cast<int>(program.steps.size());
   std::vector<std::vector<int>> users(program.buffers.size());
+  std::vector<int> host_calls_before(count + 1);
   for (int step = 0; step < count; ++step) {
+    const auto* call = std::get_if<Call>(&program.steps[step].action);
+    const bool is_host = call != nullptr && std::holds_alternative<node::HostCall>(call->callee);
+    host_calls_before[step + 1] = host_calls_before[step] + (is_host ? 1 : 0);
     const Footprint footprint = footprint_of(program.steps[step]);
     for (const BufferId buffer : footprint.writes) users[buffer].push_back(step);
     for (const BufferId buffer : footprint.reads) users[buffer].push_back(step);
@@ -90,7 +94,8 @@ void fuse_epilogues(Program& program, const std::function<bool(const Call&)>& ta
     const auto* reader = std::get_if<Kernel>(&program.steps[late].action);
     if (reader == nullptr || order.home_of(late) != late) continue;
     const auto home = order.place_for_both(early, late);
-    if (!home) continue;
+    // A host call may wait for a collective, and the product is meant to run meanwhile.
+    if (!home || host_calls_before[*home] != host_calls_before[early]) continue;
     call->epilogue = as_epilogue(*reader, *call, program);
     if (!call->epilogue) continue;
     program.buffers[result].kind = Buffer::Kind::Local;

@@ -55,6 +55,20 @@ bool has_strides(const TensorRef& tensor, const Strides& strides) {
   return true;
 }
 
+bool has_unit_stride(const TensorRef& tensor, std::size_t axis) {
+  return tensor.strides[axis] == 1 || tensor.type.shape[axis] == 1;
+}
+
+bool is_matrix(const TensorRef& tensor) {
+  const auto runs_along = [&](std::size_t fast, std::size_t slow) {
+    return has_unit_stride(tensor, fast) &&
+           (tensor.type.shape[slow] == 1 ||
+            provably_le(tensor.type.shape[fast], tensor.strides[slow]));
+  };
+  const std::size_t last = tensor.strides.size() - 1;
+  return runs_along(last, last - 1) || runs_along(last - 1, last);
+}
+
 Expr offset_of(const TensorRef& tensor, std::span<const Expr> position) {
   return tensor.offset + linear_offset(position, tensor.strides);
 }

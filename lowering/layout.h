@@ -21,6 +21,10 @@ Strides dense_strides(const Shape& shape, const AxisOrder& order);
 /// True if the tensor is laid out by `strides`; those of axes with one element do not matter.
 bool has_strides(const TensorRef& tensor, const Strides& strides);
 
+bool has_unit_stride(const TensorRef& tensor, std::size_t axis);
+/// True if rows or columns are contiguous, and do not overlap.
+bool is_matrix(const TensorRef& tensor);
+
 /// The offset of the element at `position`.
 Expr offset_of(const TensorRef& tensor, std::span<const Expr> position);
 /// `view` applied to its source in memory, if strides can describe the result.

@@ -9,21 +9,6 @@
 namespace braze {
 namespace {
 
-bool has_unit_stride(const TensorRef& tensor, std::size_t axis) {
-  return tensor.strides[axis] == 1 || tensor.type.shape[axis] == 1;
-}
-
-/// Rows or columns are contiguous, and do not overlap.
-bool is_matrix(const TensorRef& tensor) {
-  const auto runs_along = [&](std::size_t fast, std::size_t slow) {
-    return has_unit_stride(tensor, fast) &&
-           (tensor.type.shape[slow] == 1 ||
-            provably_le(tensor.type.shape[fast], tensor.strides[slow]));
-  };
-  const std::size_t last = tensor.strides.size() - 1;
-  return runs_along(last, last - 1) || runs_along(last - 1, last);
-}
-
 /// The layout that a call writes. Only attention can follow the one that its user has `wanted`.
 AxisOrder result_order(const Node& node, const std::optional<AxisOrder>& wanted) {
   const std::size_t rank = node.type.shape.size();
@@ -58,7 +43,11 @@ class Lowerer {
       unwritten_outputs_.emplace(output.value, index);
       if (is_view(node)) returned_views_.emplace(node.inputs[0], output.value);
     }
-    for (NodeId id = 0; id < static_cast<NodeId>(graph_.nodes.size()); ++id) {
+    for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
+      if (const auto* side = graph_[id].as<node::SideResult>())
+        side_results_[{graph_[id].inputs[0], side->index}] = id;
+    }
+    for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
       if (placements_[id].stored) lower_node(id);
       const auto [first, last] = unwritten_outputs_.equal_range(id);
       for (auto output = first; output != last; ++output)
@@ -81,7 +70,7 @@ class Lowerer {
 
   void lower_node(NodeId id) {
     const Node& node = graph_[id];
-    if (node.as<node::Input>()) return;
+    if (node.as<node::Input>() || node.as<node::SideResult>()) return;
     if (node.as<node::Assert>()) {
       writer_.check(id);
     } else if (const auto* result = node.as<node::HostResult>()) {
@@ -188,15 +177,6 @@ class Lowerer {
     return place;
   }
 
-  /// Products are fastest on a left operand with contiguous rows, and only then take an epilogue.
-  [[nodiscard]] bool repays_transposing(const TensorRef& left, const Node& product) const {
-    constexpr double kLeastColumns = 48;
-    return !has_unit_stride(left, left.strides.size() - 1) &&
-           estimates_.size(product.type.shape.back()) >= kLeastColumns &&
-           estimates_.size(span_of(left.type.shape, left.strides)) >=
-               estimates_.elements(left.type.shape);
-  }
-
   TensorRef argument(const Node& call, std::size_t k) {
     const NodeId id = call.inputs[k];
     const Shape& shape = graph_[id].type.shape;
@@ -206,11 +186,27 @@ class Lowerer {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {
-      if (call.as<node::Matmul>())
-        return is_matrix(tensor) && (k > 0 || !repays_transposing(tensor, call));
-      if (!call.as<node::Attention>()) return true;
-      return has_unit_stride(tensor, 3) || (k == 3 && tensor.strides[3] == 0);
+      if (call.as<node::Matmul>()) return is_matrix(tensor);
+      const auto* attention = call.as<node::Attention>();
+      return attention == nullptr || has_unit_stride(tensor, 3) ||
+             (k == attention->mask_among(call.inputs.size()) && tensor.strides[3] == 0);
     });
+  }
+
+  /// A gradient's results are all written, and statistics only if they are used.
+  void add_side_results(NodeId id, Call& call) {
+    const Node& node = graph_[id];
+    const std::vector<TensorType> types = result_types(graph_, node);
+    for (int k = 1; k < std::ssize(types); ++k) {
+      if (const auto used = side_results_.find({id, k}); used != side_results_.end()) {
+        const NodeId side = used->second;
+        call.results.push_back(allocate(side, result_order(node, placements_[side].order)));
+        locations_[side] = call.results.back();
+      } else if (node.as<node::Attention>()->gradient) {
+        const auto kind = placements_[id].frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary;
+        call.results.push_back(add_buffer({kind, 0, types[k], row_major_strides(types[k].shape)}));
+      }
+    }
   }
 
   void lower_call(NodeId id) {
@@ -223,6 +219,7 @@ class Lowerer {
     } else {
       call.results.push_back(allocate(id, result_order(node, placements_[id].order)));
       locations_[id] = call.results[0];
+      add_side_results(id, call);
     }
     program_.steps.push_back({std::move(call), {}});
     if (node.origin >= 0) program_.steps.back().origins.push_back(node.origin);
@@ -280,6 +277,7 @@ class Lowerer {
   std::multimap<NodeId, NodeId> returned_views_;  ///< By their source.
   std::multimap<NodeId, TensorRef> copies_;
   std::map<NodeId, std::size_t> host_steps_;
+  std::map<std::pair<NodeId, int>, NodeId> side_results_;  ///< By their call and number.
 };
 
 }  // namespace

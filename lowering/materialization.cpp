@@ -15,6 +15,7 @@ constexpr int kMaxNodesPerStage = 160;
 /// Each view that divides an index can double its expression.
 constexpr int kMaxDividingViews = 3;
 constexpr std::size_t kMaxInlinedParts = 4;
+constexpr std::size_t kMaxPermutedAxes = 4;
 constexpr int kGatherCost = 3;
 constexpr NodeId kForever = std::numeric_limits<NodeId>::max();
 
@@ -145,11 +146,28 @@ class Placer {
     } else {
       use_in_memory(id, user, row_major_order(rank));
       if (!is_view(operand)) return;
-      const TensorType& source = graph_[operand.inputs[0]].type;
-      if (strided_view({0, 0, source, row_major_strides(source.shape)}, operand)) {
-        use_in_memory(operand.inputs[0], user, row_major_order(source.shape.size()));
-      }
+      if (auto order = order_for_view(operand, call.as<node::Matmul>() != nullptr))
+        use_in_memory(operand.inputs[0], user, std::move(*order));
     }
+  }
+
+  /// A layout of the view's source in which the view needs no copy. A matrix and its transpose, as
+  /// a backward graph has them, then share one buffer.
+  [[nodiscard]] std::optional<AxisOrder> order_for_view(const Node& view, bool as_matrix) const {
+    const Node& source = graph_[view.inputs[0]];
+    AxisOrder order = row_major_order(source.type.shape.size());
+    const auto laid_out = [&] {
+      return strided_view({0, 0, source.type, dense_strides(source.type.shape, order)}, view);
+    };
+    if (laid_out()) return order;
+    if (!as_matrix || !source.as<node::Pointwise>() || order.size() > kMaxPermutedAxes ||
+        product(source.type.shape) != product(view.type.shape)) {
+      return std::nullopt;
+    }
+    while (std::ranges::next_permutation(order).found) {
+      if (const auto place = laid_out(); place && is_matrix(*place)) return order;
+    }
+    return std::nullopt;
   }
 
   bool must_store(NodeId id) {

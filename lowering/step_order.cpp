@@ -12,14 +12,14 @@ const node::HostCall* host_call_of(const ProgramStep& step) {
   return call != nullptr ? std::get_if<node::HostCall>(&call->callee) : nullptr;
 }
 
+}  // namespace
+
 bool has_check(const ProgramStep& step) {
   const auto* kernel = std::get_if<Kernel>(&step.action);
   return kernel != nullptr && std::ranges::any_of(kernel->stages, [](const Stage& stage) {
            return std::ranges::count(stage.body, Instr::Kind::Assert, &Instr::kind) > 0;
          });
 }
-
-}  // namespace
 
 StepOrder::StepOrder(const Program& program)
     : homes_(program.steps.size()), before_(homes_.size()), after_(homes_.size()) {
@@ -28,7 +28,8 @@ StepOrder::StepOrder(const Program& program)
   std::vector<std::vector<int>> readers(program.buffers.size());
   // What the caller can see, a host call or a changed input, comes after the checks before it.
   std::vector<int> checks;
-  int last_visible = -1;
+  std::vector<int> updates;
+  int last_host_call = -1;
   int last_symbols = -1;
   for (const int id : homes_) {
     const ProgramStep& step = program.steps[id];
@@ -46,8 +47,14 @@ StepOrder::StepOrder(const Program& program)
       visible |= program.buffers[buffer].kind == Buffer::Kind::Input;
     }
     if (visible) {
-      require(std::exchange(last_visible, id), id);
-      for (const int check : std::exchange(checks, {})) require(check, id);
+      require(last_host_call, id);
+      for (const int check : checks) require(check, id);
+      updates.push_back(id);
+    }
+    if (host_call != nullptr) {
+      for (const int update : std::exchange(updates, {})) require(update, id);
+      checks.clear();
+      last_host_call = id;
     }
     if (has_check(step)) checks.push_back(id);
     if (host_call != nullptr && !host_call->defines.empty()) last_symbols = id;

@@ -8,6 +8,8 @@
 
 namespace braze {
 
+bool has_check(const ProgramStep& step);
+
 /// Which steps must run before which, kept up to date as steps are merged. Steps are named by
 /// their positions when it was made.
 class StepOrder {

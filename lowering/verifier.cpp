@@ -105,7 +105,7 @@ class ProgramVerifier {
     Node node{call.callee, {}, {}};
     ensure(is_call(node), "this node cannot be called");
     const bool is_host = node.as<node::HostCall>() != nullptr;
-    ensure(is_host || call.results.size() == 1, "this call has one result");
+    ensure(is_host || !call.results.empty(), "this call needs a result");
     for (const auto* tensors : {&call.arguments, &call.results}) {
       const bool writes = tensors == &call.results;
       for (const TensorRef& tensor : *tensors) {
@@ -129,6 +129,14 @@ class ProgramVerifier {
     }
     if (!is_host) node.type = call.results[0].type;
     verify(operands_, node, static_cast<NodeId>(operands_.nodes.size()));
+    if (!is_host) {
+      const auto* attention = node.as<node::Attention>();
+      std::vector<TensorType> types = result_types(operands_, node);
+      if (call.results.size() == 1 && (attention == nullptr || !attention->gradient))
+        types.resize(1);
+      ensure(std::ranges::equal(call.results, types, {}, &TensorRef::type),
+             "this call has other results");
+    }
     if (!call.epilogue) return;
     ensure(node.as<node::Matmul>() || node.as<node::Conv>(), "this call cannot have an epilogue");
     check(*call.epilogue);

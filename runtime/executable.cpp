@@ -7,6 +7,7 @@
 
 #include "runtime/arena.h"
 #include "runtime/host_call.h"
+#include "runtime/pages.h"
 #include "runtime/phase.h"
 #include "runtime/scratch_pool.h"
 
@@ -112,6 +113,7 @@ class Executable::Call {
       run_segments();
     }
     // The last steps may have had no work, and so no segment.
+    hand_over_before(static_cast<int>(plan_.steps.size()));
     release_results(static_cast<int>(plan_.steps.size()));
   }
 
@@ -157,30 +159,63 @@ class Executable::Call {
       buffers_[phase.temporaries[k]] = arena + bound_->offsets[k];
     }
     step_scratch_ = arena + bound_->arena_bytes;
-    for (std::size_t k = 0; k < phase.outputs.size(); ++k) {
-      const int index = plan_.buffers[phase.outputs[k]].index;
-      void* data = host_.allocate_output(index, bound_->outputs[k]);
-      if (data == nullptr && !bound_->outputs[k].empty()) {
-        fail(ErrorKind::OutOfMemory, "cannot allocate output {}, {}", index,
-             to_string(bound_->outputs[k]));
-      }
-      buffers_[phase.outputs[k]] = usable_address(data);
+    if (state_.phases.size() == 1 && host_.frees_inputs()) {
+      handovers_ = bound_->handovers;
+    } else {
+      for (std::size_t k = 0; k < phase.outputs.size(); ++k) allocate_output(phase, k);
+    }
+  }
+
+  void allocate_output(const Phase& phase, std::size_t k) {
+    const int index = plan_.buffers[phase.outputs[k]].index;
+    void* data = host_.allocate_output(index, bound_->outputs[k]);
+    if (data == nullptr && !bound_->outputs[k].empty()) {
+      fail(ErrorKind::OutOfMemory, "cannot allocate output {}, {}", index,
+           to_string(bound_->outputs[k]));
+    }
+    if (!plan_.device) prefer_huge_pages(data, bound_->outputs[k].byte_span());
+    buffers_[phase.outputs[k]] = usable_address(data);
+  }
+
+  void hand_over_before(int step) {
+    const Phase& phase = state_.phases.front();
+    for (; !handovers_.empty() && handovers_[0].before_step <= step;
+         handovers_ = handovers_.subspan(1)) {
+      std::vector<int> indices = handovers_[0].inputs;
+      for (int& input : indices) input = plan_.buffers[phase.inputs[input]].index;
+      host_.free_inputs(indices);
+      for (const int k : handovers_[0].outputs) allocate_output(phase, k);
     }
   }
 
   void run_segments() {
     for (const BoundPhase::Segment& segment : bound_->segments) {
       if (segment.host_step != nullptr) {
+        hand_over_before(segment.last_step);
         timed(segment.last_step, [&] {
           run_host_step(plan_, plan_.steps[segment.last_step], host_, buffers_, symbols_);
         });
-      } else if (seconds_.empty() && !state_.check_overruns) {
-        run_native(segment.tasks, segment.team);
-      } else {
-        for (const Task& task : segment.tasks) run_observed(task, segment.team);
+      }
+      for (std::span tasks = segment.tasks; !tasks.empty();) {
+        hand_over_before(tasks[0].position);
+        tasks = tasks.subspan(run_some(tasks, segment.team));
       }
       release_results(segment.last_step);
     }
+  }
+
+  /// Returns how many of the tasks have run.
+  std::size_t run_some(std::span<const Task> tasks, int team) {
+    if (!seconds_.empty() || state_.check_overruns) {
+      run_observed(tasks[0], team);
+      return 1;
+    }
+    if (!handovers_.empty()) {
+      tasks = {tasks.begin(),
+               std::ranges::lower_bound(tasks, handovers_[0].before_step, {}, &Task::position)};
+    }
+    run_native(tasks, team);
+    return tasks.size();
   }
 
   void run_native(std::span<const Task> tasks, int team) {
@@ -261,6 +296,7 @@ class Executable::Call {
   std::span<void*> buffers_;
   std::span<std::int64_t> symbols_;
   std::byte* step_scratch_ = nullptr;
+  std::span<const Handover> handovers_;  ///< Those that are still to come.
   std::size_t next_release_ = 0;
   std::int32_t own_status_ = 0;
   std::int32_t* status_ = &own_status_;

@@ -25,8 +25,14 @@ class Host {
 
   /// Allocates output number `index`, which the host owns, and returns its first element's
   /// address (null will do if it is empty). Outputs whose layout depends on no host call are all
-  /// allocated before begin_steps().
+  /// allocated before begin_steps(), unless the host frees inputs.
   virtual void* allocate_output(int index, const Layout& layout) = 0;
+
+  /// Whether the host gains from free_inputs(), as with the tensors saved for a backward pass.
+  /// Outputs are then allocated late, so that they can take the same memory.
+  [[nodiscard]] virtual bool frees_inputs() const { return false; }
+  /// No later step uses these inputs. Some may never be named.
+  virtual void free_inputs(std::span<const int> /*indices*/) {}
 
   /// These two are asked only for tensors on a GPU: the stream to run on, and memory that is free
   /// for its work until the call ends.

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <memory>
+
 namespace braze {
 namespace {
 
@@ -23,6 +25,11 @@ Pages map_pages(std::size_t bytes) {
 
 void unmap_pages(Pages pages) {
   if (pages.data != nullptr) munmap(pages.data, pages.bytes);
+}
+
+void prefer_huge_pages(void* data, std::size_t bytes) {
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr)
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 }  // namespace braze

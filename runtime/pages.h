@@ -14,4 +14,8 @@ struct Pages {
 Pages map_pages(std::size_t bytes);
 void unmap_pages(Pages pages);
 
+/// For another allocator's block that is about to be filled. If it is large and fresh, its page
+/// faults could cost more than the work that fills it.
+void prefer_huge_pages(void* data, std::size_t bytes);
+
 }  // namespace braze

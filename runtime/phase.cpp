@@ -153,6 +153,8 @@ BoundPhase bind_phase(const Plan& plan, const Phase& phase, std::span<const std:
   bound.outputs = layouts_of(plan, phase.outputs, symbols);
   // Hosts and steps may count on sizes that do not overflow.
   for (const Layout& output : bound.outputs) aligned_size(output.byte_span());
+  bound.handovers =
+      plan_handovers(plan, {phase.inputs, bound.inputs}, {phase.outputs, bound.outputs});
   Arena arena = place_temporaries(plan, phase, symbols, gap);
   bound.offsets = std::move(arena.offsets);
   bound.arena_bytes = arena.bytes;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/handover.h"
 #include "runtime/plan.h"
 #include "runtime/team.h"
 #include "runtime/tensor.h"
@@ -41,6 +42,7 @@ struct BoundPhase {
   std::int64_t arena_bytes = 0;
   std::int64_t scratch_bytes = 0;  ///< For the steps' own use, all threads together.
   std::vector<Segment> segments;
+  std::vector<Handover> handovers;
 };
 
 /// `gap` is the number of bytes to leave unused after each temporary.

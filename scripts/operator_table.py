@@ -26,7 +26,8 @@ def page() -> str:
     overloads = defaultdict(list)
     for name in _core.lowered_ops():
         op, _, overload = name.rpartition(".")
-        overloads[op].append(overload)
+        if not op.startswith("braze."):  # No program calls these.
+            overloads[op].append(overload)
     rows = (f"| `{op}` | {', '.join(names)} |\n" for op, names in sorted(overloads.items()))
     return INTRODUCTION + "".join(rows)
 

@@ -13,6 +13,30 @@ struct Attention {
   Value query, key, value;
   std::optional<Value> mask;
   node::Attention settings;
+  std::optional<Value> seeds = {};
+  /// What the query has been multiplied by, if the scale is not a constant.
+  std::optional<Value> factor = {};
+
+  void scale_query(Value by) {
+    factor = by;
+    query = query * by;
+  }
+
+  /// Whether the Attention node can do it, with all of its results.
+  [[nodiscard]] bool fuses() const {
+    return query.dtype() == DType::F32 && !is_empty(query.shape()) && !is_empty(value.shape());
+  }
+
+  [[nodiscard]] Value fused(const Values& for_gradient = {}) const {
+    Values inputs{query, key, value};
+    inputs.insert(inputs.end(), for_gradient.begin(), for_gradient.end());
+    for (const auto& last : {mask, seeds}) {
+      if (last) inputs.push_back(*last);
+    }
+    node::Attention own = settings;
+    own.gradient = !for_gradient.empty();
+    return query.builder->attention(inputs, own);
+  }
 
   /// Repeats each key or value head for the query heads that share it.
   [[nodiscard]] Value per_query_head(Value x) const {
@@ -37,10 +61,26 @@ struct Attention {
   }
 
   [[nodiscard]] Value result() const {
-    if (query.dtype() == DType::F32) {
-      return query.builder->attention(query, key, value, mask, settings);
+    return fuses() ? fused() : matmul(safe_softmax(scores(), 3), per_query_head(value));
+  }
+
+  /// Those of the query, the key and the value. The weights are e^(scores - shift) * normalizer.
+  [[nodiscard]] Values gradients(Value gradient, Value result, Value shift,
+                                 Value normalizer) const {
+    const Value expected = sum(gradient * result, {3});
+    Values all;
+    if (fuses()) {
+      Builder& builder = *query.builder;
+      const Value call = fused({gradient, builder.concat({shift, normalizer, expected}, 3)});
+      all = {call, builder.side_result(call, 1), builder.side_result(call, 2)};
+    } else {
+      const Value weights = exp(scores() - shift) * normalizer;
+      const Value of_weights = matmul(gradient, transposed(per_query_head(value)));
+      const Value of_scores = weights * (of_weights - expected) * settings.scale;
+      all = {matmul(of_scores, per_query_head(key)), matmul(transposed(of_scores), query),
+             matmul(transposed(weights), gradient)};
     }
-    return matmul(safe_softmax(scores(), 3), per_query_head(value));
+    return {factor ? all[0] * *factor : all[0], per_key_head(all[1]), per_key_head(all[2])};
   }
 };
 
@@ -54,7 +94,7 @@ Attention with_usual_scale(Attention attention) {
   if (width.is_constant()) {
     attention.settings.scale = usual_scale(width);
   } else {
-    attention.query = attention.query * rsqrt(number(attention.query, width));
+    attention.scale_query(rsqrt(number(attention.query, width)));
   }
   return attention;
 }
@@ -64,13 +104,18 @@ struct Parameters {
   int query, dropout, causal;
   std::optional<int> mask;
   int scale;
+  std::optional<int> seeds = {};
 };
 
 Attention attention_of(Call& c, const Parameters& at) {
-  refuse_if(c.real(at.dropout) != 0, "it has dropout");
   refuse_if(is_empty(c[at.query + 1].shape()), "there are no keys");
   Attention attention{
       c[at.query], c[at.query + 1], c[at.query + 2], {}, {.causal = c.flag(at.causal)}};
+  if (c.real(at.dropout) != 0) {
+    refuse_if(!at.seeds || !attention.fuses(), "it has dropout");
+    attention.settings.dropout = c.real(at.dropout);
+    attention.seeds = c.tensor(at.seeds.value_or(0));
+  }
   if (at.mask && c.has(*at.mask)) {
     const Value mask = c.tensor(*at.mask);
     attention.mask = mask.dtype() == DType::Bool ? mask : c.unrounded(*at.mask);
@@ -79,7 +124,7 @@ Attention attention_of(Call& c, const Parameters& at) {
   if (c.is_constant(at.scale)) {
     attention.settings.scale = c.real(at.scale);
   } else {
-    attention.query = attention.query * c.unrounded(at.scale);
+    attention.scale_query(c.unrounded(at.scale));
   }
   return attention;
 }
@@ -93,20 +138,32 @@ Value gpu_flash_attention(Call& c) {
 
 Values flash_attention(Call& c) {
   const Attention attention = attention_of(c, {0, 3, 4, 5, 6});
-  const Value normalizer = log_sum_exp(attention.scores(), {3});
-  return {attention.result(), where(eq(normalizer, -kInfinity), 0, normalizer)};
+  const Value result = attention.result();
+  if (attention.fuses()) {
+    const Value statistics = c.builder().side_result(result, 1);
+    return {result, slice(statistics, 3, 0, 1) - log(slice(statistics, 3, 1, 1))};
+  }
+  const Value shift = log_sum_exp(attention.scores(), {3});
+  return {result, where(eq(shift, -kInfinity), 0, shift)};
 }
 
 Values flash_attention_backward(Call& c) {
-  const Attention attention = attention_of(c, {1, 6, 7, 8, 9});
-  const Value gradient = c[0];
-  const Value weights = exp(attention.scores() - unsqueeze(c.unrounded(5), 3));
-  const Value of_weights = matmul(gradient, transposed(attention.per_query_head(attention.value)));
-  const Value scale = c.has(9) ? c.unrounded(9) : rsqrt(number(gradient, c[1].size(3)));
-  const Value of_scores = weights * (of_weights - sum(gradient * c[4], {3})) * scale;
-  return {matmul(of_scores, attention.per_query_head(attention.key)),
-          attention.per_key_head(matmul(transposed(of_scores), c[1])),
-          attention.per_key_head(matmul(transposed(weights), gradient))};
+  const Value shift = unsqueeze(c.unrounded(5), 3);
+  return attention_of(c, {1, 6, 7, 8, 9})
+      .gradients(c[0], c[4], shift, constant(shift, 1.0, shift.shape()));
+}
+
+Values own_attention(Call& c) {
+  const Attention attention = attention_of(c, {0, 5, 6, 3, 7, 4});
+  refuse_if(!attention.fuses(), "it is empty or in float64");
+  const Value result = attention.fused();
+  return {result, c.builder().side_result(result, 1)};
+}
+
+Values own_attention_backward(Call& c) {
+  const Value statistics = c.unrounded(2);
+  return attention_of(c, {3, 8, 9, 6, 10, 7})
+      .gradients(c[0], c[1], slice(statistics, 3, 0, 1), slice(statistics, 3, 1, 1));
 }
 
 /// [batch, length, inputs] to [batch, length, outputs]
@@ -180,6 +237,8 @@ Lowerings attention_ops() {
   return {
       {"_scaled_dot_product_flash_attention_for_cpu", flash_attention},
       {"_scaled_dot_product_flash_attention_for_cpu_backward", flash_attention_backward},
+      {"braze.attention", own_attention},
+      {"braze.attention_backward", own_attention_backward},
       {"_scaled_dot_product_flash_attention", gpu_flash_attention},
       {"_scaled_dot_product_efficient_attention",
        [](Call& c) { return attention_of(c, {0, 5, 6, 3, 7}).result(); }},

@@ -60,7 +60,7 @@ Value nll_loss_backward(Call& c) {
   const auto [axis, classes, counted, weights] = targets_of(c, 1);
   Value gradient = count(c[0]) == 1 ? reshape(c[0], {}) : reshape(c[0], classes.shape());
   if (reduction(c, 4) == Reduction::Mean) gradient = gradient / c[6];
-  return where(counted & eq(positions(c[1], axis), classes), -gradient * weights, 0);
+  return where(eq(positions(c[1], axis), classes), where(counted, -gradient * weights, 0), 0);
 }
 
 Value smooth_l1_loss(Call& c) {

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "capture/aten/lowering.h"
+#include "support/dropout.h"
 
 namespace braze::aten {
 namespace {
@@ -53,12 +54,27 @@ Value bernoulli(Call& c, Value probability) {
   return uniform(c, probability.dtype()) < probability;
 }
 
-Values dropout(Call& c) {
+Values native_dropout(Call& c) {
   if (c.has(2) && !c.flag(2)) return {c.tensor(0), c.filled(1, 1)};
   const Value keep = 1 - c.as(1, DType::F64);
   const Value mask = bernoulli(c, cast(keep, c[0].dtype()));
   const Value scale = cast(where(eq(keep, 0), 0, 1 / keep), c[0].dtype());
   return {c[0] * cast(mask, scale.dtype()) * scale, mask};
+}
+
+/// The seeds have an extent of 1 along the axes of a row, which are the last ones.
+Value dropout_mask(Call& c) {
+  const Shape& shape = c.shape();
+  const int first = static_cast<int>(c.integer(2));
+  const Shape row = part(shape, first, c.rank());
+  const Expr position =
+      linear_offset(part(axes_of(shape), first, c.rank()), row_major_strides(row));
+  refuse_if(!(c.real(3) >= 0 && c.real(3) < 1), "the chance is out of range");
+  Value bits = cast(c.tensor(0), DType::U32) +
+               cast(c.builder().index(position, shape), DType::U32) * dropout::kStep;
+  for (const auto [shift, factor] : dropout::kRounds)
+    bits = apply(Op::Xor, {bits, apply(Op::ShiftRight, {bits, shift})}) * factor;
+  return bits >= dropout::threshold(c.real(3));
 }
 
 /// `low` and `high` are positions of arguments; a `low` of -1 means 0.
@@ -115,7 +131,8 @@ Lowerings random_ops() {
       {"bernoulli", [](Call& c) { return bernoulli(c, c.wide(0)); }},
       {"bernoulli.p", [](Call& c) { return bernoulli(c, c.as(1, DType::F32)); }},
       {"bernoulli.Tensor", [](Call& c) { return bernoulli(c, c.wide(1)); }},
-      {"native_dropout", dropout},
+      {"native_dropout", native_dropout},
+      {"braze.dropout_mask", dropout_mask},
       {"native_dropout_backward", [](Call& c) { return c[0] * c[1] * c.unrounded(2); }},
   };
 }

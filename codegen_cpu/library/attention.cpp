@@ -5,33 +5,125 @@
 #include "codegen_cpu/library/for_isa.h"
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
+#include "support/dropout.h"
 
 namespace braze {
 namespace {
 
-struct Operands {
-  Operand q, k, v;
-  std::optional<Operand> mask;
-  Operand out;
-};
+/// What one score's softmax costs, in multiply-adds.
+constexpr double kSoftmaxProducts = 32;
 
-AttentionMethod method_for(const Operand& q, const Operand& k, const AttentionKernel& kernel) {
-  // Up to here, a query by itself costs less than its share of the transposing.
-  const std::int64_t most_decode_queries = std::max<std::int64_t>(kernel.lanes / 4, 2);
-  return choose_attention(q.sizes[2], k.sizes[2],
-                          {most_decode_queries, AttentionKernel::kMostShortKeys});
-}
+/// An attention node at known sizes.
+class Problem {
+ public:
+  Problem(const AttentionCall& call, std::span<const std::int64_t> symbols)
+      : settings(call.settings) {
+    for (const TensorRef& tensor : call.arguments) arguments.emplace_back(tensor, symbols);
+    for (const TensorRef& tensor : call.results) results.emplace_back(tensor, symbols);
+  }
+
+  [[nodiscard]] std::int64_t all_heads() const { return arguments[0].sizes[0] * heads(); }
+  [[nodiscard]] std::int64_t queries() const { return arguments[0].sizes[2]; }
+  [[nodiscard]] std::int64_t keys() const { return arguments[1].sizes[2]; }
+  [[nodiscard]] std::int64_t key_size() const { return arguments[1].sizes[3]; }
+  [[nodiscard]] std::int64_t value_size() const { return arguments[2].sizes[3]; }
+  [[nodiscard]] double scores() const {
+    return static_cast<double>(all_heads()) * (queries() + 2) * keys();
+  }
+
+  [[nodiscard]] AttentionMethod method(const AttentionKernel& kernel) const {
+    // Up to here, a query by itself costs less than its share of the transposing.
+    const std::int64_t few = std::max<std::int64_t>(kernel.lanes / 4, 2);
+    const bool trains = results.size() > 1 || settings.dropout > 0;
+    return choose_attention(queries(), keys(), {trains ? 0 : few, AttentionKernel::kMostShortKeys});
+  }
+
+  void check() const {
+    if (all_heads() == 0) return;
+    for (const Operand& operand : std::span(arguments).subspan(1, 2)) {
+      if (operand.sizes[1] == 0 || heads() % operand.sizes[1] != 0) {
+        fail(ErrorKind::Runtime,
+             "attention cannot share {} key or value heads among {} query heads", operand.sizes[1],
+             heads());
+      }
+    }
+    for (const auto* operands : {&arguments, &results}) {
+      for (const Operand& operand : *operands) {
+        ensure(operand.empty() || operand.sizes[3] == 1 || operand.strides[3] == 1 ||
+                   (&operand == mask() && operand.strides[3] == 0),
+               "attention needs a last stride of 1");
+      }
+    }
+  }
+
+  /// `head` counts through all batch entries.
+  template <class T = float>
+  [[nodiscard]] T* row(const Frame& frame, const Operand& operand, std::int64_t head,
+                       std::int64_t position = 0) const {
+    const std::int64_t own_head = head % heads() / (heads() / operand.sizes[1]);
+    return operand.data<T>(frame) + head / heads() * operand.strides[0] +
+           own_head * operand.strides[1] + position * operand.strides[2];
+  }
+
+  [[nodiscard]] AttentionBlock block(const Frame& frame, std::int64_t head, std::int64_t first,
+                                     std::int64_t most_queries) const {
+    AttentionBlock block{.q = row(frame, arguments[0], head, first),
+                         .k = row(frame, arguments[1], head),
+                         .v = row(frame, arguments[2], head),
+                         .out = row(frame, results[0], head, first),
+                         .q_stride = arguments[0].strides[2],
+                         .k_stride = arguments[1].strides[2],
+                         .v_stride = arguments[2].strides[2],
+                         .out_stride = results[0].strides[2],
+                         .first_query = first,
+                         .queries = std::min(most_queries, queries() - first),
+                         .keys = keys(),
+                         .key_size = key_size(),
+                         .value_size = value_size(),
+                         .scale = static_cast<float>(settings.scale),
+                         .fill = static_cast<float>(settings.fill.value_or(0)),
+                         .causal = settings.causal,
+                         .plain_softmax = settings.plain_softmax,
+                         .fills = settings.fill.has_value()};
+    if (const Operand* own = mask()) {
+      block.bool_mask = own->dtype == DType::Bool;
+      block.mask = block.bool_mask ? static_cast<void*>(row<std::uint8_t>(frame, *own, head, first))
+                                   : row(frame, *own, head, first);
+      block.mask_query_stride = own->strides[2];
+      block.mask_key_stride = own->sizes[3] > 1 ? own->strides[3] : 0;
+    }
+    if (results.size() > 1) {
+      const Operand& statistics = settings.gradient ? arguments[4] : results[1];
+      block.statistics = row(frame, statistics, head, first);
+      block.statistics_stride = statistics.strides[2];
+    }
+    if (settings.dropout > 0) {
+      block.seeds = row<std::int32_t>(frame, arguments.back(), head, first);
+      block.seed_stride = arguments.back().strides[2];
+      block.threshold = dropout::threshold(settings.dropout);
+      block.kept_scale = static_cast<float>(1 / (1 - settings.dropout));
+    }
+    return block;
+  }
+
+  node::Attention settings;
+  std::vector<Operand> arguments, results;
+
+ private:
+  [[nodiscard]] std::int64_t heads() const { return arguments[0].sizes[1]; }
+  [[nodiscard]] const Operand* mask() const {
+    const auto position = settings.mask_among(arguments.size());
+    return position ? &arguments[*position] : nullptr;
+  }
+};
 
 /// A unit is a block of queries of one head.
 class Attention final : public BoundStep {
  public:
-  Attention(Operands operands, node::Attention settings, const AttentionKernel& kernel, int threads)
-      : operands_(std::move(operands)),
-        settings_(settings),
+  Attention(Problem problem, const AttentionKernel& kernel, int threads)
+      : problem_(std::move(problem)),
         kernel_(kernel),
-        heads_(operands_.q.sizes[1]),
-        queries_(operands_.q.sizes[2]),
-        method_(method_for(operands_.q, operands_.k, kernel)),
+        method_(problem_.method(kernel)),
         block_queries_(method_ == AttentionMethod::Short ? AttentionKernel::kMostShortKeys
                                                          : AttentionKernel::kMostTiledQueries) {
     // Smaller blocks are less efficient, but better than idle threads.
@@ -42,98 +134,70 @@ class Attention final : public BoundStep {
   }
 
   [[nodiscard]] Work work() const override {
-    const auto& [q, k, v, mask, out] = operands_;
-    if (out.empty()) return {.units = 0};
-    constexpr double kSoftmaxProducts = 32;  // What one score's softmax costs, in multiply-adds.
-    const double scores = static_cast<double>(q.sizes[0] * heads_) * (queries_ + 2) * k.sizes[2];
-    const double products = scores * (kSoftmaxProducts + k.sizes[3] + v.sizes[3]);
+    const double each = kSoftmaxProducts + problem_.key_size() + problem_.value_size();
     return {.units = units(),
-            .cycles = as_cycles(products / kernel_.lanes),
-            .scratch_bytes = kernel_.scratch_bytes(method_, k.sizes[3], v.sizes[3])};
+            .cycles = as_cycles(problem_.scores() * each / kernel_.lanes),
+            .scratch_bytes =
+                kernel_.scratch_bytes(method_, problem_.key_size(), problem_.value_size())};
   }
 
   void run(const Frame& frame, std::int64_t begin, std::int64_t end,
            std::byte* scratch) const override {
     const std::int64_t blocks = blocks_per_head();
     for (std::int64_t unit = begin; unit < end; ++unit) {
-      const std::int64_t head = unit / blocks;
       std::int64_t block = unit % blocks;
       // Later causal blocks see more keys: alternating the two ends gives threads equal shares.
-      if (settings_.causal) block = block % 2 == 0 ? block / 2 : blocks - 1 - block / 2;
-      kernel_.run(method_, describe(frame, head / heads_, head % heads_, block * block_queries_),
+      block = block % 2 == 0 ? block / 2 : blocks - 1 - block / 2;
+      kernel_.run(method_,
+                  problem_.block(frame, unit / blocks, block * block_queries_, block_queries_),
                   scratch);
     }
   }
 
  private:
-  [[nodiscard]] std::int64_t blocks_per_head() const { return divide_up(queries_, block_queries_); }
-  [[nodiscard]] std::int64_t units() const {
-    return operands_.q.sizes[0] * heads_ * blocks_per_head();
+  [[nodiscard]] std::int64_t blocks_per_head() const {
+    return divide_up(problem_.queries(), block_queries_);
   }
+  [[nodiscard]] std::int64_t units() const { return problem_.all_heads() * blocks_per_head(); }
 
-  [[nodiscard]] AttentionBlock describe(const Frame& frame, std::int64_t batch, std::int64_t head,
-                                        std::int64_t first) const {
-    const auto& [q, k, v, mask, out] = operands_;
-    const auto row = [&](const Operand& operand, std::int64_t own_head, std::int64_t position) {
-      const std::vector<std::int64_t>& strides = operand.strides;
-      return batch * strides[0] + own_head * strides[1] + position * strides[2];
-    };
-    const bool bool_mask = mask && mask->dtype == DType::Bool;
-    const void* mask_row = nullptr;
-    if (bool_mask) {
-      mask_row = mask->data<std::uint8_t>(frame) + row(*mask, head, first);
-    } else if (mask) {
-      mask_row = mask->data(frame) + row(*mask, head, first);
-    }
-    return {.q = q.data(frame) + row(q, head, first),
-            .k = k.data(frame) + row(k, head / (heads_ / k.sizes[1]), 0),
-            .v = v.data(frame) + row(v, head / (heads_ / v.sizes[1]), 0),
-            .mask = mask_row,
-            .out = out.data(frame) + row(out, head, first),
-            .q_stride = q.strides[2],
-            .k_stride = k.strides[2],
-            .v_stride = v.strides[2],
-            .out_stride = out.strides[2],
-            .mask_query_stride = mask ? mask->strides[2] : 0,
-            .mask_key_stride = mask && mask->sizes[3] > 1 ? mask->strides[3] : 0,
-            .first_query = first,
-            .queries = std::min(block_queries_, queries_ - first),
-            .keys = k.sizes[2],
-            .key_size = k.sizes[3],
-            .value_size = v.sizes[3],
-            .scale = static_cast<float>(settings_.scale),
-            .fill = static_cast<float>(settings_.fill.value_or(0)),
-            .causal = settings_.causal,
-            .plain_softmax = settings_.plain_softmax,
-            .bool_mask = bool_mask,
-            .fills = settings_.fill.has_value()};
-  }
-
-  Operands operands_;
-  node::Attention settings_;
+  Problem problem_;
   AttentionKernel kernel_;
-  std::int64_t heads_;
-  std::int64_t queries_;
   AttentionMethod method_;
   std::int64_t block_queries_;
 };
 
-void check_operands(const Operands& operands) {
-  const auto& [q, k, v, mask, out] = operands;
-  if (out.empty()) return;
-  for (const Operand* operand : {&k, &v}) {
-    if (operand->sizes[1] == 0 || q.sizes[1] % operand->sizes[1] != 0) {
-      fail(ErrorKind::Runtime, "attention cannot share {} key or value heads among {} query heads",
-           operand->sizes[1], q.sizes[1]);
+/// A unit is a head.
+class Gradient final : public BoundStep {
+ public:
+  Gradient(Problem problem, const AttentionKernel& kernel)
+      : problem_(std::move(problem)), kernel_(kernel) {}
+
+  [[nodiscard]] Work work() const override {
+    const double each = 2 * kSoftmaxProducts + 3 * problem_.key_size() + 2 * problem_.value_size();
+    return {.units = problem_.all_heads(),
+            .cycles = as_cycles(problem_.scores() * each / kernel_.lanes),
+            .scratch_bytes =
+                kernel_.gradient_scratch_bytes(problem_.key_size(), problem_.value_size())};
+  }
+
+  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
+           std::byte* scratch) const override {
+    const Operand& of_result = problem_.arguments[3];
+    const Operand& of_k = problem_.results[1];
+    const Operand& of_v = problem_.results[2];
+    for (std::int64_t head = begin; head < end; ++head) {
+      kernel_.differentiate(
+          problem_.block(frame, head, 0, problem_.queries()),
+          {problem_.row(frame, of_result, head), problem_.row(frame, of_k, head),
+           problem_.row(frame, of_v, head), of_result.strides[2], of_k.strides[2], of_v.strides[2]},
+          scratch);
     }
   }
-  const auto has_dense_rows = [](const Operand& operand) {
-    return operand.empty() || operand.sizes[3] == 1 || operand.strides[3] == 1;
-  };
-  ensure(has_dense_rows(q) && has_dense_rows(k) && has_dense_rows(v) && has_dense_rows(out) &&
-             (!mask || has_dense_rows(*mask) || mask->strides[3] == 0),
-         "attention needs a last stride of 1");
-}
+
+ private:
+  Problem problem_;
+  AttentionKernel kernel_;
+};
 
 AttentionKernel attention_kernel(Isa isa) {
   return for_isa(isa, kAttentionSse42, kAttentionAvx2, kAttentionAvx512);
@@ -141,26 +205,23 @@ AttentionKernel attention_kernel(Isa isa) {
 
 }  // namespace
 
-std::string describe_attention(const TensorRef& q, const TensorRef& k,
-                               std::span<const std::int64_t> symbols, Isa isa) {
-  const Operand queries(q, symbols);
-  const Operand keys(k, symbols);
-  return fmt::format("{} x {}: {}", queries.sizes[2], keys.sizes[2],
-                     describe(method_for(queries, keys, attention_kernel(isa))));
+std::string describe_attention(const AttentionCall& call, std::span<const std::int64_t> symbols,
+                               Isa isa) {
+  const Problem problem(call, symbols);
+  return fmt::format("{} x {}: {}", problem.queries(), problem.keys(),
+                     call.settings.gradient ? kAttentionGradientReason
+                                            : describe(problem.method(attention_kernel(isa))));
 }
 
-std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v,
-                                           std::optional<TensorRef> mask, TensorRef out,
-                                           node::Attention settings, Isa isa) {
-  return make_step([q = std::move(q), k = std::move(k), v = std::move(v), mask = std::move(mask),
-                    out = std::move(out), settings,
-                    isa](std::span<const std::int64_t> symbols, int threads) {
-    Operands operands{{q, symbols}, {k, symbols}, {v, symbols}, std::nullopt, {out, symbols}};
-    if (mask) operands.mask.emplace(*mask, symbols);
-    check_operands(operands);
-    return std::make_unique<Attention>(std::move(operands), settings, attention_kernel(isa),
-                                       threads);
-  });
+std::shared_ptr<const Step> attention_step(AttentionCall call, Isa isa) {
+  return make_step(
+      [call = std::move(call), kernel = attention_kernel(isa)](
+          std::span<const std::int64_t> symbols, int threads) -> std::unique_ptr<const BoundStep> {
+        Problem problem(call, symbols);
+        problem.check();
+        if (call.settings.gradient) return std::make_unique<Gradient>(std::move(problem), kernel);
+        return std::make_unique<Attention>(std::move(problem), kernel, threads);
+      });
 }
 
 }  // namespace braze

@@ -14,6 +14,8 @@ using enum ProductMethod;
 
 constexpr std::int64_t kChannelGranule = 16;
 constexpr std::int64_t kDeepestBlock = 1024;
+/// A strip is copied again for each block of panels, and a shallow block can be wide.
+constexpr std::int64_t kDeepestCopiedStrip = 256;
 constexpr std::int64_t kManyRows = 512;
 constexpr std::int64_t kWidestBlock = 288;
 /// The streamed operand is read again for each block of panels, so this much of it at a time.
@@ -80,15 +82,22 @@ class RegionModel {
     return real(divide_up(count, kernel_.lanes));
   }
 
+  [[nodiscard]] bool copies_strips() const {
+    return way_.method == PackRight && product_.left_channel_stride != 1;
+  }
+
   [[nodiscard]] Blocking blocking_for(std::int64_t packed, std::int64_t streamed) const {
-    const std::int64_t deepest = std::min(kDeepestBlock, block_floats() / kernel_.panel);
+    const std::int64_t deepest = std::min(copies_strips() ? kDeepestCopiedStrip : kDeepestBlock,
+                                          block_floats() / kernel_.panel);
     const std::int64_t channels = std::min(
         even_piece(product_.channels, deepest / product_.taps, kChannelGranule), product_.channels);
-    const std::int64_t room = way_.method == PackLeft ? 3 * block_floats() : block_floats();
+    const std::int64_t share = way_.method == PackLeft || copies_strips() ? 3 : 1;
+    const std::int64_t room = share * block_floats();
     const std::int64_t width = even_piece(
         packed, std::min(room / (channels * product_.taps), kWidestBlock), kernel_.panel);
     // Sums outlive a block of channels, so they have to fit in the cache as well.
-    std::int64_t lines = channels < product_.channels ? block_floats() / width : streamed;
+    std::int64_t lines =
+        channels < product_.channels ? (copies_strips() ? room : block_floats()) / width : streamed;
     if (width < packed) lines = std::min(lines, std::max(kStreamedFloats / depth_, kManyRows));
     return {way_.method, channels, width,
             even_piece(streamed, lines + kernel_.strip - 1, kernel_.strip)};
@@ -103,17 +112,21 @@ class RegionModel {
     const double narrow = packed <= kernel_.lanes ? 1.3 : 1;  // Too many loads for each product.
     const double multiplying =
         vectors(packed) * lines * (depth * narrow + real(product_.taps) * kSegmentCost) / 2;
-    const bool transposes = packs_left || product_.right_column_stride != 1;
+    const bool transposes =
+        packs_left ? product_.left_channel_stride == 1 : product_.right_column_stride != 1;
+    const double copying =
+        copies_strips() ? lines * depth * kWarmReadCost * real(divide_up(packed, blocking.packed))
+                        : 0;
     const double packing = way_.prepacked
                                ? 0
-                               : lanes * depth * (transposes ? kTransposeCost : kCopyCost) *
+                               : lanes * depth * (transposes ? kTransposeCost : kWarmReadCost) *
                                      real(divide_up(streamed, blocking.streamed));
     const double rows = packs_left ? lanes : lines;
     const double columns = packs_left ? lines : lanes;
     const double reading = (rows * real(product_.channels) * kWarmReadCost) +
                            (columns * depth * (packs_left ? kWarmReadCost : kHiddenReadCost));
     const double finishing = lanes * lines * (kCopyCost + (packs_left ? 4 * kTransposeCost : 0));
-    return {blocking, multiplying + packing + reading + finishing, reading};
+    return {blocking, multiplying + packing + copying + reading + finishing, reading};
   }
 
   [[nodiscard]] Priced depthwise(std::int64_t rows, std::int64_t columns) const {
@@ -148,7 +161,8 @@ std::vector<ProductWay> possible_ways(const ProductProblem& problem, Prepacking 
   const bool once = prepacking == Prepacking::Once;
   if (problem.is_depthwise) return {{Depthwise, once}};
   const bool columns_are_contiguous = product.right_channel_stride == 1 || product.taps > 1;
-  if (problem.rows <= ProductKernel::kMostStreamingRows && product.windows == nullptr) {
+  if (problem.rows <= ProductKernel::kMostStreamingRows && product.windows == nullptr &&
+      product.left_channel_stride == 1) {
     // Packing would not make the one pass over the weights any faster.
     return {{columns_are_contiguous ? DotProducts : ScaledRows, false}};
   }

@@ -27,14 +27,25 @@ struct Windows {
   std::int64_t tap_offsets[kMostTaps];
 };
 
+/// Memory with an element for each of a result's, which finishing that element will touch.
+struct Companions {
+  static constexpr int kMost = 2;
+
+  int count;
+  const float* data[kMost];
+  std::int64_t strides[kMost];
+};
+
 /// result[row, column] = the sum over taps and channels of left[row, tap, channel] *
 /// right[tap, channel, column]. A matrix product has one tap; a convolution's rows are pixels.
-/// Channels are contiguous in `left`. Strides are in elements.
+/// Channels are contiguous in `left`, or else the rows of a matrix product are. Strides are in
+/// elements.
 struct Product {
   const float* left;
   std::int64_t left_row_stride;  ///< With windows, the usual distance between them.
-  const Windows* windows;        ///< Null if rows are evenly spaced and have one tap.
-  const Windows* tiles;          ///< For Winograd: the windows of its tiles.
+  std::int64_t left_channel_stride;
+  const Windows* windows;  ///< Null if rows are evenly spaced and have one tap.
+  const Windows* tiles;    ///< For Winograd: the windows of its tiles.
   const float* right;
   std::int64_t right_tap_stride, right_channel_stride, right_column_stride;
   const float* packed;  ///< What ProductKernel::pack made of `right`, or null.
@@ -44,6 +55,10 @@ struct Product {
   void (*finish)(const void* context, const Region& region, const float* values,
                  std::int64_t stride);
   const void* context;
+  Companions companions;
+  /// Unless it is null, whole vectors of the result may be written here instead.
+  float* out;
+  std::int64_t out_stride;
 };
 
 enum class ProductMethod : std::uint8_t {

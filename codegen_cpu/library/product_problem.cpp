@@ -48,10 +48,7 @@ ProductKernel product_kernel(Isa isa) {
 
 bool has_product_kernel(const ProductCall& call, Isa isa) {
   const Shape& right = call.right.type.shape;
-  if (!call.conv) {
-    const Expr& depth = call.left.type.shape.back();
-    return provably_le(1, depth) && has_stride(call.left, right.size() - 1, 1);
-  }
+  if (!call.conv) return provably_le(1, call.left.type.shape.back());
   const Expr taps = taps_of(call.right);
   const std::int64_t groups = call.conv->groups;
   const bool depthwise = right[0] == groups && right[1] == 1;
@@ -88,6 +85,7 @@ void ProductProblem::describe_matmul() {
   product.taps = 1;
   product.channels = a.sizes.back();
   product.left_row_stride = a.strides[batch_rank];
+  product.left_channel_stride = product.channels > 1 ? a.strides.back() : 1;
   product.right_channel_stride = product.channels > 1 ? b.strides[batch_rank] : 1;
   product.right_column_stride = product.columns > 1 ? b.strides.back() : 1;
 }
@@ -104,6 +102,7 @@ void ProductProblem::describe_conv(bool taps_innermost) {
   product.right_channel_stride = taps_innermost ? product.taps : 1;
   product.right_column_stride = weight.strides[0];
   product.left_row_stride = image.sizes[1] * conv_.stride.back();
+  product.left_channel_stride = 1;
   const bool is_dense = all_are(conv_.stride, 1);
   fits_winograd = !is_depthwise && is_dense && all_are(conv_.dilation, 1) && weight.rank() == 4 &&
                   all_are(spatial(weight), 3);

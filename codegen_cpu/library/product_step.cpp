@@ -52,6 +52,12 @@ class BoundProduct final : public BoundStep {
     rows_ = prepared_.problem.rows_for(prepared_.choice.blocking.method);
     down_ = divide_up(rows_, prepared_.choice.region_rows);
     across_ = divide_up(prepared_.problem.product.columns, prepared_.choice.region_columns);
+    if (!epilogue_)
+      companions_.push_back({call.out.buffer, call.out.offset.evaluate(symbols), out_columns()});
+    for (const RowsInMemory& rows : epilogue_ ? epilogue_->companions : std::vector<RowsInMemory>())
+      companions_.push_back(
+          {rows.buffer, rows.offset.evaluate(symbols), rows.stride.evaluate(symbols)});
+    companions_.resize(std::min<std::size_t>(companions_.size(), Companions::kMost));
   }
 
   [[nodiscard]] Work work() const override {
@@ -85,6 +91,17 @@ class BoundProduct final : public BoundStep {
       product.packed = prepared_.packed(batch, frame);
       product.finish = finish;
       product.context = &destination;
+      if (!epilogue_ && product.columns % prepared_.kernel.lanes == 0) {
+        product.out_stride = out_columns();
+        product.out = problem.operands.out.data(frame) + destination.first_column +
+                      destination.first_row * product.out_stride;
+      }
+      for (const auto& [buffer, offset, stride] : companions_) {
+        const int k = product.companions.count++;
+        product.companions.data[k] = static_cast<const float*>(frame.buffers[buffer]) + offset +
+                                     destination.first_row * stride + destination.first_column;
+        product.companions.strides[k] = stride;
+      }
       prepared_.kernel.run(product, choice.blocking,
                            {units.row_begin * choice.region_rows,
                             std::min(units.row_end * choice.region_rows, rows_),
@@ -103,6 +120,16 @@ class BoundProduct final : public BoundStep {
     std::int64_t first_column;
   };
 
+  struct Companion {
+    BufferId buffer = 0;
+    std::int64_t offset = 0, stride = 0;
+  };
+
+  [[nodiscard]] std::int64_t out_columns() const {
+    const ProductProblem& problem = prepared_.problem;
+    return problem.is_conv ? problem.operands.out.sizes[1] : problem.product.columns;
+  }
+
   static void finish(const void* context, const Region& in_batch, const float* values,
                      std::int64_t stride) {
     const auto& [step, frame, first_row, first_column] = *static_cast<const Destination*>(context);
@@ -113,10 +140,8 @@ class BoundProduct final : public BoundStep {
                          stride);
       return;
     }
-    const ProductProblem& problem = step.prepared_.problem;
-    const std::int64_t columns =
-        problem.is_conv ? problem.operands.out.sizes[1] : problem.product.columns;
-    float* out = problem.operands.out.data(frame) + region.column_begin;
+    const std::int64_t columns = step.out_columns();
+    float* out = step.prepared_.problem.operands.out.data(frame) + region.column_begin;
     for (std::int64_t row = region.row_begin; row < region.row_end; ++row, values += stride) {
       std::memcpy(out + (row * columns), values,
                   (region.column_end - region.column_begin) * sizeof(float));
@@ -125,6 +150,7 @@ class BoundProduct final : public BoundStep {
 
   Prepared prepared_;
   std::optional<Epilogue> epilogue_;
+  std::vector<Companion> companions_;
   std::int64_t rows_ = 0;
   std::int64_t down_ = 0;
   std::int64_t across_ = 0;

@@ -10,6 +10,12 @@
 
 namespace braze {
 
+/// Contiguous rows of float32.
+struct RowsInMemory {
+  BufferId buffer = 0;
+  Expr offset, stride;
+};
+
 /// Generated code that takes a region of a product's result, whose rows count across batches.
 struct Epilogue {
   using Function = void(void* const* buffers, const int* ids, const std::int64_t* symbols,
@@ -19,6 +25,7 @@ struct Epilogue {
   Function* function = nullptr;
   std::vector<BufferId> buffer_ids;
   double cycles_per_element = 0;
+  std::vector<RowsInMemory> companions;
 };
 
 struct ProductSettings {

@@ -33,13 +33,16 @@ std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const Tensor
                                             std::span<const std::int64_t> hints, BufferId packed);
 
 /// The last stride is 1, or for the mask 0 or 1; the others are free.
-std::shared_ptr<const Step> attention_step(TensorRef q, TensorRef k, TensorRef v,
-                                           std::optional<TensorRef> mask, TensorRef out,
-                                           node::Attention settings, Isa isa);
+struct AttentionCall {
+  node::Attention settings;
+  std::vector<TensorRef> arguments, results;
+};
+
+std::shared_ptr<const Step> attention_step(AttentionCall call, Isa isa);
 
 /// Which kernel these sizes get, and why.
-std::string describe_attention(const TensorRef& q, const TensorRef& k,
-                               std::span<const std::int64_t> symbols, Isa isa);
+std::string describe_attention(const AttentionCall& call, std::span<const std::int64_t> symbols,
+                               Isa isa);
 
 /// Any dtype and any strides.
 std::shared_ptr<const Step> arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings);

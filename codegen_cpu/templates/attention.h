@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen_cpu/templates/attention_gradient.h"
 #include "codegen_cpu/templates/attention_panel.h"
 #include "codegen_cpu/templates/attention_row.h"
 #include "codegen_cpu/templates/attention_short.h"
@@ -21,6 +22,16 @@ inline void attend(AttentionMethod method, const AttentionBlock& block, std::byt
   for (Index query = 0; query < block.queries; ++query) attend_row(block, query, floats);
 }
 
-inline constexpr AttentionKernel kAttention{kLanes, attention_scratch_bytes, attend};
+inline std::size_t gradient_scratch_bytes(Index key_size, Index value_size) {
+  return GradientScratch(key_size, value_size).end * sizeof(float);
+}
+
+inline void differentiate(const AttentionBlock& block, const AttentionGradients& gradients,
+                          std::byte* scratch) {
+  AttentionGradient(block, gradients, reinterpret_cast<float*>(scratch)).run();
+}
+
+inline constexpr AttentionKernel kAttention{kLanes, attention_scratch_bytes, attend,
+                                            gradient_scratch_bytes, differentiate};
 
 }  // namespace braze::simd::BRAZE_ISA

@@ -52,8 +52,8 @@ class QueryPanel {
   }
 
   /// Takes in the keys from `key` on, at most kPanelKeys. `values` holds theirs, one a column.
-  void advance(Index key, ScalarColumns values, float* scores) const {
-    const Index keys = smaller(kPanelKeys, visible_keys(block_, first_ + count_) - key);
+  void advance(Index key, ScalarColumns values, MaskedKeys& masked_keys, float* scores) const {
+    const Index keys = masked_keys.end_for(first_, count_, key, key + kPanelKeys) - key;
     if (keys <= 0) return;
     multiply_panel<Vectors>(
         ScalarRows{block_.k + key * block_.k_stride, block_.k_stride}, keys, block_.key_size,
@@ -64,6 +64,7 @@ class QueryPanel {
 
     Floats decay[Vectors];
     exponentiate(keys, scores, decay);
+    if (block_.seeds != nullptr) drop(key, keys, scores);
     multiply_panel<Vectors>(
         values, block_.value_size, keys,
         [scores](Index row, int v) { return load(at(scores, row, v)); },
@@ -76,6 +77,10 @@ class QueryPanel {
     Floats factors[Vectors];
     for (int v = 0; v < Vectors; ++v) factors[v] = normalizer(block_, load(totals_ + v * kLanes));
     const AttentionBlock block = block_;
+    for (Index query = 0; block.statistics != nullptr && query < count_; ++query) {
+      record_statistics(block, first_ + query, shift_for(splat(peaks_[query]))[0],
+                        factors[query / kLanes][query % kLanes]);
+    }
     float* rows = block.out + first_ * block.out_stride;
     for_transposed(
         block.value_size, count_,
@@ -113,6 +118,19 @@ class QueryPanel {
       const float value = mask_value(block, 0, key + row);
       if (value == 0) continue;
       for (int v = 0; v < Vectors; ++v) add(row, v * kLanes, splat(value));
+    }
+  }
+
+  void drop(Index key, Index keys, float* weights) const {
+    const AttentionBlock block = block_;
+    for (int v = 0; v < Vectors; ++v) {
+      Bits counters;
+      for (int lane = 0; lane < kLanes; ++lane) {
+        counters[lane] =
+            dropout_counters(block, first_ + smaller(v * kLanes + lane, count_ - 1), key)[0];
+      }
+      for (Index row = 0; row < keys; ++row, counters += dropout::kStep)
+        store(at(weights, row, v), load(at(weights, row, v)) * dropout_factors(block, counters));
     }
   }
 
@@ -189,11 +207,12 @@ inline void attend_in_panels(const AttentionBlock& block, float* scratch) {
   };
 
   each_panel([](const auto& panel) { panel.start(); });
+  MaskedKeys masked_keys(block);
   const Index keys = visible_keys(block, queries);
   for (Index key = 0; key < keys; key += kPanelKeys) {
     const ScalarColumns values =
         gather_values(block, key, smaller(kPanelKeys, keys - key), value_copy);
-    each_panel([&](const auto& panel) { panel.advance(key, values, scores); });
+    each_panel([&](const auto& panel) { panel.advance(key, values, masked_keys, scores); });
   }
   each_panel([](const auto& panel) { panel.finish(); });
 }

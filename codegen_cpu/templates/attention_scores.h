@@ -2,8 +2,9 @@
 
 #include "codegen_cpu/library/attention_kernel.h"
 #include "codegen_cpu/templates/simd.h"
+#include "support/dropout.h"
 
-// What the attention kernels have in common: masks, and the steps of an online softmax.
+// What the attention kernels have in common: masks, dropout, and the steps of an online softmax.
 
 namespace braze::simd::BRAZE_ISA {
 
@@ -29,10 +30,97 @@ BRAZE_INLINE Floats mask_values(const AttentionBlock& block, Index query, Index 
   return takes_part != 0 ? Floats{} : splat(-kInfinity);
 }
 
+/// False if the mask leaves all of a query's scores as they are, and that is quick to see.
+BRAZE_INLINE bool masks_row(const AttentionBlock& block, Index query) {
+  return block.mask != nullptr && (block.mask_key_stride != 0 || mask_value(block, query, 0) != 0);
+}
+
 /// `values` come from mask_value.
 BRAZE_INLINE Floats masked(const AttentionBlock& block, Floats scores, Floats values) {
   if (!block.fills) return scores + values;
   return values == 0 ? scores : splat(block.fill);
+}
+
+/// Finds keys that a mask hides from several queries, such as those above a diagonal.
+class MaskedKeys {
+ public:
+  explicit MaskedKeys(const AttentionBlock& block, const AttentionGradients* gradients = nullptr)
+      : block_(block), gradients_(gradients) {}
+
+  /// Where the keys from `key` to `end` that matter to `count` queries stop.
+  [[nodiscard]] Index end_for(Index first, Index count, Index key, Index end) {
+    end = smaller(end, visible_keys(block_, first + count));
+    if (block_.mask == nullptr || block_.fills || end <= key) return end;
+    if (block_.mask_query_stride == 0) count = 1;
+    Index shorter = end;
+    while (shorter > key) {
+      const Index start = key + (shorter - 1 - key) / kLanes * kLanes;
+      Ints takes_part{};
+      for (Index query = first; query < first + count; ++query)
+        takes_part |= mask_values(block_, query, start) != -kInfinity;
+      if (any(takes_part & first_lanes(shorter - start))) break;
+      shorter = start;
+    }
+    return shorter < end && all_are_tame() ? shorter : end;
+  }
+
+ private:
+  static bool any(Ints lanes) {
+    const Floats ones = lanes != 0 ? splat(1) : Floats{};
+    return across_lanes(ones, [](Floats a, Floats b) { return a + b; })[0] != 0;
+  }
+
+  static bool is_tame(const float* rows, Index count, Index stride, Index size) {
+    constexpr float kLimit = 1e8F;
+    Ints wild{};
+    for (; count > 0; --count, rows += stride) {
+      for (Index at = 0; at < size; at += kLanes) {
+        const Floats x = load_first(rows + at, size - at);
+        wild |= ~(x * x < kLimit * kLimit);
+      }
+    }
+    return !any(wild);
+  }
+
+  /// In eager, a NaN or an overflow spreads even from a key that is hidden.
+  bool all_are_tame() {
+    if (checked_) return tame_;
+    checked_ = true;
+    const AttentionBlock& b = block_;
+    const Index keys = visible_keys(b, b.queries);
+    return tame_ = is_tame(&b.scale, 1, 0, 1) && is_tame(b.q, b.queries, b.q_stride, b.key_size) &&
+                   is_tame(b.k, keys, b.k_stride, b.key_size) &&
+                   is_tame(b.v, keys, b.v_stride, b.value_size) &&
+                   (gradients_ == nullptr || is_tame(gradients_->of_result, b.queries,
+                                                     gradients_->result_stride, b.value_size));
+  }
+
+  const AttentionBlock& block_;
+  const AttentionGradients* gradients_;
+  bool checked_ = false;
+  bool tame_ = false;
+};
+
+/// What dropout multiplies by: 0 or the scale of what is kept.
+BRAZE_INLINE Floats dropout_factors(const AttentionBlock& block, Bits bits) {
+  BRAZE_UNROLL
+  for (const dropout::Round round : dropout::kRounds)
+    bits = (bits ^ (bits >> round.shift)) * round.factor;
+  return bits >= block.threshold ? splat(block.kept_scale) : Floats{};
+}
+
+/// What dropout_factors takes for one query and a vector of keys.
+BRAZE_INLINE Bits dropout_counters(const AttentionBlock& block, Index query, Index key) {
+  const auto start = static_cast<std::uint32_t>(block.seeds[query * block.seed_stride]) +
+                     static_cast<std::uint32_t>(key) * dropout::kStep;
+  return reinterpret_cast<Bits>(lane_numbers(kAllLanes)) * dropout::kStep + start;
+}
+
+BRAZE_INLINE void record_statistics(const AttentionBlock& block, Index query, float shift,
+                                    float factor) {
+  if (block.statistics == nullptr) return;
+  block.statistics[query * block.statistics_stride] = shift;
+  block.statistics[query * block.statistics_stride + 1] = factor;
 }
 
 /// What to subtract from scores before exp. While all are -inf, subtracting that would give NaN.

@@ -7,6 +7,11 @@
 
 namespace braze::simd::BRAZE_ISA {
 
+/// Of a copy of kInterleaved lines. The copies start in different cache sets.
+constexpr Index group_floats(Index depth) {
+  return round_up(depth * kInterleaved, kLineFloats) | kLineFloats;
+}
+
 /// The parts of a thread's scratch memory, as offsets in floats. The panels come first.
 struct BlockedScratch {
   BlockedScratch(const Product& product, const Blocking& blocking)
@@ -16,10 +21,13 @@ struct BlockedScratch {
         zeros(round_up(blocking.channels * product.taps * blocking.packed, kLineFloats)),
         sums(zeros + round_up(blocking.channels, kLineFloats)),
         transposed(sums + (several_blocks ? round_up(blocking.streamed, kStrip) : kStrip) * stride),
-        end(transposed + kStrip * blocking.packed) {}
+        strip(transposed + kStrip * blocking.packed),
+        end(strip + (product.left_channel_stride != 1
+                         ? kStrip / kInterleaved * group_floats(blocking.channels)
+                         : 0)) {}
 
   bool several_blocks;
-  Index stride, zeros, sums, transposed, end;
+  Index stride, zeros, sums, transposed, strip, end;
 };
 
 /// Each block of channels follows the one before.
@@ -40,6 +48,7 @@ class BlockedProduct {
         parts_(product, blocking),
         scratch_(scratch) {
     strip_.zeros = scratch + parts_.zeros;
+    strip_.is_interleaved = !packs_left_ && product.left_channel_stride != 1;
     if (product.windows == nullptr && !packs_left_) return;
     __builtin_memset(scratch + parts_.zeros, 0, blocking.channels * sizeof(float));
     if (!packs_left_) strip_.all_taps = ~0ULL >> (64 - product.taps);
@@ -161,8 +170,36 @@ class BlockedProduct {
     for (Index k = 0; k < whole.count; ++k) whole.offsets[k] = by_tap.offsets[k * joined];
   }
 
-  void point_at(Range lines, RowCursor& cursor) {
+  /// The rows of a transposed left operand. Where they lie, each scalar would be in a cache line
+  /// of its own, and all in the same few cache sets.
+  void copy_strip(Range lines, Channels channels) {
+    const Index stride = product_.left_channel_stride;
+    const float* from = product_.left + lines.begin + channels.first * stride;
+    float* copy = scratch_ + parts_.strip;
+    const Index group = group_floats(channels.count);
+    const auto copy_rows = [&](Index count) __attribute__((always_inline)) {
+      for (Index k = 0; k < channels.count; ++k, from += stride) {
+        BRAZE_UNROLL
+        for (Index at = 0; at < kStrip; at += kInterleaved) {
+          float* to = copy + at / kInterleaved * group + k * kInterleaved;
+          if (at + kInterleaved <= count) {
+            __builtin_memcpy(to, from + at, kInterleaved * sizeof(float));
+          } else {
+            for (Index line = 0; line < kInterleaved; ++line)
+              to[line] = at + line < count ? from[at + line] : 0;
+          }
+        }
+      }
+    };
+    lines.size() == kStrip ? copy_rows(kStrip) : copy_rows(lines.size());
+    for (Index k = 0; k < kStrip; ++k)
+      strip_.lines[k] = {copy + k / kInterleaved * group + k % kInterleaved, ~0ULL};
+    strip_.whole.offsets[0] = 0;
+  }
+
+  void point_at(Range lines, Channels channels, RowCursor& cursor) {
     strip_.count = lines.size();
+    if (strip_.is_interleaved) return copy_strip(lines, channels);
     if (!packs_left_ && product_.windows != nullptr) {
       for (Index k = 0; k < lines.size(); ++k) strip_.lines[k] = cursor.next();
       return;
@@ -179,18 +216,56 @@ class BlockedProduct {
     RowCursor cursor(product_, packs_left_ ? 0 : streamed.begin);
     for (Index first = streamed.begin; first < streamed.end; first += kStrip) {
       const Range lines{first, smaller(first + kStrip, streamed.end)};
-      point_at(lines, cursor);
+      point_at(lines, channels, cursor);
       if (packs_left_) strip_.upcoming = weights_at(lines.end, kStrip, channels, packed.size());
+      const Upcoming next_strip = strip_after(lines, streamed, channels, packed.size());
+      // A copied strip is padded to whole tiles, whose rows the result may not have.
+      if (product_.out != nullptr && !packs_left_ &&
+          (!strip_.is_interleaved || lines.size() == kStrip)) {
+        float* out = product_.out + first * product_.out_stride + packed.begin;
+        run_strip(packed, channels, next_strip, first, channels.first == 0, out,
+                  product_.out_stride);
+        continue;
+      }
       float* sums = scratch_ + parts_.sums +
                     (parts_.several_blocks ? (first - streamed.begin) * parts_.stride : 0);
-      for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
-        const Panel panel = panel_in(packed, at, channels);
-        multiply_strip(strip_, product_.packed != nullptr ? packed_at(panel, channels) : panel.data,
-                       panel.vectors,
-                       {sums + at - packed.begin, parts_.stride, channels.first > 0});
-      }
-      if (channels.first + channels.count == product_.channels) finish(packed, lines, sums);
+      const bool finishes = channels.first + channels.count == product_.channels;
+      run_strip(packed, channels, next_strip, first, finishes && !packs_left_, sums, parts_.stride);
+      if (finishes) finish(packed, lines, sums);
     }
+  }
+
+  [[nodiscard]] Upcoming strip_after(Range lines, Range streamed, Channels channels,
+                                     Index uses) const {
+    if (!strip_.is_interleaved || lines.end == streamed.end) return {};
+    const Index stride = product_.left_channel_stride;
+    return {product_.left + lines.end + channels.first * stride, channels.count, kStrip, stride,
+            uses};
+  }
+
+  /// The next strip is fetched first, and then the fetching of weights goes on.
+  void run_strip(Range packed, Channels channels, const Upcoming& next_strip, Index row,
+                 bool fetches_companions, float* sums, Index stride) {
+    const Upcoming weights = strip_.upcoming;
+    bool fetches_strip = !next_strip.is_done();
+    if (fetches_strip) strip_.upcoming = next_strip;
+    for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
+      const Panel panel = panel_in(packed, at, channels);
+      multiply_strip(strip_, product_.packed != nullptr ? packed_at(panel, channels) : panel.data,
+                     panel.vectors,
+                     {sums + at - packed.begin, stride, channels.first > 0,
+                      fetches_companions ? companions_at(row, at) : Companions{}});
+      if (fetches_strip && (strip_.upcoming.is_done() || at + kPanelLanes >= packed.end)) {
+        strip_.upcoming = weights;
+        fetches_strip = false;
+      }
+    }
+  }
+
+  [[nodiscard]] Companions companions_at(Index row, Index column) const {
+    Companions own = product_.companions;
+    for (int k = 0; k < own.count; ++k) own.data[k] += row * own.strides[k] + column;
+    return own;
   }
 
   void finish(Range packed, Range strip, const float* sums) const {

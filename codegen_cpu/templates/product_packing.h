@@ -74,6 +74,13 @@ inline void pack_right(const Product& product, Channels channels, const Panel& p
 inline void pack_left(const Product& product, Channels channels, const Panel& panel,
                       const float* zeros) {
   const Index width = panel.width();
+  if (const Index stride = product.left_channel_stride; stride != 1) {
+    for (Index lane = 0; lane < width; lane += kLanes) {
+      copy_column(product.left + channels.first * stride + panel.first + lane, stride,
+                  channels.count, panel.count - lane, panel.data + lane, width);
+    }
+    return;
+  }
   const bool taps_innermost = product.right_channel_stride != 1;
   const Index tap_rows = taps_innermost ? width : channels.count * width;
   const Index channel_rows = taps_innermost ? product.taps * width : width;

@@ -12,6 +12,7 @@ inline constexpr int kPanelVectors = kLanes == 16 ? 4 : kLanes == 8 ? 3 : 2;
 inline constexpr Index kPanelLanes = kPanelVectors * kLanes;
 /// A multiple of kLanes and of every tile's lines.
 inline constexpr Index kStrip = kLanes == 16 ? 48 : 24;
+inline constexpr int kInterleaved = 4;
 inline constexpr Index kStepsPerFetch = 16;
 
 /// As many as keep the sums and operands in registers.
@@ -41,6 +42,8 @@ class Upcoming {
     run_end_ = first + runs * length;
     runs_ = 1;
   }
+
+  [[nodiscard]] bool is_done() const { return at_ == nullptr; }
 
   BRAZE_INLINE void fetch_some() {
     if (at_ == nullptr) return;
@@ -80,6 +83,7 @@ struct Strip {
   Segments by_tap;             ///< For the others, whose padding is read from `zeros`.
   std::uint64_t all_taps = 0;  ///< 0 if no line has padding.
   const float* zeros = nullptr;
+  bool is_interleaved = false;  ///< Each kInterleaved lines take turns in memory.
   Upcoming upcoming;
 };
 
@@ -88,10 +92,12 @@ struct Sums {
   float* data;
   Index stride;
   bool add;
+  Companions companions = {};  ///< From the first of these results on.
 };
 
 /// The sums of a few lines times a panel, in registers.
-template <int Lines, int Vectors>
+/// The scalars of a line are `Step` apart.
+template <int Lines, int Vectors, int Step>
 class Tile {
  public:
   BRAZE_INLINE Tile() {
@@ -103,20 +109,19 @@ class Tile {
   BRAZE_INLINE void add_run(const float* const (&lines)[Lines], Index length, const float*& panel,
                             Upcoming& upcoming) {
     Index k = 0;
-    for (const Index whole = length & -kStepsPerFetch; k < whole; k += kStepsPerFetch) {
+    for (const Index whole = (length & -kStepsPerFetch) * Step; k < whole;
+         k += kStepsPerFetch * Step) {
       hide(k);
       upcoming.fetch_some();
       BRAZE_UNROLL
-      for (int next = 0; next < kStepsPerFetch; ++next) step(lines, k + next, panel);
+      for (int next = 0; next < kStepsPerFetch; ++next) step(lines, k + next * Step, panel);
     }
-    for (; k < length; ++k) step(lines, k, panel);
+    for (; k < length * Step; k += Step) step(lines, k, panel);
   }
 
-  BRAZE_INLINE void write(const Sums& to) {
-    const auto place = [&](int k) {
-      return to.data + k / Vectors * to.stride + k % Vectors * kLanes;
-    };
-    if (to.add) {
+  BRAZE_INLINE void write(float* to, Index stride, bool add) {
+    const auto place = [&](int k) { return to + k / Vectors * stride + k % Vectors * kLanes; };
+    if (add) {
       BRAZE_UNROLL
       for (int k = 0; k < Lines * Vectors; ++k) sums_[k / Vectors][k % Vectors] += load(place(k));
     }
@@ -142,18 +147,28 @@ class Tile {
 };
 
 /// `tiles` tiles of `Lines` lines, from line `first` on. `Plain` lines are one run with no padding.
-template <int Lines, int Vectors, bool Plain>
+template <int Lines, int Vectors, bool Plain, int Step = 1>
 [[gnu::noinline]] void multiply_tiles(Strip& strip, Index first, Index tiles, const float* panel,
-                                      Sums sums) {
+                                      const Sums& sums) {
   Upcoming upcoming = strip.upcoming;
-  sums.data += first * sums.stride;
+  float* to = sums.data + first * sums.stride;
   for (const Row* lines = strip.lines + first; tiles > 0; --tiles, lines += Lines) {
     std::uint64_t padding = 0;
     BRAZE_UNROLL
     for (int line = 0; line < Lines; ++line) padding |= ~lines[line].taps;
     padding &= Plain ? 0 : strip.all_taps;
     const Segments& segments = padding == 0 ? strip.whole : strip.by_tap;
-    Tile<Lines, Vectors> tile;
+    // Saved tensors and fresh outputs are in no cache, and the epilogue would wait for them.
+    for (int k = 0; k < sums.companions.count; ++k) {
+      const Index stride = sums.companions.strides[k];
+      const float* row = sums.companions.data[k] + (lines - strip.lines) * stride;
+      BRAZE_UNROLL
+      for (int line = 0; line < Lines; ++line, row += stride) {
+        BRAZE_UNROLL
+        for (Index at = 0; at < Vectors * kLanes; at += kLineFloats) prefetch(row + at);
+      }
+    }
+    Tile<Lines, Vectors, Step> tile;
     const float* rows = panel;
     Index segment = 0;
     do {
@@ -169,8 +184,8 @@ template <int Lines, int Vectors, bool Plain>
       }
       tile.add_run(from, segments.length, rows, upcoming);
     } while (!Plain && ++segment < segments.count);
-    tile.write(sums);
-    sums.data += Lines * sums.stride;
+    tile.write(to, sums.stride, sums.add);
+    to += Lines * sums.stride;
   }
   strip.upcoming = upcoming;
 }
@@ -179,6 +194,11 @@ inline void multiply_strip(Strip& strip, const float* panel, Index vectors, cons
   with_constant<kPanelVectors>(vectors, [&]<int Vectors>() {
     constexpr int kLines = tile_lines(Vectors);
     const Index tiles = strip.count / kLines;
+    if (strip.is_interleaved) {
+      // The copy has whole tiles.
+      return multiply_tiles<kLines, Vectors, true, kInterleaved>(
+          strip, 0, round_up(strip.count, kLines) / kLines, panel, sums);
+    }
     if (strip.all_taps == 0 && strip.whole.count == 1) {
       multiply_tiles<kLines, Vectors, true>(strip, 0, tiles, panel, sums);
     } else {

@@ -25,20 +25,28 @@ struct Matrix {
 };
 
 // `Adjust` takes a query, a key and their product, and gives the scaled and masked score.
-template <class T, bool kCausal, bool kPlainSoftmax, class Adjust>
+// `Drop` takes a query and a key, and gives what dropout multiplies their weight by.
+template <class T, bool kCausal, bool kPlainSoftmax, class Adjust, class Drop>
 struct Head {
   using Element = T;
   Matrix<T> q, k, v;
   Matrix<f32> out;
+  Matrix<f32> statistics;  // With no rows, if nothing reads them.
   Adjust adjust;
+  Drop drop;
+
+  static BZ_INLINE i64 first_query_for(i64 key) { return kCausal ? key : 0; }
 
   BZ_INLINE i64 keys_before(i64 end_query) const {
     return kCausal ? min(k.rows, end_query) : k.rows;
   }
 
+  BZ_INLINE bool sees(i64 query, i64 key) const {
+    return query < q.rows && key < keys_before(query + 1);
+  }
+
   BZ_INLINE f32 score(i64 query, i64 key, f32 product) const {
-    return query < q.rows && key < keys_before(query + 1) ? adjust(query, key, product)
-                                                          : -infinity();
+    return sees(query, key) ? adjust(query, key, product) : -infinity();
   }
 
   // The factor that ends a softmax. A row with every key masked stays zero, or becomes NaN.
@@ -52,7 +60,8 @@ struct OnlineSoftmax {
   f32 peak = -infinity();
   f32 total = 0;
 
-  BZ_INLINE f32 weight(f32 score) const { return ::expf(score - (peak == -infinity() ? 0 : peak)); }
+  BZ_INLINE f32 shift() const { return peak == -infinity() ? 0 : peak; }
+  BZ_INLINE f32 weight(f32 score) const { return ::expf(score - shift()); }
 
   // Returns the factor by which the earlier weights shrink.
   BZ_INLINE f32 raise_peak(f32 score) {

@@ -64,8 +64,9 @@ BZ_INLINE void attend_in_tiles(const H& head, i64 first_query, i64 first_value) 
       const int m = e / kFragmentRows, i = e % kFragmentRows;
       const f32 weight = softmax.weight(scores[m][0][i]);
       softmax.total += weight;
-      weights[fragment_column() * Values::kStride + 16 * m + fragment_row<T>(i)] =
-          narrow<T>(weight);
+      const int key = 16 * m + fragment_row<T>(i);
+      weights[fragment_column() * Values::kStride + key] =
+          narrow<T>(weight * head.drop(min(query, head.q.rows - 1), first_key + key));
     }
     __syncthreads();
     multiply_add<T, kKeys>(sums, keys_or_values, weights);
@@ -73,6 +74,10 @@ BZ_INLINE void attend_in_tiles(const H& head, i64 first_query, i64 first_value) 
   }
 
   const f32 normalizer = head.normalizer(sum_in<SameQuery>(softmax.total));
+  if (query < head.statistics.rows && first_value == 0 && SameQuery::member() == 0) {
+    head.statistics.data[query * head.statistics.stride] = softmax.shift();
+    head.statistics.data[query * head.statistics.stride + 1] = normalizer;
+  }
   BZ_UNROLL
   for (int e = 0; e < kValues / 16 * kFragmentRows; ++e) {
     const int m = e / kFragmentRows, i = e % kFragmentRows;

@@ -4,6 +4,7 @@
 // hiprtc, NVRTC and the emulator all compile it, so only matrix_cores.h may need AMD's builtins.
 
 #include "codegen_gpu/prelude/attention_decode.h"
+#include "codegen_gpu/prelude/attention_gradient.h"
 #include "codegen_gpu/prelude/attention_tiled.h"
 #include "codegen_gpu/prelude/division.h"
 #include "codegen_gpu/prelude/functions.h"

@@ -31,6 +31,8 @@ class Invocation final : public Host {
   nb::object run(std::span<double> step_seconds);
 
   void* allocate_output(int index, const Layout& layout) override;
+  [[nodiscard]] bool frees_inputs() const override { return !script_.expendable.empty(); }
+  void free_inputs(std::span<const int> indices) override;
   void* stream() override { return stream_ = framework_.stream(); }
   std::byte* allocate_on_device(std::int64_t bytes) override;
   void call(const Call& call) override;
@@ -175,6 +177,15 @@ void* Invocation::allocate_output(int index, const Layout& layout) {
   return allocate(signature_.outputs[index], layout);
 }
 
+void Invocation::free_inputs(std::span<const int> indices) {
+  const nb::gil_scoped_acquire gil;
+  for (const int input : indices) {
+    const Slot slot = signature_.inputs[input];
+    if (!executable_.updates_input(input) && std::ranges::binary_search(script_.expendable, slot))
+      set(slot, nb::none());
+  }
+}
+
 std::byte* Invocation::allocate_on_device(std::int64_t bytes) {
   const nb::gil_scoped_acquire gil;
   // PyTorch's allocator hands this out again only to work that follows ours on the stream.
@@ -266,6 +277,7 @@ Script::Script(nb::handle script)
       host_calls(nb::cast<nb::tuple>(script.attr("host_calls"))),
       epilogue(script.attr("epilogue")),
       results(nb::cast<std::vector<Slot>>(script.attr("results"))),
+      expendable(nb::cast<std::vector<Slot>>(script.attr("expendable"))),
       inputs_may_be_lazy(nb::cast<bool>(script.attr("inputs_may_be_lazy"))) {}
 
 nb::object CompiledGraph::call(const nb::list& arguments) {

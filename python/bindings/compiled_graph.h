@@ -21,6 +21,7 @@ struct Script {
   nb::object host_calls;  ///< A tuple, by id.
   nb::object epilogue;
   std::vector<Slot> results;
+  std::vector<Slot> expendable;  ///< Ascending. The core may empty these once it has read them.
   /// No guard rules out negated views and zero tensors among the inputs.
   bool inputs_may_be_lazy = true;
 };

@@ -1,5 +1,6 @@
 """The `torch.compile` backend: takes graphs from Dynamo through AOTAutograd to the core."""
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _core, in_place, nodes, tensors, torch_private
+from braze import _core, in_place, nodes, tensors, torch_private, training
 from braze.aliasing import Assumptions
 from braze.decompose import decompose
 from braze.errors import FallbackWarning, UnsupportedError
@@ -48,7 +49,9 @@ def compile_module(
     # Dynamo's guards hold the inputs of a forward graph to what they are now.
     lazy = any(isinstance(value, torch.Tensor) and tensors.is_lazy(value) for value in inputs)
     forward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=lazy, may_add_guards=True)
-    backward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=True, may_add_guards=False)
+    backward = _GraphCompiler(
+        options, on_graph, inputs_may_be_lazy=True, may_add_guards=False, frees_arguments=True
+    )
 
     # Compiled autograd passes lists, which AOTAutograd flattens, so the positions would not match.
     is_flat = not any(isinstance(value, list | tuple | dict) for value in inputs)
@@ -83,7 +86,16 @@ def compile_module(
         return module.forward(*args)
 
     try:
-        compiled = torch_private.trace_to_aten(module, inputs, compile_forward, compile_backward)
+        compiled = torch_private.trace_to_aten(
+            module,
+            inputs,
+            compile_forward,
+            compile_backward,
+            # verify runs the backward graph in PyTorch, whose views need eager's strides.
+            partition=functools.partial(training.partition, eager_layouts=options.verify),
+            dropout=training.dropout,
+            attention=training.attention,
+        )
     except Exception as problem:
         if not options.fallback or isinstance(problem, _PASSED_ON):
             raise
@@ -103,6 +115,7 @@ class _GraphCompiler:
     inputs_may_be_lazy: bool
     may_add_guards: bool
     may_use_libraries: bool = True
+    frees_arguments: bool = False
 
     def compile(self, module: GraphModule) -> Boxed:
         try:
@@ -141,7 +154,9 @@ class _GraphCompiler:
             lambda node, hint: self.may_use_libraries and choice.prefers_library(node, hint),
         )
         graph = decompose(module.graph, self.may_add_guards)
-        compiled = translator.compile(graph, self.options, self.inputs_may_be_lazy)
+        compiled = translator.compile(
+            graph, self.options, self.inputs_may_be_lazy, self.frees_arguments
+        )
         return compiled, GraphRecord(compiled, fallbacks, translator.library_calls)
 
     def _run_in_pytorch(self, module: GraphModule, reason: str) -> Boxed:

@@ -14,6 +14,7 @@ from torch.fx.node import map_arg
 
 from braze import nodes, torch_private
 from braze.boundary import SIZE_QUERIES
+from braze.list_ops import list_op_rule
 from braze.translate import BOOKKEEPING, SYNONYMS, lowered_ops
 
 aten = torch.ops.aten
@@ -64,6 +65,8 @@ def _table() -> Mapping[Any, Callable[..., Any]]:
 def _rule(op: Any) -> Callable[..., Any] | None:
     if not torch_private.is_operator(op) or torch_private.is_mutating(op) or _is_native(op):
         return None
+    if str(op).startswith(torch_private.LIST_OP_PREFIX):
+        return list_op_rule(op)
     # Passes that run after tracing add composite ops, such as true_divide for Python floats.
     return _table().get(op) or torch_private.composite_rule(op)
 
@@ -74,11 +77,11 @@ def _is_candidate(node: Node) -> bool:
 
 def _expand(node: Node, may_add_guards: bool) -> Graph | None:
     """A graph from the node's inputs to the list of its results, if the core can lower it."""
-    inputs = node.all_input_nodes
+    inputs = {used: k for k, used in enumerate(node.all_input_nodes)}
     rule: Any = _rule(node.target)
 
     def apply_rule(*values: Any) -> list[Any]:
-        args, kwargs = map_arg((node.args, node.kwargs), lambda used: values[inputs.index(used)])
+        args, kwargs = map_arg((node.args, node.kwargs), lambda used: values[inputs[used]])
         return torch_private.leaves(rule(*args, **kwargs))
 
     values = [nodes.traced_value(used) for used in inputs]

@@ -36,6 +36,12 @@ def is_item_of_tuple(node: Node) -> bool:
     return node.target is operator.getitem
 
 
+def is_random(node: Node) -> bool:
+    # Attention carries the tag for its dropout, which its CPU kernel does not have.
+    tags = getattr(node.target, "tags", ())
+    return torch.Tag.nondeterministic_seeded in tags and "attention" not in op_name(node)
+
+
 def first_input(node: Node) -> Node:
     return node.all_input_nodes[0]
 

@@ -71,6 +71,7 @@ class Script:
     host_calls: tuple[Boxed | None, ...]
     epilogue: Boxed | None
     results: list[int]
+    expendable: list[int]
     inputs_may_be_lazy: bool
 
 
@@ -116,7 +117,11 @@ class ScriptBuilder:
         return self.keep(self.call(_identity, [slot], stage=self.open_stage())), True
 
     def finish(
-        self, argument_count: int, results: Sequence[Slot], inputs_may_be_lazy: bool
+        self,
+        argument_count: int,
+        results: Sequence[Slot],
+        inputs_may_be_lazy: bool,
+        frees_arguments: bool,
     ) -> Script:
         indices = [self.keep(slot) for slot in results]
         needed = set(self._kept)
@@ -124,6 +129,8 @@ class ScriptBuilder:
             for step in reversed(stage):
                 step.expired = list({step.target, *(slot.index for slot in step.reads)} - needed)
                 needed.update(step.expired)
+        later_steps = [step for stage in (*self._stages[1:], self._epilogue) for step in stage]
+        held = {*indices, *(slot.index for step in later_steps for slot in step.reads)}
         prologue, *host_calls = (stage or None for stage in self._stages)
         return Script(
             argument_count,
@@ -132,6 +139,7 @@ class ScriptBuilder:
             tuple(host_calls),
             self._epilogue or None,
             indices,
+            [k for k in range(argument_count) if frees_arguments and k not in held],
             inputs_may_be_lazy,
         )
 

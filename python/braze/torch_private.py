@@ -20,9 +20,11 @@ from torch._functorch._aot_autograd import descriptors
 from torch._guards import TracingContext, detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.functional_tensor import disable_functional_mode
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
@@ -34,6 +36,8 @@ empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[a
 to_dlpack = torch._C._to_dlpack
 real_tensors = unset_fake_temporarily
 is_zero_tensor = torch.Tensor._is_zerotensor
+is_sure = statically_known_true
+min_cut = torch._functorch.partitioners.min_cut_rematerialization_partition
 write_count = operator.attrgetter("_version")
 shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
@@ -49,6 +53,11 @@ FMA = torch._inductor.inductor_prims.fma
 ITEM = aten._local_scalar_dense.default
 ASSERT_SCALAR = aten._assert_scalar.default
 ASSERT_METADATA = aten._assert_tensor_metadata.default
+UNSAFE_VIEW = aten._unsafe_view.default
+LOG_SOFTMAX = aten._log_softmax.default
+COLLECTIVE_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+LIST_OP_PREFIX = "aten._foreach_"
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # What scaled_dot_product_attention becomes on a GPU. Only its own backward uses the other results.
 GPU_ATTENTION = {
     aten._scaled_dot_product_flash_attention.default,
@@ -70,6 +79,7 @@ MAXIMA = (functions.Max, sympy.Max)
 POWERS = (functions.PowByNatural, sympy.Pow)
 
 type Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+type _Rules = dict[Any, dict[Any, Any]]  # For each op, by dispatch key.
 
 
 def current_stream(gpu: int) -> int:
@@ -82,6 +92,10 @@ def trace_to_aten(
     inputs: Sequence[Any],
     compile_forward: Callable[..., Any],
     compile_backward: Callable[..., Any],
+    *,
+    partition: Callable[..., Any],
+    dropout: Callable[..., Any],
+    attention: Callable[..., Any],
 ) -> Callable[..., Any]:
     """Runs AOTAutograd, which calls the compilers with graphs of functional ATen ops."""
     bare: list[Callable[..., Any]] = []
@@ -97,10 +111,11 @@ def trace_to_aten(
         fw_compiler=compile_forward,
         inference_compiler=compile_inference,
         bw_compiler=compile_backward,
-        partition_fn=torch._functorch.partitioners.min_cut_rematerialization_partition,
+        partition_fn=partition,
+        decompositions={aten.native_dropout.default: dropout},
         keep_inference_input_mutations=True,
     )
-    with _interpolation_kept_whole():
+    with _tracing_rules(_interpolation_rules() | _attention_rules(attention)):
         wrapped = trace(module, inputs)
     if not bare:
         return wrapped
@@ -130,27 +145,60 @@ def _needs_no_wrappers(graph: GraphModule, inputs: Sequence[Any]) -> bool:
 
 
 @contextlib.contextmanager
-def _interpolation_kept_whole() -> Iterator[None]:
-    """Suspends the rules that split these ops while tracing: their results are not eager's."""
-    keys = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
-    ops = [op for packet in _INTERPOLATIONS for op in (packet.default, packet.vec)]
-    saved = {op: dict(op.py_kernels) for op in ops}
+def _tracing_rules(rules: _Rules) -> Iterator[None]:
+    """Replaces, for a while, the Python functions that split these ops before any backend can."""
+    saved = {op: dict(op.py_kernels) for op in rules}
 
-    def install(op: Any, kernels: Mapping[Any, Any]) -> None:
-        op.py_kernels.clear()
-        op.py_kernels.update(kernels)
-        op._dispatch_cache.clear()
+    def install(all_kernels: _Rules) -> None:
+        for op, kernels in all_kernels.items():
+            op.py_kernels.clear()
+            op.py_kernels.update(kernels)
+            op._dispatch_cache.clear()
 
-    for packet in _INTERPOLATIONS:
-        whole, by_factors = packet.default, packet.vec
-        install(whole, {key: rule for key, rule in saved[whole].items() if key not in keys})
-        resize = functools.partial(_resize, whole, saved[by_factors][keys[0]])
-        install(by_factors, saved[by_factors] | dict.fromkeys(keys, resize))
+    install(rules)
     try:
         yield
     finally:
-        for op in ops:
-            install(op, saved[op])
+        install(saved)
+
+
+def _interpolation_rules() -> _Rules:
+    """These keep each op whole, as the results of PyTorch's rules are not eager's."""
+    keys = (torch._C.DispatchKey.Autograd, _COMPOSITE)
+    rules = {}
+    for packet in _INTERPOLATIONS:
+        whole, by_factors = packet.default, packet.vec
+        rules[whole] = {key: rule for key, rule in whole.py_kernels.items() if key not in keys}
+        resize = functools.partial(_resize, whole, by_factors.py_kernels[keys[0]])
+        rules[by_factors] = by_factors.py_kernels | dict.fromkeys(keys, resize)
+    return rules
+
+
+def _attention_rules(attention: Callable[..., Any]) -> _Rules:
+    op = aten.scaled_dot_product_attention.default
+    usual = op.py_kernels.get(_COMPOSITE) or functools.partial(op._op_dk, _COMPOSITE)
+    return {op: op.py_kernels | {_COMPOSITE: functools.partial(attention, usual)}}
+
+
+def untraced(function: Callable[..., torch.Tensor], tensors: Sequence[Any]) -> torch.Tensor:
+    """While tracing, the fake result for tensors laid out like these. It adds no node."""
+    layouts = [None if x is None else (x.shape, x.stride(), x.dtype, x.device) for x in tensors]
+    with disable_proxy_modes_tracing(), disable_functional_mode():
+        return function(
+            *(x and torch.empty_strided(x[0], x[1], dtype=x[2], device=x[3]) for x in layouts)
+        )
+
+
+def on_fakes(op: Any, args: Any) -> Any:
+    with enable_python_dispatcher(), torch.no_grad():
+        return op(*args)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """While tracing, whether an op on this tensor meets no subclass and no torch.func transform."""
+    return not (
+        is_traceable_wrapper_subclass(tensor) or torch._C._are_functorch_transforms_active()
+    )
 
 
 def _resize(whole: Any, split: Any, image: torch.Tensor, size: Any, *options: Any) -> Any:

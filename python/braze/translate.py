@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from braze import _core, devices, nodes, tensors, torch_private
+from braze import _core, collectives, devices, nodes, tensors, torch_private
 from braze.boundary import NUMBERS, SIZE_QUERIES, Boundary
 from braze.control_flow import STEERING
 from braze.report import Fallback
@@ -56,10 +56,10 @@ class Translator:
         self._writes: dict[Node, Node] = {}  # The last copy_ into each input.
 
     def compile(
-        self, graph: Graph, options: _core.Options, inputs_may_be_lazy: bool
+        self, graph: Graph, options: _core.Options, inputs_may_be_lazy: bool, frees_arguments: bool
     ) -> _core.CompiledGraph:
         self._take_arguments(graph)
-        for node in graph.nodes:
+        for node in collectives.with_late_waits(graph):
             if node.op == "get_attr":
                 self._take_constant(node)
             elif node.op == "call_function":
@@ -69,7 +69,7 @@ class Translator:
         self._write_inputs()
         results = self._values.results(torch_private.leaves(graph.output_node().args[0]))
         lazy = inputs_may_be_lazy or self._values.met_lazy_input
-        script = self._script.finish(len(self._arguments), results, lazy)
+        script = self._script.finish(len(self._arguments), results, lazy, frees_arguments)
         return self._builder.compile(script, devices.framework_for(self._device), options)
 
     def _take_arguments(self, graph: Graph) -> None:
@@ -107,6 +107,8 @@ class Translator:
             raise NotImplementedError(f"{target} changes a tensor in place")
         elif steer := STEERING.get(torch_private.higher_order_name(target)):
             self._run_in_python(node, steer, map_arg(node.args, self._compiled_if_subgraph))
+        elif collectives.is_communication(node):
+            self._run_in_python(node, target, node.args)
         elif devices.is_on_host_numbers(node, self._device):
             self._values.define(node, self._values.call(target, node.args, node.kwargs))
         elif self._prefers_library(node, self._sizes.hint):

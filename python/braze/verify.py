@@ -184,10 +184,7 @@ def _is_unrepeatable(node: Node) -> bool:
     """Whether the node's value is random or uninitialised."""
     if nodes.is_item_of_tuple(node):
         return _is_unrepeatable(nodes.first_input(node))
-    name = nodes.op_name(node)
-    seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    # Attention carries the tag for its dropout, which its CPU kernel does not have.
-    return (seeded and "attention" not in name) or name.startswith(("aten.empty", "aten.new_empty"))
+    return nodes.is_random(node) or nodes.op_name(node).startswith(("aten.empty", "aten.new_empty"))
 
 
 def _snapshot(tensor: torch.Tensor) -> torch.Tensor:

@@ -68,6 +68,15 @@ def check(fn, *args, dynamic=False, fullgraph=True, options=None, layouts=True, 
     return compiled
 
 
+def assert_close_at_scale(actual, expected, tolerance):
+    """Errors are judged against the largest magnitude in each result."""
+    pairs = list(zip(tree_leaves(actual), tree_leaves(expected), strict=True))
+    assert pairs
+    for got, wanted in pairs:
+        allowed = tolerance * float(wanted.detach().abs().max())
+        torch.testing.assert_close(got, wanted, rtol=0, atol=allowed)
+
+
 def check_raises(fn, *args, dynamic=False, options=None):
     """Asserts that the compiled `fn` raises, when run, the type of exception that eager does."""
     with pytest.raises(Exception) as expected:

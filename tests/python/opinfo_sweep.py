@@ -1,6 +1,7 @@
 """Runs the entries of PyTorch's OpInfo database through braze and compares them with eager.
 
-As a script: opinfo_sweep.py DTYPE [PATTERN], which prints one line for each entry.
+As a script: opinfo_sweep.py DTYPE [PATTERN], which prints one line for each entry. The DTYPE
+`gradients` stands for float32 with gradients.
 """
 
 import random
@@ -40,10 +41,19 @@ def entries(dtype):
     return [entry for entry in database.op_db if entry.supports_dtype(dtype, "cpu")]
 
 
-def _calls(entry, dtype):
+def differentiable_entries():
+    return [
+        entry
+        for entry in entries(torch.float32)
+        if torch.float32 in entry.supported_backward_dtypes("cpu")
+        and not UNSPECIFIED_VALUES.search(entry.name)
+    ]
+
+
+def _calls(entry, dtype, gradients):
     """A seeded choice of the samples that eager accepts, every other one not contiguous."""
     torch.manual_seed(0)
-    samples = list(entry.sample_inputs("cpu", dtype))
+    samples = list(entry.sample_inputs("cpu", dtype, requires_grad=gradients))
     random.Random(0).shuffle(samples)
     calls = []
     for i, sample in enumerate((samples * 2)[:SAMPLES_PER_ENTRY]):
@@ -52,7 +62,7 @@ def _calls(entry, dtype):
                 sample = sample.noncontiguous()
             call = ((sample.input, *sample.args), sample.kwargs)
             state = torch.get_rng_state()
-            entry.op(*_copied(call[0]), **_copied(call[1]))
+            _results(lambda calls: [entry.op(*calls[0][0], **calls[0][1])], _copied([call]))
         except Exception:
             continue
         if UNSPECIFIED_VALUES.search(entry.name) or torch.equal(state, torch.get_rng_state()):
@@ -68,11 +78,37 @@ def _copied(tree):
             x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride()
         )
 
-    return tree_map_only(torch.Tensor, copy, tree)
+    return _leaves_like(tree, copy)
+
+
+def _leaves_like(tree, convert):
+    return tree_map_only(
+        torch.Tensor, lambda x: convert(x.detach()).requires_grad_(x.requires_grad), tree
+    )
+
+
+def _results(program, calls):
+    """For each call its results, then the gradients of the inputs that require one."""
+
+    def differentiable(tree):
+        return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor) and x.requires_grad]
+
+    def seed(y):
+        noise = torch.randn(y.shape, generator=torch.Generator().manual_seed(0))
+        return noise.to(y.dtype)
+
+    results = program(calls)
+    if outputs := differentiable(results):
+        torch.autograd.backward(outputs, [seed(y) for y in outputs])
+    return [
+        tree_leaves(result)
+        + [torch.zeros_like(x) if x.grad is None else x.grad for x in differentiable(call)]
+        for call, result in zip(calls, results, strict=True)
+    ]
 
 
 def _widened(tree):
-    return tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, tree)
+    return _leaves_like(tree, lambda x: x.double() if x.is_floating_point() else x)
 
 
 def _compare(entry, got, wanted, precise):
@@ -104,27 +140,28 @@ def _check(entry, calls, **settings):
 
     def precise(call, i):
         try:
-            return tree_leaves(program([_widened(_copied(call))]))[i].double()
+            return _results(program, [_widened(_copied(call))])[0][i].double()
         except Exception:
             return None
 
     torch.compiler.reset()
-    actual = torch.compile(program, dynamic=False, **settings)(_copied(calls))
-    for call, got, wanted in zip(calls, actual, program(_copied(calls)), strict=True):
-        pairs = list(zip(tree_leaves(got), tree_leaves(wanted), strict=True))
-        for i, (a, b) in enumerate(pairs[:1] if entry.name in UNSPECIFIED_TIES else pairs):
-            _compare(entry, a, b, lambda call=call, i=i: precise(call, i))
+    actual = _results(torch.compile(program, dynamic=False, **settings), _copied(calls))
+    for call, got, wanted in zip(calls, actual, _results(program, _copied(calls)), strict=True):
+        for i, (a, b) in enumerate(zip(got, wanted, strict=True)):
+            if i != 1 or entry.name not in UNSPECIFIED_TIES or b.dtype != torch.int64:
+                _compare(entry, a, b, lambda call=call, i=i: precise(call, i))
 
 
 def _check_braze(entry, calls):
     """Why the entry needs a fallback, if it does."""
     try:
         _check(entry, calls, backend="braze", options={"fallback": False})
-    except BackendCompilerFailed as error:
-        if not isinstance(error.inner_exception, braze.UnsupportedError):
+    except (BackendCompilerFailed, braze.UnsupportedError) as error:
+        cause = getattr(error, "inner_exception", error)
+        if not isinstance(cause, braze.UnsupportedError):
             raise
         _check(entry, calls, backend="braze")
-        return _one_line(error.inner_exception)
+        return _one_line(cause)
     return None
 
 
@@ -132,11 +169,11 @@ def _one_line(error):
     return " ".join(str(error).split())[:300]
 
 
-def run(entry, dtype):
+def run(entry, dtype, gradients=False):
     name = entry.full_name
     graphs = braze.stats()["graphs_compiled"]
     with warnings.catch_warnings(action="ignore"):
-        if not (calls := _calls(entry, dtype)):
+        if not (calls := _calls(entry, dtype, gradients)):
             return Outcome(name, "uncaptured", "eager accepts no sample")
         try:
             if reason := _check_braze(entry, calls):
@@ -151,8 +188,9 @@ def run(entry, dtype):
 
 
 if __name__ == "__main__":
-    chosen = getattr(torch, sys.argv[1])
-    for each in entries(chosen):
+    with_gradients = sys.argv[1] == "gradients"
+    chosen = torch.float32 if with_gradients else getattr(torch, sys.argv[1])
+    for each in differentiable_entries() if with_gradients else entries(chosen):
         if re.search(sys.argv[2] if len(sys.argv) > 2 else "", each.full_name):
-            outcome = run(each, chosen)
+            outcome = run(each, chosen, with_gradients)
             print(outcome.status, outcome.name, outcome.detail, flush=True)

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 
 import braze
+from small_models import batch, loss_of, masked_bert
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 from workloads import SUITES, build_workload
@@ -119,6 +120,19 @@ def test_every_kernel_of_the_benchmarks_compiles_without_spills(tmp_path, name, 
     for architecture in ARCHITECTURES:
         kernels = check_assembly(graph, architecture)
         assert any(WIDE_LOAD.search(code) for _, code in kernels)
+
+
+@pytest.mark.parametrize(
+    "architectures", [["gfx942"], pytest.param(ARCHITECTURES, marks=slow)], ids="-".join
+)
+@pytest.mark.parametrize("dtype", [pytest.param(torch.float32, marks=slow), torch.bfloat16])
+def test_a_training_step_compiles_without_spills(tmp_path, architectures, dtype):
+    compiled = braze.compile(loss_of, fullgraph=True, fallback=False, dump_dir=tmp_path)
+    compiled(masked_bert(dropout=0.1).to(dtype), batch(80)).backward()
+    forward, backward = sorted(tmp_path.glob("*/1_graph.txt"), key=lambda x: x.stat().st_mtime)
+    for architecture in architectures:
+        check_assembly(forward, architecture)
+        assert any("gradients tile" in text for text, _ in check_assembly(backward, architecture))
 
 
 def every_op(x, n):

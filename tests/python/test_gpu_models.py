@@ -9,17 +9,12 @@ import torch
 import transformers
 
 import opinfo_sweep
+from eager import assert_close_at_scale
 from gpu_places import BOTH_WAVE_SIZES
 from random_programs import difference
+from small_models import SIZES, batch, causal_llama, loss_and_gradients, loss_of, masked_bert
 
 slow = pytest.mark.slow
-SIZES = {
-    "vocab_size": 100,
-    "hidden_size": 64,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "intermediate_size": 96,
-}
 
 
 def bert():
@@ -70,6 +65,14 @@ def test_model(place, build, dtype):
     else:
         # Rounding to bfloat16 is most of the error, so braze's may not be much above eager's.
         assert (actual - truth).norm() < 1.5 * (expected - truth).norm()
+
+
+@pytest.mark.parametrize("build", [causal_llama, pytest.param(masked_bert, marks=slow)])
+def test_backward_pass(place, build):
+    model, ids = build(), batch()
+    expected = loss_and_gradients(model, loss_of(model, ids))
+    actual = loss_and_gradients(model, place.compile(loss_of)(model, ids))
+    assert_close_at_scale(actual, expected, 2e-5)
 
 
 @pytest.fixture(params=BOTH_WAVE_SIZES)

@@ -1,14 +1,18 @@
 """Whole models against eager. Pretrained weights come from the Hugging Face hub, or its cache."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import huggingface_hub
 import pytest
 import timm
 import torch
 import torchvision
 import transformers
-from torch.utils._pytree import tree_leaves
 
 import braze
+from eager import assert_close_at_scale
 
 SENTENCES = ["A compiler turns the model into machine code.", "It rains."]
 slow = pytest.mark.slow
@@ -32,14 +36,6 @@ def tokens(folder, texts=SENTENCES):
 def kernels_loaded():
     stats = braze.stats()
     return stats["kernels_compiled"] + stats["cache_hits"]
-
-
-def assert_close_at_scale(actual, expected, tolerance):
-    """Errors are judged against the largest magnitude in each result."""
-    pairs = list(zip(tree_leaves(actual), tree_leaves(expected), strict=True))
-    assert pairs
-    for got, wanted in pairs:
-        torch.testing.assert_close(got, wanted, rtol=0, atol=tolerance * float(wanted.abs().max()))
 
 
 @torch.no_grad()
@@ -173,3 +169,12 @@ def test_bert_serves_every_length_from_one_compile():
             torch._dynamo.mark_dynamic(tensor, 1, min=2, max=512)
         assert_close_at_scale(compiled(ids, mask), encode(ids, mask), 2e-5)
     assert braze.stats()["graphs_compiled"] == graphs + 1
+
+
+@slow
+def test_fine_tuning_follows_the_losses_of_eager():
+    example = Path(__file__).parents[2] / "examples" / "fine_tune.py"
+    command = [sys.executable, example, "--model", pretrained("distilbert/distilgpt2")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "fallbacks: 0" in done.stdout

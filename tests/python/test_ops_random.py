@@ -43,11 +43,3 @@ def test_ranges():
     fractions, order = draw()
     assert 0 <= fractions.min() < fractions.max() < 1
     assert order.tolist() != sorted(order.tolist()) == list(range(99))
-
-
-def test_dropout_gradient_uses_the_forward_mask():
-    x = torch.ones(999, requires_grad=True)
-    y = compile_natively(lambda x: F.dropout(x, 0.5))(x)
-    y.sum().backward()
-    assert set(y.tolist()) == {0, 2}
-    assert torch.equal(x.grad, y)

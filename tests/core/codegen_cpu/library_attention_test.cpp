@@ -90,9 +90,10 @@ struct Problem {
       if (!host_supports(isa)) continue;
       Tensor result = out;
       Harness harness;
-      harness.prepare(attention_step(harness.ref(q), harness.ref(k), harness.ref(v),
-                                     mask ? std::optional(harness.ref(*mask)) : std::nullopt,
-                                     harness.ref(result), settings, isa));
+      AttentionCall call{
+          settings, {harness.ref(q), harness.ref(k), harness.ref(v)}, {harness.ref(result)}};
+      if (mask) call.arguments.push_back(harness.ref(*mask));
+      harness.prepare(attention_step(call, isa));
       harness.run(threads);
       auto next = expected.begin();
       int wrong = 0;
@@ -162,7 +163,7 @@ TEST(AttentionStep, AFiniteMaskOnAllKeysGivesTheirMean) {
 TEST(AttentionStep, ScratchDoesNotGrowWithLength) {
   const auto scratch_bytes = [](std::int64_t length) {
     const TensorRef ref{0, 0, {DType::F32, {1, 1, length, 64}}, {0, 0, 64, 1}};
-    const auto step = attention_step(ref, ref, ref, std::nullopt, ref, {}, host_isa());
+    const auto step = attention_step({{}, {ref, ref, ref}, {ref}}, host_isa());
     return step->bind({}, 1)->work().scratch_bytes;
   };
   EXPECT_EQ(scratch_bytes(8192), scratch_bytes(512));

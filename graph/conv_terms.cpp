@@ -1,4 +1,4 @@
-#include "codegen_gpu/conv_terms.h"
+#include "graph/conv_terms.h"
 
 namespace braze {
 
