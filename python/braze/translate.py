@@ -56,7 +56,11 @@ class Translator:
         self._writes: dict[Node, Node] = {}  # The last copy_ into each input.
 
     def compile(
-        self, graph: Graph, options: _core.Options, inputs_may_be_lazy: bool, frees_arguments: bool
+        self,
+        graph: Graph,
+        options: _core.Options,
+        inputs_may_be_lazy: bool,
+        frees_arguments: bool = False,
     ) -> _core.CompiledGraph:
         self._take_arguments(graph)
         for node in collectives.with_late_waits(graph):

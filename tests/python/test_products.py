@@ -201,14 +201,33 @@ def test_products_write_straight_into_a_concatenation():
     torch.testing.assert_close(braze.compile(fn)(image), fn(image))
 
 
-@pytest.mark.parametrize("columns", [5, 100])
-def test_transposed_left_operand(columns):
-    def fn(a, b):
-        return (a.mT @ b).relu()
+@pytest.mark.parametrize("seed", seeds(6, 40))
+def test_transposed_left_operand(seed):
+    choose = random.Random(seed).choice
+    rows, columns, depth = choose([2, 24, 50, 530]), choose([5, 16, 100, 520]), choose([3, 70, 700])
+    epilogue = choose([torch.relu, lambda y: y])
+    right = torch.randn(depth, columns)
+    args = (torch.randn(*choose([(), (3,)]), depth, rows), choose([right, right.T.contiguous().T]))
+    check(lambda a, b: epilogue(a.mT @ b), args, HOST_ISAS[seed % len(HOST_ISAS)])
 
-    args = (torch.randn(3, 70, 50), torch.randn(70, columns))
+
+@pytest.mark.parametrize(
+    ("image", "weight", "settings"),
+    [
+        ((2, 6, 19, 17), (6, 10, 3, 2), {"padding": (2, 0), "dilation": (1, 2)}),
+        ((2, 6, 19), (6, 1, 5), {"padding": 1, "groups": 6}),
+        ((1, 6, 9, 7), (6, 16, 3, 3), {"groups": 2}),
+        ((2, 130, 5, 4), (130, 11, 3, 3), {"stride": 2, "padding": 1, "output_padding": 1}),
+        ((1, 130, 3, 2, 2), (130, 9, 1, 3, 2), {"stride": (3, 1, 2), "dilation": (1, 2, 1)}),
+    ],
+)
+def test_transposed_convolution(image, weight, settings):
+    def fn(image, weight):
+        return getattr(F, f"conv_transpose{image.dim() - 2}d")(image, weight, **settings)
+
+    args = (torch.randn(image), torch.randn(weight))
+    assert "oneDNN" not in schedules(fn, *args)
     check(fn, args, "native")
-    assert "oneDNN" not in schedules(fn, args[0][0], args[1]) or columns == 5
 
 
 def test_patch_embedding_is_a_matrix_product():

@@ -132,6 +132,76 @@ void check_random_problems(int count, unsigned seed) {
   }
 }
 
+/// The gradients of q, k and v, by way of the forward step's statistics.
+std::vector<Tensor> gradients_of(Problem& p, Tensor& of_result, Isa isa, Random& random) {
+  const Shape& s = p.shape;
+  const auto run = [&](bool gradient, std::vector<Tensor*> arguments,
+                       const std::vector<Tensor*>& results) {
+    Harness harness;
+    AttentionCall call{p.settings, {}, {}};
+    call.settings.gradient = gradient;
+    if (p.mask) arguments.push_back(&*p.mask);
+    for (Tensor* tensor : arguments) call.arguments.push_back(harness.ref(*tensor));
+    for (Tensor* tensor : results) call.results.push_back(harness.ref(*tensor));
+    harness.prepare(attention_step(call, isa));
+    harness.run(3);
+  };
+  Tensor statistics = random_heads({s.batch, s.heads, s.queries, 3}, random);
+  run(false, {&p.q, &p.k, &p.v}, {&p.out, &statistics});
+  for_each_position({s.batch, s.heads, s.queries}, [&](const Sizes& at) {
+    const float* row = p.out.at({at[0], at[1], at[2], 0});
+    *statistics.at({at[0], at[1], at[2], 2}) =
+        std::inner_product(row, row + s.value_size, of_result.at({at[0], at[1], at[2], 0}), 0.0F);
+  });
+  std::vector<Tensor> gradients;
+  for (const Tensor* x : {&p.q, &p.k, &p.v})
+    gradients.push_back(random_heads(x->layout.sizes, random));
+  run(true, {&p.q, &p.k, &p.v, &of_result, &statistics},
+      {gradients.data(), &gradients[1], &gradients[2]});
+  return gradients;
+}
+
+TEST(AttentionStep, GradientsGiveTheSlopeInARandomDirection) {
+  Random random(3);
+  for (const Shape& shape : {Shape{1, 2, 2, 53, 141, 21, 5}, Shape{2, 1, 1, 131, 270, 3, 35}}) {
+    Problem problem(shape, random);
+    problem.settings.causal = shape.batch == 2;
+    problem.add_random_mask(DType::F32, random);
+    Tensor of_result = random_heads(problem.out.layout.sizes, random);
+    const auto loss = [&] {
+      double sum = 0;
+      for_each_position({shape.batch, shape.heads, shape.queries}, [&](const Sizes& at) {
+        const std::vector<double> row = problem.expected_row(at[0], at[1], at[2]);
+        sum +=
+            std::inner_product(row.begin(), row.end(), of_result.at({at[0], at[1], at[2], 0}), 0.0);
+      });
+      return sum;
+    };
+    int k = 0;
+    for (Tensor* x : {&problem.q, &problem.k, &problem.v}) {
+      constexpr float kStep = 1.0F / 256;
+      Tensor direction = random_heads(x->layout.sizes, random);
+      const auto loss_after = [&](float step) {
+        for_each_position(x->layout.sizes,
+                          [&](const Sizes& at) { *x->at(at) += step * *direction.at(at); });
+        return loss();
+      };
+      const double above = loss_after(kStep);
+      const double slope = (above - loss_after(-2 * kStep)) / (2 * kStep);
+      loss_after(kStep);
+      for (const Isa isa : kAllIsas) {
+        if (!host_supports(isa)) continue;
+        Tensor gradient = gradients_of(problem, of_result, isa, random)[k];
+        double found = 0;
+        for_each_position(x->layout.sizes,
+                          [&](const Sizes& at) { found += *gradient.at(at) * *direction.at(at); });
+        EXPECT_NEAR(found, slope, 1e-3) << name(isa) << ", gradient " << k;
+      }
+      ++k;
+    }
+  }
+}
+
 TEST(AttentionStep, MatchesASoftmaxInDouble) { check_random_problems(100, 1); }
 TEST(SlowAttentionStep, MatchesASoftmaxInDouble) { check_random_problems(1000, 2); }
 

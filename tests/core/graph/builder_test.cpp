@@ -54,6 +54,19 @@ TEST_F(Building, DropsOnlyOperandsThatChangeNoBit) {
   EXPECT_NE(b.literal(0.0, DType::F32).id, b.literal(-0.0, DType::F32).id);
 }
 
+TEST_F(Building, PicksTheOneTermOfASumThatIsNotZero) {
+  const Value chosen = input(DType::I64, {4, 1});
+  const auto sum_of = [&](Value term, double other) {
+    const Value is_chosen = b.pointwise(Op::Eq, {b.index(Expr::axis(1, 6), {4, 6}), chosen});
+    return b.reduce(Op::Add,
+                    b.pointwise(Op::Where, {is_chosen, term, b.literal(other, DType::F32)}), {1});
+  };
+  const Value per_row = input(DType::F32, {4, 1});
+  EXPECT_EQ(sum_of(per_row, 0).node().as<node::Reduce>(), nullptr);
+  EXPECT_NE(sum_of(per_row, 1).node().as<node::Reduce>(), nullptr);
+  EXPECT_NE(sum_of(x, 0).node().as<node::Reduce>(), nullptr);
+}
+
 TEST_F(Building, ComposesViews) {
   const std::array swap{1, 0};
   EXPECT_EQ(b.permute(b.permute(x, swap), swap).id, x.id);

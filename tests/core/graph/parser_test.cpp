@@ -29,6 +29,10 @@ symbol s1 hint -3
 %17 = i64[s1] host_result 0 [1] %16
 %18 = bool[1, 1, 4, 4] lt %12 %13
 %19 = f32[1, 1, 4, 4] attention 0.5 false plain else -inf %12 %12 %13 %18
+%20 = i32[1, 1, 4, 1] literal 7
+%21 = f32[1, 1, 4, 3] literal 1.0
+%22 = f32[1, 1, 4, 4] attention 0.5 true dropout 0.25 gradient %12 %12 %13 %15 %21 %18 %20
+%23 = f32[1, 1, 4, 4] side_result 2 %22
 output %17 [1]
 update %0 %9
 )";

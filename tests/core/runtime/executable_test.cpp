@@ -59,6 +59,23 @@ TEST(Executable, NamesAMismatchedInputBeforeDoingAnything) {
             ErrorKind::InvalidArgument);
 }
 
+struct FreeingHost : TestHost {
+  [[nodiscard]] bool frees_inputs() const override { return true; }
+  void free_inputs(std::span<const int> indices) override {
+    for (const int index : indices) events.push_back("free " + std::to_string(index));
+  }
+};
+
+TEST(Executable, FreesALargeInputBeforeItAllocatesALateOutput) {
+  const Executable executable(flips({kLarge, kLarge, kLarge, kLarge}));
+  FreeingHost large;
+  EXPECT_EQ(large.run(executable, counting(1 << 17), 3), counting(1 << 17, 4));
+  EXPECT_THAT(large.events, ElementsAre("begin", "free 0", "output 0", "end"));
+  FreeingHost small;
+  EXPECT_EQ(small.run(executable, counting(9), 3), counting(9, 4));
+  EXPECT_THAT(small.events, ElementsAre("begin", "output 0", "end"));
+}
+
 TEST(Executable, BindsOnceForEachSizeAndForgetsTheOldest) {
   TestPlan plan;
   const BufferId input = plan.buffer(Kind::Input, kSize);
