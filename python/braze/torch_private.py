@@ -107,8 +107,14 @@ def trace_to_aten(
             bare.append(compiled)
         return compiled
 
+    def compile_training(graph: GraphModule, values: object) -> Any:
+        # braze overwrites no saved tensor. If it might, retain_graph would later be refused.
+        metadata: Any = TracingContext.get().fw_metadata
+        (metadata.bw_donated_idxs or []).clear()
+        return compile_forward(graph, values)
+
     trace = torch._dynamo.backends.common.aot_autograd(
-        fw_compiler=compile_forward,
+        fw_compiler=compile_training,
         inference_compiler=compile_inference,
         bw_compiler=compile_backward,
         partition_fn=partition,

@@ -60,9 +60,9 @@ def test_gradients_accumulate_and_a_graph_can_be_retained():
     def accumulated(run):
         model.zero_grad()
         first, second = (run(x).square().mean() for x in batches)
-        first.backward(retain_graph=True)
-        second.backward()
         first.backward()
+        second.backward(retain_graph=True)
+        second.backward()
         return [weight.grad for weight in model.parameters()]
 
     assert_close_at_scale(accumulated(natively(model)), accumulated(model), 1e-5)
