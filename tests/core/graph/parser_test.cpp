@@ -83,7 +83,7 @@ TEST(GraphText, ErrorsNameTheLineAndTheCause) {
       {"808", "809", "line 4: expected an integer of at most 64 bits"},
       {"min(", deep, "line 4: an expression is more than 64 levels deep"},
       {"nonzero\"", "nonzero", "line 19: expected a closing quote"},
-      {"output %17 [1]", "output %17 []", "line 23: output %17 needs one stride"},
+      {"output %17 [1]", "output %17 []", "line 27: output %17 needs one stride"},
       {"symbol", "\xFF\xFE", "UTF-16"},
   };
   for (const auto& damage : cases) {
