@@ -106,6 +106,9 @@ Graph graph_with_barriers() {
   output(builder.matmul(input({32, 96}), input({96, 32})));
   output(
       builder.attention({input({1, 1, 64, 16}), input({1, 1, 96, 16}), input({1, 1, 96, 16})}, {}));
+  output(builder.attention({input({1, 1, 64, 16}), input({1, 1, 64, 16}), input({1, 1, 64, 16}),
+                            input({1, 1, 64, 16}), input({1, 1, 64, 3})},
+                           {.gradient = true}));
   output(builder.permute(input({32, 64}), std::array{1, 0}));
   output(builder.scan(Op::Add, input({4, 1024}), 1));
   const Value rows = input({4, 1024});
