@@ -76,8 +76,7 @@ void fuse_epilogues(Program& program, const std::function<bool(const Call&)>& ta
   std::vector<std::vector<int>> users(program.buffers.size());
   std::vector<int> host_calls_before(count + 1);
   for (int step = 0; step < count; ++step) {
-    const auto* call = std::get_if<Call>(&program.steps[step].action);
-    const bool is_host = call != nullptr && std::holds_alternative<node::HostCall>(call->callee);
+    const bool is_host = host_call_of(program.steps[step]) != nullptr;
     host_calls_before[step + 1] = host_calls_before[step] + (is_host ? 1 : 0);
     const Footprint footprint = footprint_of(program.steps[step]);
     for (const BufferId buffer : footprint.writes) users[buffer].push_back(step);

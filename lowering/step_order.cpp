@@ -5,14 +5,11 @@
 #include <utility>
 
 namespace braze {
-namespace {
 
 const node::HostCall* host_call_of(const ProgramStep& step) {
   const auto* call = std::get_if<Call>(&step.action);
   return call != nullptr ? std::get_if<node::HostCall>(&call->callee) : nullptr;
 }
-
-}  // namespace
 
 bool has_check(const ProgramStep& step) {
   const auto* kernel = std::get_if<Kernel>(&step.action);

@@ -8,6 +8,8 @@
 
 namespace braze {
 
+/// Null for any other step.
+const node::HostCall* host_call_of(const ProgramStep& step);
 bool has_check(const ProgramStep& step);
 
 /// Which steps must run before which, kept up to date as steps are merged. Steps are named by
