@@ -4,8 +4,11 @@
 
 namespace braze {
 
-AttentionMethod choose_attention(std::int64_t queries, std::int64_t keys, AttentionLimits limits) {
-  if (queries <= limits.most_decode_queries) return AttentionMethod::Decode;
+AttentionMethod choose_attention(const node::Attention& settings, std::size_t results,
+                                 std::int64_t queries, std::int64_t keys, AttentionLimits limits) {
+  // The decode kernels leave no statistics, and drop nothing.
+  const bool trains = results > 1 || settings.dropout > 0;
+  if (!trains && queries <= limits.most_decode_queries) return AttentionMethod::Decode;
   return keys > 0 && keys <= limits.most_short_keys ? AttentionMethod::Short
                                                     : AttentionMethod::Tiled;
 }

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "graph/graph.h"
+
 namespace braze {
 
 enum class AttentionMethod : std::uint8_t {
@@ -16,7 +18,8 @@ struct AttentionLimits {
   std::int64_t most_short_keys = 0;
 };
 
-AttentionMethod choose_attention(std::int64_t queries, std::int64_t keys, AttentionLimits limits);
+AttentionMethod choose_attention(const node::Attention& settings, std::size_t results,
+                                 std::int64_t queries, std::int64_t keys, AttentionLimits limits);
 
 /// The method and the reason for it, for people.
 const char* describe(AttentionMethod method);

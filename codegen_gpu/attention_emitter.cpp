@@ -160,9 +160,8 @@ GpuKernel emit_attention(const Call& call, const Program& program,
   const auto length = [](const Shape& shape) {
     return shape[2].as_constant().value_or(std::numeric_limits<std::int32_t>::max());
   };
-  const bool trains = call.results.size() > 1 || settings.dropout > 0;
-  const AttentionMethod method =
-      choose_attention(length(q), length(v), {trains ? 0 : kMostDecodeQueries, kKeyBytes / bytes});
+  const AttentionMethod method = choose_attention(
+      settings, call.results.size(), length(q), length(v), {kMostDecodeQueries, kKeyBytes / bytes});
   const Estimates estimates(program.hints);
   const double depth = estimates.size(q[3]);
   const double values = estimates.size(v[3]);

@@ -61,6 +61,7 @@ Graph GpuBackend::adapt_graph(Graph graph) const {
 Tuning GpuBackend::tuning() const {
   return {.few_rows = 128,
           .chunk_elements = 8192,
+          .blocks_columns = false,
           .enough_rows = 256,
           .channels_last_filters = true,
           .isolates_long_scatters = true};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <utility>
 
 #include "lowering/loop_transforms.h"
 
@@ -14,6 +15,20 @@ constexpr int kMaxCuts = 3;
 constexpr double kLeastChunks = 4;
 /// Adjacent columns are reduced together, so about this many count as one row.
 constexpr double kColumnsPerRow = 32;
+
+constexpr std::int64_t kLeastBlockRows = 8;
+constexpr std::int64_t kUsualBlockRows = 16;
+
+/// A divisor of `rows` that leaves enough blocks, each small enough for the cache.
+std::optional<std::int64_t> block_rows(std::int64_t rows, double columns, const Tuning& tuning) {
+  const auto fitting = static_cast<std::int64_t>(tuning.chunk_elements / columns);
+  const std::int64_t most = std::min(std::max(fitting, kUsualBlockRows),
+                                     rows / static_cast<std::int64_t>(tuning.enough_rows));
+  for (std::int64_t block = most; block >= std::max(kLeastBlockRows, most / 4); --block) {
+    if (rows % block == 0) return block;
+  }
+  return std::nullopt;
+}
 
 template <class T>
 std::vector<T> without(std::vector<T> list, const std::vector<int>& ascending) {
@@ -115,8 +130,18 @@ void StageWriter::reduce(NodeId id, const TensorRef& target) {
   const double results = estimates_.elements(target.type.shape);
   const double elements = estimates_.elements(shape);
   const bool by_columns = !moving.empty() && !is_reduced(moving.back());
-  if (results / (by_columns ? kColumnsPerRow : 1) < tuning_.few_rows &&
-      elements >= kLeastChunks * tuning_.chunk_elements) {
+  const bool is_long = elements >= kLeastChunks * tuning_.chunk_elements;
+  if (tuning_.blocks_columns && by_columns && is_long &&
+      std::ranges::is_partitioned(moving, is_reduced)) {
+    const std::span axes(moving.begin(), std::ranges::partition_point(moving, is_reduced));
+    Expr rows = 1;
+    for (const int axis : axes) rows *= shape[axis];
+    if (const auto block = block_rows(rows.as_constant().value_or(0), results, tuning_)) {
+      reduce_in_chunks(id, target, domain, axes, *block);
+      return;
+    }
+  }
+  if (results / (by_columns ? kColumnsPerRow : 1) < tuning_.few_rows && is_long) {
     // Each chunk leaves a copy of the results, which should be a small part of what it reads.
     const double chunk_elements = std::max(tuning_.chunk_elements, kColumnsPerRow * results);
     // The outermost axis that is long enough, so that each chunk is a long run of memory.
@@ -124,16 +149,27 @@ void StageWriter::reduce(NodeId id, const TensorRef& target) {
       const double extent = estimates_.size(shape[axis]);
       const double chunk = std::max(std::ceil(chunk_elements * extent / elements), 1.0);
       if (!is_reduced(axis) || extent < kLeastChunks * chunk) continue;
-      reduce_in_chunks(id, target, domain, axis, static_cast<std::int64_t>(chunk));
+      reduce_in_chunks(id, target, domain, {&axis, 1}, static_cast<std::int64_t>(chunk));
       return;
     }
   }
   write(domain, graph_[id].origin, reduction_into(id, target, tags_++));
 }
 
-void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, const Domain& domain,
-                                   int axis, std::int64_t chunk) {
+void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, Domain domain,
+                                   std::span<const int> axes, std::int64_t chunk) {
   const Node& node = graph_[id];
+  const Shape extents = domain.extents;
+  const int axis = axes.front();
+  for (const int inner : axes.subspan(1))
+    domain.extents[axis] *= std::exchange(domain.extents[inner], 1);
+  const auto unflattened = [&](Position position) {
+    for (const int inner : std::views::reverse(axes.subspan(1))) {
+      position[inner] = mod(position[axis], extents[inner]);
+      position[axis] = floor_div(position[axis], extents[inner]);
+    }
+    return position;
+  };
   const Expr chunks = floor_div(domain.extents[axis], chunk);
   const Expr left_over = mod(domain.extents[axis], chunk);
   const Expr rows = left_over == 0 ? chunks : chunks + 1;
@@ -170,13 +206,15 @@ void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, const Dom
         const Expr index = position.back();
         position.pop_back();
         position[axis] += index * chunk;
-        reduction_into(id, row_at(index), tag)(inliner, position);
+        reduction_into(id, row_at(index), tag)(inliner, unflattened(position));
       },
       0);
   if (left_over != 0) {
     part.start[axis] = chunks * chunk;
     part.extents[axis] = left_over;
-    write(part, node.origin, reduction_into(id, row_at(chunks), tag));
+    write(part, node.origin, [&](Inliner& inliner, const Position& position) {
+      reduction_into(id, row_at(chunks), tag)(inliner, unflattened(position));
+    });
   }
 
   const Shape& shape = target.type.shape;

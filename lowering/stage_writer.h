@@ -47,8 +47,9 @@ class StageWriter {
   /// Adds a kernel, or up to 2^`cuts` if cutting the domain at seams removes conditions.
   void write(const Domain& domain, int origin, const Fill& fill, int cuts);
   void write(const Domain& domain, int origin, const Fill& fill);
-  void reduce_in_chunks(NodeId id, const TensorRef& target, const Domain& domain, int axis,
-                        std::int64_t chunk);
+  /// A chunk is a run of positions along `axes`, which count as one.
+  void reduce_in_chunks(NodeId id, const TensorRef& target, Domain domain,
+                        std::span<const int> axes, std::int64_t chunk);
   Fill reduction_into(NodeId id, const TensorRef& target, int tag);
 
   const Graph& graph_;

@@ -7,6 +7,8 @@ struct Tuning {
   /// A reduction with fewer rows than this and much work is done in chunks of `chunk_elements`.
   double few_rows = 16;
   double chunk_elements = 16384;
+  /// Sums of columns are done in blocks of rows, so that they can join a kernel that makes rows.
+  bool blocks_columns = true;
   /// Fusion leaves a kernel at least this many rows, if it had them.
   double enough_rows = 32;
   bool channels_last_filters = false;

@@ -34,8 +34,8 @@ class Problem {
   [[nodiscard]] AttentionMethod method(const AttentionKernel& kernel) const {
     // Up to here, a query by itself costs less than its share of the transposing.
     const std::int64_t few = std::max<std::int64_t>(kernel.lanes / 4, 2);
-    const bool trains = results.size() > 1 || settings.dropout > 0;
-    return choose_attention(queries(), keys(), {trains ? 0 : few, AttentionKernel::kMostShortKeys});
+    return choose_attention(settings, results.size(), queries(), keys(),
+                            {few, AttentionKernel::kMostShortKeys});
   }
 
   void check() const {

@@ -195,3 +195,17 @@ def test_saved_tensors_are_freed_during_the_backward_pass():
     loss.backward()
     assert len(storages) >= 8
     assert alive[-1] <= 1
+
+
+@pytest.mark.parametrize("rows", [(4, 128), (3, 100)])
+def test_the_backward_of_a_norm_sums_for_its_weights_and_for_a_bias_in_the_same_pass(rows):
+    def gradients(grad, x, mean, deviation, weight):
+        of_x, *others = torch.ops.aten.native_layer_norm_backward(
+            grad, x, [256], mean, deviation, weight, weight, [True] * 3
+        )
+        return of_x, *others, of_x.flatten(0, 1).sum(0)
+
+    args = [*torch.randn(2, *rows, 256), *torch.rand(2, *rows, 1), torch.randn(256)]
+    assert_close_at_scale(natively(gradients)(*args), gradients(*args), 1e-5)
+    kernels = braze.explain(gradients, *args).kernels
+    assert sum(kernel.bytes >= args[0].nbytes for kernel in kernels) == 1
