@@ -10,10 +10,12 @@
 #include "graph/passes.h"
 #include "graph/printer.h"
 #include "graph/verifier.h"
+#include "jit/code_names.h"
 #include "lowering/epilogue_fusion.h"
 #include "lowering/lower.h"
 #include "lowering/memory_plan.h"
 #include "lowering/merge_stages.h"
+#include "lowering/parser.h"
 #include "lowering/printer.h"
 #include "lowering/verifier.h"
 #include "runtime/executable.h"
@@ -39,76 +41,97 @@ void dump_sources(const Dump& dump, const Backend& backend,
   }
 }
 
-Program to_loops(Graph& graph, const Options& options, Backend& backend, const Dump& dump,
-                 std::vector<std::string>& refusals) {
-  graph = eliminate_dead_code(std::move(graph));
-  if (options.fuse) graph = eliminate_dead_code(recognize_attention(std::move(graph)));
-  graph = hoist_checks(std::move(graph));
-  verify(graph);
-  dump.write("1_graph.txt", [&] { return to_string(graph); });
-
-  graph = backend.adapt_graph(std::move(graph));
-  Program program = lower(graph, options.fuse, backend.tuning());
-  dump.write("2_loops.txt", [&] { return to_string(program); });
-  verify(program);
-
-  if (options.fuse) {
-    fuse_epilogues(program,
-                   [&](const Call& call) { return backend.takes_epilogue(call, program); });
-    refusals = refusal_texts(graph, fuse_kernels(program, backend.tuning()));
+/// One run of the pipeline, or of a part of it.
+class Pipeline {
+ public:
+  Pipeline(const Options& options, std::optional<DLDevice> memory)
+      : options_(options),
+        dump_(options.dump_dir),
+        cache_(options.store()),
+        backend_(choose_backend(options, memory, options.cache ? &cache_ : nullptr)) {
+    set_log_levels(options.log);
+    if (options.perf_map) start_perf_map();
   }
-  for (const std::string& refusal : refusals) log_debug("fusion", "{}", refusal);
-  merge_stages(program);
-  shrink_temporaries(program);
-  backend.adapt_loops(program);
-  dump.write("3_fused.txt", [&] { return to_string(program); });
-  verify(program);
-  return program;
-}
 
-/// The program's text, or with a `form` its code.
-std::string listing(Graph graph, const Options& options, std::optional<Listing> form) {
-  const Store cache(options.cache_dir);
-  const auto backend = choose_backend(options, std::nullopt, options.cache ? &cache : nullptr);
-  std::vector<std::string> refusals;
-  const Program program = to_loops(graph, options, *backend, Dump(options.dump_dir), refusals);
-  return form ? backend->listing(program, step_names(graph, program), *form) : to_string(program);
-}
+  Program to_loops(Graph graph) {
+    graph = eliminate_dead_code(std::move(graph));
+    if (options_.fuse) graph = eliminate_dead_code(recognize_attention(std::move(graph)));
+    graph = hoist_checks(std::move(graph));
+    verify(graph);
+    dump_.write("1_graph.txt", [&] { return to_string(graph); });
+
+    graph = backend_->adapt_graph(std::move(graph));
+    Program program = lower(graph, options_.fuse, backend_->tuning());
+    dump_.write("2_loops.txt", [&] { return to_string(program); });
+    verify(program);
+
+    if (options_.fuse) {
+      fuse_epilogues(program,
+                     [&](const Call& call) { return backend_->takes_epilogue(call, program); });
+      refusals_ = refusal_texts(graph, fuse_kernels(program, backend_->tuning()));
+    }
+    for (const std::string& refusal : refusals_) log_debug("fusion", "{}", refusal);
+    merge_stages(program);
+    shrink_temporaries(program);
+    backend_->adapt_loops(program);
+    dump_.write("3_fused.txt", [&] { return to_string(program); });
+    verify(program);
+    return program;
+  }
+
+  Compiled to_executable(const Program& program, std::string text) {
+    Code code = backend_->generate(program, step_names(program));
+    std::vector<KernelReport> kernels = kernel_reports(program, code);
+    dump_sources(dump_, *backend_, kernels);
+    auto executable = std::make_shared<const Executable>(std::move(code.plan));
+
+    count(code.counts);
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start_;
+    log_info("compile", "{} ops became {} kernels in {:.3f} s; {} compiled, {} from the cache",
+             program.origins.size(), kernels.size(), took.count(), code.counts.compiled,
+             code.counts.cache_hits);
+    return {std::move(executable), std::move(kernels), std::move(refusals_), took.count(),
+            std::move(text)};
+  }
+
+  std::string to_listing(Graph graph, Listing form) {
+    const Program program = to_loops(std::move(graph));
+    return backend_->listing(program, step_names(program), form);
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const Options& options_;
+  Dump dump_;
+  Store cache_;
+  std::unique_ptr<Backend> backend_;
+  std::vector<std::string> refusals_;
+};
 
 }  // namespace
 
 std::string loops_text(Graph graph, const Options& options) {
-  return listing(std::move(graph), options, std::nullopt);
+  return to_string(Pipeline(options, std::nullopt).to_loops(std::move(graph)));
 }
 
 std::string source_text(Graph graph, const Options& options) {
-  return listing(std::move(graph), options, Listing::Source);
+  return Pipeline(options, std::nullopt).to_listing(std::move(graph), Listing::Source);
 }
 
 std::string assembly_text(Graph graph, const Options& options) {
-  return listing(std::move(graph), options, Listing::Assembly);
+  return Pipeline(options, std::nullopt).to_listing(std::move(graph), Listing::Assembly);
 }
 
 Compiled compile(Graph graph, const Options& options, DLDevice memory) {
-  const auto start = std::chrono::steady_clock::now();
-  set_log_levels(options.log);
-  const Dump dump(options.dump_dir);
-  Compiled result;
+  Pipeline pipeline(options, memory);
+  const Program program = pipeline.to_loops(std::move(graph));
+  return pipeline.to_executable(program, to_string(program));
+}
 
-  const Store cache(options.cache_dir);
-  const auto backend = choose_backend(options, memory, options.cache ? &cache : nullptr);
-  const Program program = to_loops(graph, options, *backend, dump, result.fusion_refusals);
-  Code code = backend->generate(program, step_names(graph, program));
-  result.kernels = kernel_reports(graph, program, code);
-  dump_sources(dump, *backend, result.kernels);
-  result.executable = std::make_shared<const Executable>(std::move(code.plan));
-
-  count(code.counts);
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  log_info("compile", "{} nodes became {} kernels in {:.3f} s; {} compiled, {} from the cache",
-           graph.nodes.size(), result.kernels.size(), result.seconds, code.counts.compiled,
-           code.counts.cache_hits);
-  return result;
+Compiled compile_loops(std::string loops, const Options& options, DLDevice memory) {
+  Pipeline pipeline(options, memory);
+  const Program program = parse_program(loops);
+  return pipeline.to_executable(program, std::move(loops));
 }
 
 }  // namespace braze

@@ -32,11 +32,15 @@ struct Compiled {
   std::vector<KernelReport> kernels;
   std::vector<std::string> fusion_refusals;
   double seconds = 0;
+  std::string loops;  ///< The fused program's text, for compile_loops().
 };
 
 /// The whole pipeline, from a graph to machine code. It may run on several threads at once.
 /// `memory` is where the graph's tensors will be.
 Compiled compile(Graph graph, const Options& options, DLDevice memory = {kDLCPU, 0});
+
+/// The same from the `loops` of an earlier compilation with these options, which skips lowering.
+Compiled compile_loops(std::string loops, const Options& options, DLDevice memory = {kDLCPU, 0});
 
 /// The program that compile() generates code for, as text.
 std::string loops_text(Graph graph, const Options& options);

@@ -1,33 +1,40 @@
 #include "api/options.h"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <cstring>
+#include <functional>
 #include <ranges>
+#include <set>
 
 #include "support/error.h"
+#include "support/fork_safe_mutex.h"
 #include "support/log.h"
+#include "support/text.h"
 
 namespace braze {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string upper_case(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  return result;
-}
+using enum OptionSpec::Effect;
 
-bool parse_flag(std::string_view text) {
-  const std::string word = upper_case(text);
-  if (word == "TRUE" || word == "1" || word == "ON" || word == "YES") return true;
-  if (word == "FALSE" || word == "0" || word == "OFF" || word == "NO") return false;
-  fail(ErrorKind::InvalidArgument, "{:?} is not true or false", text);
+constexpr std::string_view kVariablePrefix = "BRAZE_";
+/// Those of the project's own scripts.
+constexpr std::array<std::string_view, 2> kOtherVariables = {"BRAZE_DEV_HOME", "BRAZE_GPU_PYTHON"};
+
+bool parse_flag(std::string_view word) {
+  const auto is_among = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::count(words, word) > 0;
+  };
+  if (is_among({"true", "1", "on", "yes", "y"})) return true;
+  if (is_among({"false", "0", "off", "no", "n"})) return false;
+  fail(ErrorKind::InvalidArgument, "{:?} is not true or false", word);
 }
 
 Isa parse_runnable_isa(std::string_view text) {
@@ -54,66 +61,86 @@ std::string parse_log(std::string_view text) {
 }
 
 fs::path parse_folder(std::string_view text) {
-  if (text.empty() || text.find('\0') != std::string_view::npos) {
+  if (text.find('\0') != std::string_view::npos) {
     fail(ErrorKind::InvalidArgument, "{:?} is not the path of a folder", text);
   }
-  const char* home = std::getenv("HOME");
-  if (text.starts_with("~/") && home != nullptr) return fmt::format("{}{}", home, text.substr(1));
-  return text;
+  if (text != "~" && !text.starts_with("~/")) return text;
+  return fmt::format("{}{}", Store::home_folder().string(), text.substr(1));
 }
 
 std::string print(bool flag) { return flag ? "true" : "false"; }
 std::string print(std::uint32_t number) { return std::to_string(number); }
+std::string print(std::uintmax_t bytes) { return size_text(bytes); }
 std::string print(const Target& target) { return to_string(target); }
 std::string print(Isa isa) { return std::string(name(isa)); }
 std::string print(const std::string& text) { return text; }
 
+/// Only a path keeps its case.
+template <auto Member, auto Parse>
+void parse_into(Options& options, std::string_view text) {
+  if constexpr (std::is_same_v<decltype(Parse(text)), fs::path>) {
+    options.*Member = Parse(text);
+  } else {
+    options.*Member = Parse(lower_case(text));
+  }
+}
+
 template <auto Member, auto Parse = parse_flag>
-constexpr OptionSpec option(std::string_view key, std::string_view values,
-                            std::string_view meaning) {
-  return {.key = key,
-          .values = values,
-          .meaning = meaning,
-          .parse = [](Options& options, std::string_view text) { options.*Member = Parse(text); },
-          .print = [](const Options& options) { return print(options.*Member); }};
+constexpr OptionSpec option(std::string_view key, OptionSpec::Effect effect,
+                            std::string_view values, std::string_view meaning) {
+  return {key, values, meaning, effect, parse_into<Member, Parse>, [](const Options& options) {
+            return print(options.*Member);
+          }};
 }
 
 constexpr std::array kOptions = {
-    option<&Options::freeze>("freeze", "false, true",
+    option<&Options::freeze>("freeze", OnCode, "false, true",
                              "Pack weights, and fold what follows from them, once instead of on "
                              "each call. It is ignored while gradients are on, and on a GPU."),
-    option<&Options::autotune>("autotune", "false, true",
+    option<&Options::autotune>("autotune", OnCode, "false, true",
                                "Time the candidate kernels of each product, and keep the winner "
                                "in the cache. `mode=\"max-autotune\"` also sets it."),
-    option<&Options::fallback>("fallback", "true, false",
+    option<&Options::fallback>("fallback", OnCode, "true, false",
                                "Run in PyTorch what braze cannot compile. With false, that is an "
                                "error that names the op."),
     option<&Options::target, parse_target>(
-        "target", "auto, cpu, hip[:gfxNNN], hip-emu[:gfxNNN]",
+        "target", OnCode, "auto, cpu, hip[:gfxNNN], hip-emu[:gfxNNN]",
         "What to generate code for. `auto` follows the tensors' device. `hip-emu` runs the GPU's "
         "kernels on CPU tensors."),
     option<&Options::emulator_seed, parse_seed>(
-        "emulator_seed", "1, or any whole number",
+        "emulator_seed", Incidental, "1, or any whole number",
         "Seeds the order in which `hip-emu` runs blocks and threads. With 0 they run in order."),
     option<&Options::isa, parse_runnable_isa>(
-        "isa", "native, sse4.2, avx2, avx512",
+        "isa", OnCode, "native, sse4.2, avx2, avx512",
         "The x86 level to generate code for. The processor must support it."),
-    option<&Options::disable>("disable", "false, true",
+    option<&Options::disable>("disable", Incidental, "false, true",
                               "Compile nothing, and run every graph in PyTorch."),
-    option<&Options::fuse>("fuse", "true, false", "Merge neighbouring ops into one kernel."),
+    option<&Options::fuse>("fuse", OnCode, "true, false",
+                           "Merge neighbouring ops into one kernel."),
     option<&Options::verify>(
-        "verify", "false, true",
+        "verify", Incidental, "false, true",
         "Compare the first call with eager, and name the first kernel that differs."),
-    option<&Options::profile>("profile", "false, true", "Time each kernel."),
+    option<&Options::profile>("profile", Incidental, "false, true", "Time each kernel."),
+    option<&Options::perf_map>("perf_map", Incidental, "false, true",
+                               "Write the kernels' names where `perf` looks for them, also in a "
+                               "process that `perf record` did not start."),
     option<&Options::log, parse_log>(
-        "log", "warn, debug, info, error, off",
+        "log", Incidental, "warn, debug, info, error, off",
         "What the process logs to standard error. A component can have its own level, as in "
         "`warn,jit=debug`."),
-    option<&Options::dump_dir, parse_folder>("dump_dir", "unset, or a folder",
+    option<&Options::dump_dir, parse_folder>("dump_dir", Incidental, "unset, or a folder",
                                              "Where to write each stage's IR and source."),
-    option<&Options::cache>("cache", "true, false", "Keep compiled kernels on disk."),
-    option<&Options::cache_dir, parse_folder>(
-        "cache_dir", "braze in the XDG cache folder, or any folder", "Where the cache is."),
+    option<&Options::cache>("cache", Incidental, "true, false",
+                            "Keep compiled graphs and kernels on disk."),
+    option<&Options::cache_dir, parse_folder>("cache_dir", Incidental,
+                                              "braze in the XDG cache folder, or any folder",
+                                              "Where the cache is."),
+    option<&Options::cache_max_size, parse_size>(
+        "cache_max_size", Incidental, "2G, or any size",
+        "Above it, the least recently used entries are removed. 0 means no limit."),
+    option<&Options::cache_shared>("cache_shared", Incidental, "false, true",
+                                   "Trust a cache folder that one of your groups can write, and "
+                                   "let that group use your entries."),
 };
 
 /// `origin` is where the text came from, for the error.
@@ -125,28 +152,60 @@ void set(Options& options, const OptionSpec& spec, std::string_view text, std::s
   }
 }
 
+template <class Name>
+std::vector<std::string> names_of_options(Name name) {
+  std::vector<std::string> names;
+  for (const OptionSpec& spec : kOptions) names.emplace_back(std::invoke(name, spec));
+  return names;
+}
+
+bool is_first_sighting(const std::string& variable) {
+  static auto& seen = *new std::set<std::string>;
+  const std::scoped_lock lock(fork_safe_mutex<Options>());
+  return seen.insert(variable).second;
+}
+
+void warn_of_unknown_variables() {
+  const std::vector<std::string> known = names_of_options(&OptionSpec::variable);
+  for (char** setting = environ; setting != nullptr && *setting != nullptr; ++setting) {
+    const std::string name(*setting, std::strcspn(*setting, "="));
+    if (upper_case(name).starts_with(kVariablePrefix) && std::ranges::count(known, name) == 0 &&
+        std::ranges::count(kOtherVariables, name) == 0 && is_first_sighting(name)) {
+      log_warn("options", "{} is ignored, as braze has no such variable; the nearest is {}",
+               printable(name), nearest_word(name, known));
+    }
+  }
+}
+
 }  // namespace
 
-std::string OptionSpec::variable() const { return "BRAZE_" + upper_case(key); }
+Store Options::store() const {
+  return Store(cache_dir, cache_max_size == 0 ? Store::kNoLimit : cache_max_size,
+               cache_shared ? Trust::Group : Trust::Private);
+}
+
+std::string OptionSpec::variable() const { return std::string(kVariablePrefix) + upper_case(key); }
 
 std::span<const OptionSpec> option_table() { return kOptions; }
 
 Options parse_options(const std::map<std::string, std::string>& arguments) {
+  const std::vector<std::string> keys = names_of_options(&OptionSpec::key);
   for (const std::string& key : std::views::keys(arguments)) {
-    if (std::ranges::find(kOptions, key, &OptionSpec::key) == kOptions.end()) {
-      fail(ErrorKind::InvalidArgument, "unknown option {:?}; the options are {}", key,
-           fmt::join(std::views::transform(kOptions, &OptionSpec::key), ", "));
-    }
+    if (std::ranges::count(keys, key) > 0) continue;
+    fail(ErrorKind::InvalidArgument, "unknown option {:?} (the nearest is {}); the options are {}",
+         key, nearest_word(key, keys), fmt::join(keys, ", "));
   }
   Options options;
   for (const OptionSpec& spec : kOptions) {
-    const std::string variable = spec.variable();
-    if (const auto given = arguments.find(std::string(spec.key)); given != arguments.end()) {
-      set(options, spec, given->second, fmt::format("option {}", spec.key));
-    } else if (const char* text = std::getenv(variable.c_str()); text != nullptr && *text != '\0') {
-      set(options, spec, text, variable);
+    const auto given = arguments.find(std::string(spec.key));
+    const char* from_variable = std::getenv(spec.variable().c_str());
+    if (given != arguments.end() && !trimmed(given->second).empty()) {
+      set(options, spec, trimmed(given->second), fmt::format("option {}", spec.key));
+    } else if (from_variable != nullptr && !trimmed(from_variable).empty()) {
+      set(options, spec, trimmed(from_variable), spec.variable());
     }
   }
+  warn_of_unknown_variables();
   return options;
 }
 

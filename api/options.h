@@ -24,16 +24,26 @@ struct Options {
   bool fuse = true;
   bool verify = false;
   bool profile = false;
+  bool perf_map = false;
   std::string log = "warn";        ///< For set_log_levels().
   std::filesystem::path dump_dir;  ///< Empty for no dumps.
   bool cache = true;
   std::filesystem::path cache_dir = Store::default_folder();
+  std::uintmax_t cache_max_size = Store::kDefaultLimit;  ///< 0 for no limit.
+  bool cache_shared = false;
+
+  /// The cache that these options describe, whether or not `cache` is on.
+  [[nodiscard]] Store store() const;
 };
 
 struct OptionSpec {
+  /// An option that acts on code is a part of the cache's keys.
+  enum class Effect : std::uint8_t { OnCode, Incidental };
+
   std::string_view key;
   std::string_view values;  ///< The default first.
   std::string_view meaning;
+  Effect effect;
   void (*parse)(Options& options, std::string_view text);
   std::string (*print)(const Options& options);
 
@@ -43,7 +53,8 @@ struct OptionSpec {
 
 std::span<const OptionSpec> option_table();
 
-/// Takes each option from `arguments`, or else from its variable, or else its default.
+/// Takes each option from `arguments`, or else from its variable, or else its default. An empty
+/// text is no value. A variable that starts with BRAZE_ and names no option gets one warning.
 Options parse_options(const std::map<std::string, std::string>& arguments);
 
 }  // namespace braze

@@ -110,12 +110,12 @@ void add_sibling(KernelReport& report, const KernelReport& sibling) {
 
 }  // namespace
 
-std::vector<std::string> step_names(const Graph& graph, const Program& program) {
+std::vector<std::string> step_names(const Program& program) {
   std::vector<std::string> names;
   for (const ProgramStep& step : program.steps) {
     std::vector<std::string> ops;
     for (const int origin : step.origins) {
-      std::string op = short_name(graph.origins[origin].op);
+      std::string op = short_name(program.origins[origin].op);
       if (ops.size() < kOpsInName && std::ranges::count(ops, op) == 0) ops.push_back(std::move(op));
     }
     names.push_back(ops.empty() ? "kernel" : fmt::format("{}", fmt::join(ops, "_")));
@@ -123,8 +123,7 @@ std::vector<std::string> step_names(const Graph& graph, const Program& program) 
   return names;
 }
 
-std::vector<KernelReport> kernel_reports(const Graph& graph, const Program& program,
-                                         const Code& code) {
+std::vector<KernelReport> kernel_reports(const Program& program, const Code& code) {
   std::vector<KernelReport> reports;
   std::vector<std::size_t> order(program.steps.size());
   std::iota(order.begin(), order.end(), 0);
@@ -140,7 +139,7 @@ std::vector<KernelReport> kernel_reports(const Graph& graph, const Program& prog
                         .source = notes.source,
                         .origins = {},
                         .step = notes.position};
-    for (const int origin : step.origins) report.origins.push_back(graph.origins[origin]);
+    for (const int origin : step.origins) report.origins.push_back(program.origins[origin]);
     std::visit([&](const auto& action) { Meter(program).measure(action, report); }, step.action);
     if (!reports.empty() && reports.back().step == report.step) {
       add_sibling(reports.back(), report);

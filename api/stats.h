@@ -15,6 +15,8 @@ struct Stats {
   std::atomic<std::int64_t> cache_hits = 0;
   std::atomic<std::int64_t> cache_misses = 0;
   std::atomic<std::int64_t> fallbacks = 0;
+  std::atomic<std::int64_t> graph_cache_hits = 0;
+  std::atomic<std::int64_t> graph_cache_misses = 0;
 
   /// Each counter's name and present value.
   [[nodiscard]] std::vector<std::pair<std::string_view, std::int64_t>> snapshot() const {
@@ -22,7 +24,9 @@ struct Stats {
             {"kernels_compiled", kernels_compiled},
             {"cache_hits", cache_hits},
             {"cache_misses", cache_misses},
-            {"fallbacks", fallbacks}};
+            {"fallbacks", fallbacks},
+            {"graph_cache_hits", graph_cache_hits},
+            {"graph_cache_misses", graph_cache_misses}};
   }
 };
 

@@ -29,6 +29,7 @@ COMPILERS: dict[str, dict[str, Any]] = {
         "options": {"freezing": True, "max_autotune": True, "cpp_wrapper": True},
     },
     "zentorch": {"backend": "zentorch"},
+    "aot_eager": {"backend": "aot_eager"},
 }
 CONTENDERS = [*COMPILERS, "eager", *RUNTIMES, *REFERENCES]
 ON_GPU = {"braze", "braze_tuned", "inductor", "inductor_frozen", "eager"}

@@ -1,63 +1,68 @@
 #include "cache/store.h"
 
+#include <fcntl.h>
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdlib>
 #include <set>
 #include <tuple>
 
-#include "cache/entry_format.h"
-#include "cache/private_files.h"
 #include "support/error.h"
 #include "support/fork_safe_mutex.h"
 #include "support/log.h"
+#include "support/text.h"
 
 namespace braze {
 namespace {
 
 namespace fs = std::filesystem;
+using Clock = std::chrono::system_clock;
 
 constexpr std::string_view kEntrySuffix = ".braze";
-constexpr std::size_t kKeyDigits = 32;
+/// Its length is the number of blocks in use, so that put() need not list the folder. Between two
+/// prunings it may count too many.
+constexpr std::string_view kTally = "braze-usage";
+constexpr std::uintmax_t kBlock = 4096;
+/// No living writer takes this long over one file.
+constexpr std::chrono::hours kAbandonedAfter{1};
 
-fs::path entry_path(const fs::path& folder, const Digest& key) {
-  return folder / fmt::format("{}{}", key.hex(), kEntrySuffix);
-}
-
-/// Whether `name` is a key followed by `rest`.
-bool is_named_after_key(std::string_view name, std::string_view rest) {
-  return name.find_first_not_of("0123456789abcdef") == kKeyDigits &&
-         name.substr(kKeyDigits).starts_with(rest);
-}
-
-bool is_entry(const fs::path& path) {
-  return is_named_after_key(path.filename().native(), kEntrySuffix) &&
-         path.filename().native().size() == kKeyDigits + kEntrySuffix.size();
-}
-
-/// What a writer leaves if it is killed.
-bool is_partial_entry(const fs::path& path) {
-  return is_named_after_key(path.filename().native(),
-                            fmt::format("{}{}", kEntrySuffix, kPartialSuffix));
-}
-
-std::optional<Entry> read_entry(const fs::path& path) {
-  const std::optional<std::string> file = read_private_file(path);
-  return file ? decode_entry(path.stem().native(), *file) : std::nullopt;
-}
-
-/// A folder that does not exist is an empty one.
-fs::directory_iterator files_in(const fs::path& folder) {
+/// The regular files that are named by a key and a suffix for which `fits` holds. Their `key` is
+/// the whole name. A folder that does not exist is an empty one.
+std::vector<EntryFile> files_in(const fs::path& folder, bool (*fits)(std::string_view suffix)) {
+  std::vector<EntryFile> found;
   std::error_code error;
-  fs::directory_iterator files(folder, error);
-  if (error && error != std::errc::no_such_file_or_directory) {
-    fail(ErrorKind::Io, "cannot read {:?}: {}", folder.string(), error.message());
+  for (fs::directory_iterator file(folder, error); !error && file != end(file);
+       file.increment(error)) {
+    std::string name = file->path().filename();
+    const std::string_view key = std::string_view(name).substr(0, name.find('.'));
+    struct stat status{};
+    if (!is_key(key) || !fits(std::string_view(name).substr(key.size())) ||
+        lstat(file->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
+      continue;
+    }
+    const Clock::time_point used(std::chrono::seconds(status.st_mtim.tv_sec) +
+                                 std::chrono::nanoseconds(status.st_mtim.tv_nsec));
+    found.push_back({std::move(name), static_cast<std::uintmax_t>(status.st_size), used});
   }
-  return files;
+  if (error && error != std::errc::no_such_file_or_directory)
+    fail(ErrorKind::Io, "cannot read {:?}: {}", folder.string(), error.message());
+  return found;
+}
+
+bool is_partial(std::string_view suffix) {
+  return suffix.starts_with(kEntrySuffix) &&
+         suffix.substr(kEntrySuffix.size()).starts_with(kPartialSuffix);
+}
+
+bool remove_file(const fs::path& path) {
+  std::error_code error;
+  const bool existed = fs::remove(path, error);
+  if (error) fail(ErrorKind::Io, "cannot remove {:?}: {}", path.string(), error.message());
+  return existed;
 }
 
 void warn_once(const fs::path& folder, std::string_view reason) {
@@ -83,7 +88,16 @@ std::optional<fs::path> absolute_path_in(const char* variable) {
   return value;
 }
 
-fs::path home_folder() {
+}  // namespace
+
+Store::Store(const fs::path& folder, std::uintmax_t limit, Trust trust)
+    : limit_(limit), trust_(trust) {
+  std::error_code no_current_folder;
+  folder_ = fs::absolute(folder, no_current_folder);
+  if (no_current_folder) folder_ = folder;
+}
+
+fs::path Store::home_folder() {
   if (const auto home = absolute_path_in("HOME")) return *home;
   passwd user{};
   passwd* found = nullptr;
@@ -92,68 +106,100 @@ fs::path home_folder() {
   return found != nullptr ? user.pw_dir : "/";
 }
 
-}  // namespace
-
-Store::Store(const fs::path& folder) : folder_(fs::absolute(folder)) {}
-
 fs::path Store::default_folder() {
   const auto caches = absolute_path_in("XDG_CACHE_HOME");
   return (caches ? *caches : home_folder() / ".cache") / "braze";
 }
 
+std::uintmax_t Store::room_for(std::uintmax_t bytes) {
+  return (bytes + kBlock - 1) / kBlock * kBlock;
+}
+
+fs::path Store::path_of(std::string_view key) const {
+  ensure(is_key(key), "{:?} is not a key", key);
+  return folder_ / fmt::format("{}{}", key, kEntrySuffix);
+}
+
 std::optional<std::string> Store::get(const Digest& key) const {
   if (!trust_or_warn(*this)) return std::nullopt;
-  std::optional<Entry> entry = read_entry(entry_path(folder_, key));
+  std::optional<Entry> entry = read(key.hex());
   if (!entry) return std::nullopt;
+  utimensat(AT_FDCWD, path_of(key.hex()).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
   return std::move(entry->payload);
 }
 
-void Store::put(const Digest& key, const EntryLabel& label, std::string_view payload) const {
+void Store::put(const Digest& key, EntryLabel label, std::string_view payload) const {
   if (!trust_or_warn(*this)) return;
+  label.written = Clock::to_time_t(Clock::now());
+  const std::string file = encode_entry(key.hex(), label, payload);
+  if (room_for(file.size()) > std::min<std::uintmax_t>(limit_, kMaxEntryBytes)) {
+    log_info("cache", "{} is too large to keep: {}", label.description, size_text(file.size()));
+    return;
+  }
   try {
-    make_private_folder(folder_);
-    write_private_file(entry_path(folder_, key), encode_entry(key.hex(), label, payload));
+    write(key.hex(), file);
   } catch (const Error& error) {
     warn_once(folder_, error.what());
   }
 }
 
 std::optional<std::string> Store::distrust_reason() const {
-  const std::optional<std::string> exposure = exposure_of(folder_);
+  const std::optional<std::string> exposure = exposure_of(folder_, trust_);
   if (!exposure) return std::nullopt;
   return fmt::format("{:?} is not trusted, because {}", folder_.string(), *exposure);
 }
 
-std::vector<EntryInfo> Store::list() const {
-  std::vector<EntryInfo> entries;
-  for (const fs::directory_entry& file : files_in(folder_)) {
-    if (!is_entry(file.path())) continue;
-    std::error_code no_size;
-    std::error_code no_time;
-    const std::uintmax_t bytes = file.file_size(no_size);
-    const fs::file_time_type time = file.last_write_time(no_time);
-    if (no_size || no_time) continue;  // Another process has just removed it.
-    const std::optional<Entry> entry = read_entry(file.path());
-    const auto written =
-        std::chrono::floor<std::chrono::seconds>(std::chrono::file_clock::to_sys(time));
-    entries.push_back({.key = file.path().stem(),
-                       .label = entry ? entry->label
-                                      : EntryLabel{.kind = "damaged", .description = "", .isa = ""},
-                       .bytes = bytes,
-                       .written = written.time_since_epoch().count()});
-  }
-  std::ranges::sort(entries, {}, [](const EntryInfo& e) { return std::tie(e.written, e.key); });
-  return entries;
+void Store::require_trust() const {
+  if (const auto reason = distrust_reason()) fail(ErrorKind::Io, "{}", *reason);
 }
 
-std::size_t Store::clear() const {
-  std::size_t removed = 0;
-  for (const fs::directory_entry& file : files_in(folder_)) {
-    const fs::path& path = file.path();
-    if (!is_entry(path) && !is_partial_entry(path)) continue;
-    std::error_code error;
-    if (fs::remove(path, error) && is_entry(path)) ++removed;
-    if (error) fail(ErrorKind::Io, "cannot remove {:?}: {}", path.string(), error.message());
+std::vector<EntryFile> Store::files() const {
+  std::vector<EntryFile> found =
+      files_in(folder_, [](std::string_view suffix) { return suffix == kEntrySuffix; });
+  for (EntryFile& file : found) file.key.resize(file.key.size() - kEntrySuffix.size());
+  std::ranges::sort(found, {}, [](const EntryFile& file) { return std::tie(file.used, file.key); });
+  return found;
+}
+
+bool Store::has(std::string_view key) const { return access(path_of(key).c_str(), F_OK) == 0; }
+
+std::optional<Entry> Store::read(std::string_view key) const {
+  const std::optional<std::string> file = read_trusted_file(path_of(key), trust_, kMaxEntryBytes);
+  return file ? decode_entry(key, *file) : std::nullopt;
+}
+
+void Store::write(std::string_view key, std::string_view file) const {
+  make_trusted_folder(folder_, trust_);
+  write_trusted_file(path_of(key), file, trust_);
+  const auto blocks = add_to_tally(folder_ / kTally, room_for(file.size()) / kBlock);
+  if (!blocks) {
+    prune(limit_);
+  } else if (*blocks > limit_ / kBlock) {
+    // With some room to spare, the next writes need not list the folder again.
+    prune(std::max(limit_ - (limit_ / 10), room_for(file.size())));
+  }
+}
+
+bool Store::remove(std::string_view key) const { return remove_file(path_of(key)); }
+
+Removed Store::prune(std::uintmax_t limit, Clock::time_point cutoff) const {
+  for (const EntryFile& partial : files_in(folder_, is_partial)) {
+    if (partial.used < std::max(cutoff, Clock::now() - kAbandonedAfter))
+      remove_file(folder_ / partial.key);
+  }
+  const std::vector<EntryFile> entries = files();
+  std::uintmax_t total = 0;
+  for (const EntryFile& entry : entries) total += room_for(entry.bytes);
+  Removed removed;
+  for (const EntryFile& entry : entries) {
+    if (total <= limit && entry.used >= cutoff) break;
+    total -= room_for(entry.bytes);
+    if (remove(entry.key)) removed = {removed.entries + 1, removed.bytes + entry.bytes};
+  }
+  if (total > 0) {
+    set_tally(folder_ / kTally, total / kBlock, trust_);
+  } else {
+    remove_file(folder_ / kTally);
   }
   return removed;
 }

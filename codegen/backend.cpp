@@ -1,5 +1,9 @@
 #include "codegen/backend.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 namespace braze {
 
 Plan empty_plan(const Program& program) {
@@ -21,6 +25,21 @@ PlannedStep planned_step(const ProgramStep& step, const std::string& name) {
     planned.action = std::move(action);
   }
   return planned;
+}
+
+std::map<std::string, std::string> describe_origins(std::span<const ProgramStep> steps,
+                                                    const Program& program) {
+  const auto distinct = [&](std::string Origin::* field) {
+    std::vector<std::string_view> texts;
+    for (const ProgramStep& step : steps) {
+      for (const int origin : step.origins) {
+        const std::string& text = program.origins[origin].*field;
+        if (!text.empty() && std::ranges::count(texts, text) == 0) texts.push_back(text);
+      }
+    }
+    return fmt::format("{}", fmt::join(texts, ", "));
+  };
+  return {{"ops", distinct(&Origin::op)}, {"lines", distinct(&Origin::location)}};
 }
 
 }  // namespace braze

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -58,5 +59,9 @@ Plan empty_plan(const Program& program);
 
 /// A step with its name and footprint. Only that of a host call has its action already.
 PlannedStep planned_step(const ProgramStep& step, const std::string& name);
+
+/// The ops and source lines behind these steps, for the cache's listing.
+std::map<std::string, std::string> describe_origins(std::span<const ProgramStep> steps,
+                                                    const Program& program);
 
 }  // namespace braze

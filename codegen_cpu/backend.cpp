@@ -13,6 +13,7 @@
 #include "jit/compiler.h"
 #include "jit/object_file.h"
 #include "lowering/kernel_groups.h"
+#include "lowering/printer.h"
 #include "lowering/sibling_products.h"
 #include "runtime/side_by_side.h"
 
@@ -47,7 +48,8 @@ class Generator {
     StepNotes notes;
     const auto* call = std::get_if<Call>(&step.action);
     const std::optional<ProductCall> product = call != nullptr ? as_product(*call) : std::nullopt;
-    const Selection* selection = product ? &selector_.select(*product, program_) : nullptr;
+    const Selection* selection =
+        product ? &selector_.select(*product, program_, call->epilogue.has_value()) : nullptr;
     const bool is_our_product = selection != nullptr && selection->is_ours;
     if (call == nullptr) {
       draft.recipes = {kernel_recipe(std::get<Kernel>(step.action), notes)};
@@ -65,7 +67,11 @@ class Generator {
     }
     if (!notes.source.empty()) {
       draft.recipes[0].source = static_cast<int>(sources_.size());
-      sources_.push_back({name, notes.source});
+      sources_.push_back({name, notes.source, [this, &step] {
+                            auto details = describe_origins({&step, 1}, program_);
+                            details["loops"] = to_string(step);
+                            return details;
+                          }});
     }
     if (is_frozen(step, program_)) {
       frozen_drafts_.push_back(std::move(draft));
@@ -228,7 +234,7 @@ Graph CpuBackend::adapt_graph(Graph graph) const {
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
   const std::optional<ProductCall> product = as_product(call);
-  return product && selector_.select(*product, program).is_ours;
+  return product && selector_.select(*product, program, false).is_ours;
 }
 
 Code CpuBackend::generate(const Program& program, std::span<const std::string> names) {

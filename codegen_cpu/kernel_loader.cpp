@@ -8,6 +8,7 @@
 #include "codegen_cpu/prelude_source.h"
 #include "jit/compiler.h"
 #include "support/error.h"
+#include "support/fork_safe_mutex.h"
 #include "support/log.h"
 #include "support/worker_threads.h"
 
@@ -25,27 +26,35 @@ std::shared_ptr<const LoadedCode> load_cached(const Unit& unit, const Store& cac
   const std::optional<std::string> object = cache.get(unit.key);
   if (!object) return nullptr;
   try {
-    return std::make_shared<const LoadedCode>(*object);
+    return std::make_shared<const LoadedCode>(*object, unit.source->description);
   } catch (const Error& error) {
     log_info("cache", "replacing entry {}: {}", unit.key.hex(), error.what());
     return nullptr;
   }
 }
 
+/// Parsed once in a process, by the first kernel that needs it.
+const Header& prelude_for(Isa isa) {
+  static auto& preludes = *new std::map<Isa, Header>;
+  const std::scoped_lock lock(fork_safe_mutex<Header>());
+  if (!preludes.contains(isa)) preludes.emplace(isa, precompile_header(prelude_source(), isa));
+  return preludes.at(isa);
+}
+
 std::shared_ptr<const LoadedCode> compile(const Unit& unit, Isa isa, const Store* cache) {
   const KernelSource& source = *unit.source;
+  const Header& prelude = prelude_for(isa);
   const auto start = std::chrono::steady_clock::now();
-  // With #line, diagnostics count lines from the start of the kernel's own text.
-  const std::string object =
-      compile_to_object(fmt::format("{}\n#line 1\n{}", prelude_source(), source.text), isa);
-  const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
-  log_debug("jit", "compiled {} in {:.0f} ms", source.description, took.count());
+  const std::string object = compile_to_object(source.text, isa, &prelude);
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  log_debug("jit", "compiled {} in {:.0f} ms", source.description, took.count() * 1e3);
 
-  auto code = std::make_shared<const LoadedCode>(object);
+  auto code = std::make_shared<const LoadedCode>(object, source.description);
   if (cache != nullptr) {
-    cache->put(unit.key,
-               {.kind = "kernel", .description = source.description, .isa = std::string(name(isa))},
-               object);
+    EntryLabel label{"kernel", source.description, std::string(name(isa)), took.count()};
+    if (source.details) label.details = source.details();
+    label.details["source"] = source.text;
+    cache->put(unit.key, std::move(label), object);
   }
   return code;
 }
@@ -67,7 +76,7 @@ LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const
 
   // The longest go first, so that the workers finish together.
   std::ranges::sort(missing, std::greater(), [](const Unit* u) { return u->source->text.size(); });
-  run_on_workers(missing.size(),
+  run_on_workers("compiling kernels", missing.size(),
                  [&](std::size_t i) { missing[i]->code = compile(*missing[i], isa, cache); });
 
   LoadedKernels loaded;

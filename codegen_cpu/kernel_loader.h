@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,6 +16,8 @@ namespace braze {
 struct KernelSource {
   std::string description;  ///< For logs and the cache's listing.
   std::string text;         ///< The C++ that follows the prelude.
+  /// More for the listing. It is called only if the kernel is compiled.
+  std::function<std::map<std::string, std::string>()> details = {};
 };
 
 /// Equal texts share their code and count once.

@@ -42,16 +42,19 @@ std::optional<ProductCall> as_product(const Call& call) {
                      call.arguments[1], call.results[0]};
 }
 
-const Selection& ProductSelector::select(const ProductCall& call, const Program& program) {
+const Selection& ProductSelector::select(const ProductCall& call, const Program& program,
+                                         bool has_epilogue) {
   // A product that runs only once has nothing to gain from packing.
   const Prepacking prepacking = program.buffers[call.out.buffer].is_frozen()
                                     ? Prepacking::Never
                                     : prepacking_for(call, program);
   const std::string description = description_of(call, prepacking);
-  if (const auto found = known_.find(description); found != known_.end()) return found->second;
-  Selection& selection = known_[description] = choose(call, program.hints, prepacking, description);
-  selection.has_frozen_weights = prepacking == Prepacking::Once;
-  return selection;
+  auto found = known_.find(description);
+  if (found == known_.end()) {
+    found = known_.emplace(description, choose(call, program.hints, prepacking, description)).first;
+    found->second.has_frozen_weights = prepacking == Prepacking::Once;
+  }
+  return has_epilogue && !found->second.is_ours ? for_epilogue_ : found->second;
 }
 
 Selection ProductSelector::choose(const ProductCall& call, std::span<const std::int64_t> hints,

@@ -29,8 +29,9 @@ class ProductSelector {
   ProductSelector(Isa isa, bool autotune, const Store* cache)
       : isa_(isa), autotune_(autotune), cache_(cache) {}
 
-  /// Calls that are alike get the same answer.
-  const Selection& select(const ProductCall& call, const Program& program);
+  /// Calls that are alike get the same answer. One with an epilogue is always ours, even if it
+  /// comes from the cache and oneDNN has since been timed as faster.
+  const Selection& select(const ProductCall& call, const Program& program, bool has_epilogue);
 
  private:
   [[nodiscard]] Selection choose(const ProductCall& call, std::span<const std::int64_t> hints,
@@ -40,6 +41,7 @@ class ProductSelector {
   bool autotune_;
   const Store* cache_;
   std::map<std::string, Selection> known_;
+  Selection for_epilogue_{.reason = "register tiles, as oneDNN applies no epilogue"};
 };
 
 }  // namespace braze

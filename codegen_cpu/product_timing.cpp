@@ -141,7 +141,7 @@ std::vector<Timing> time_product(ProductCall call, std::span<const std::int64_t>
                                  const std::string& description, const Store* cache) {
   std::vector<Timing> timings;
   std::string context =
-      fmt::format("{} {} {:x} {} {}", version(), name(isa), processor_signature(),
+      fmt::format("{} {} {:x} {} {}", build_id(), name(isa), processor_signature(),
                   Operand(call.left, hints).sizes, Operand(call.right, hints).sizes);
   for (const ProductWay way : ways) {
     timings.push_back({way});

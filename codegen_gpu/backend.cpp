@@ -1,5 +1,6 @@
 #include "codegen_gpu/backend.h"
 
+#include <chrono>
 #include <set>
 #include <unordered_map>
 
@@ -14,6 +15,7 @@
 #include "jit/compiler.h"
 #include "jit/object_file.h"
 #include "lowering/long_scatters.h"
+#include "lowering/printer.h"
 #include "support/worker_threads.h"
 
 namespace braze {
@@ -79,7 +81,8 @@ std::string GpuBackend::prelude() const {
                      static_cast<int>(target_.architecture.cores), hip_prelude_source());
 }
 
-void GpuBackend::compile(Built& built, const std::string& description, bool for_emulator) const {
+void GpuBackend::compile(Built& built, const Program& program, const std::string& description,
+                         bool for_emulator) const {
   const Architecture& architecture = target_.architecture;
   const std::string source = for_emulator ? emulated_source(built.program) : built.program.text;
   const Digest key = digest_parts(
@@ -90,14 +93,20 @@ void GpuBackend::compile(Built& built, const std::string& description, bool for_
     return;
   }
   // The caller's stack may be too small for a compiler.
-  run_on_workers(1, [&](std::size_t) {
+  const auto start = std::chrono::steady_clock::now();
+  run_on_workers("compiling GPU kernels", 1, [&](std::size_t) {
     built.object = for_emulator ? compile_to_object(source, host_isa())
                                 : compile_with_hiprtc(source, architecture);
   });
   built.counts.compiled = built.program.kernel_count;
   if (cache_ == nullptr) return;
   built.counts.cache_misses = built.program.kernel_count;
-  cache_->put(key, {for_emulator ? "hip-emu" : "hip", description, architecture.id}, built.object);
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  EntryLabel label{for_emulator ? "hip-emu" : "hip", description, architecture.id, took.count(),
+                   describe_origins(program.steps, program)};
+  label.details["loops"] = to_string(program);
+  label.details["source"] = built.program.text.substr(prelude().size());
+  cache_->put(key, std::move(label), built.object);
 }
 
 GpuBackend::Built GpuBackend::build(const Program& program, std::span<const std::string> names,
@@ -114,7 +123,7 @@ GpuBackend::Built GpuBackend::build(const Program& program, std::span<const std:
   }
   if (built.entries.empty()) return built;
 
-  compile(built,
+  compile(built, program,
           fmt::format("{} and {} more", names[built.entries[0].step], built.entries.size() - 1),
           for_emulator);
   if (for_emulator) return built;

@@ -38,7 +38,8 @@ class GpuBackend final : public Backend {
   /// Emits all kernels as one program, and compiles that or takes it from the cache.
   [[nodiscard]] Built build(const Program& program, std::span<const std::string> names,
                             bool for_emulator) const;
-  void compile(Built& built, const std::string& description, bool for_emulator) const;
+  void compile(Built& built, const Program& program, const std::string& description,
+               bool for_emulator) const;
 
   GpuTarget target_;
   const Store* cache_;

@@ -104,6 +104,14 @@ NodeKind read_node_kind(TextReader& in) {
   return node::Pointwise{in.op()};
 }
 
+Expr parse_expr(std::string_view text, int symbol_count) {
+  Expr expr;
+  TextReader in;
+  for (int id = 0; id < symbol_count; ++id) in.declare_symbol(id, std::nullopt);
+  in.read(text, [&] { expr = in.expr(); });
+  return expr;
+}
+
 Graph parse_graph(std::string_view text) {
   Graph graph;
   TextReader in;

@@ -12,6 +12,9 @@ class TextReader;
 /// Malformed text is an InvalidArgument error that names the line.
 Graph parse_graph(std::string_view text);
 
+/// The inverse of to_string(expr), for one that holds only symbols.
+Expr parse_expr(std::string_view text, int symbol_count);
+
 /// The inverse of to_string(kind). The axes that it uses must be in the reader's scope.
 NodeKind read_node_kind(TextReader& in);
 

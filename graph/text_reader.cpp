@@ -7,9 +7,12 @@
 #include <charconv>
 #include <limits>
 
+#include "support/text.h"
+
 namespace braze {
 namespace {
 
+constexpr std::size_t kMaxLineBytes = 1 << 20;
 constexpr int kMaxNesting = 64;
 constexpr int kMaxFactors = 64;
 constexpr std::size_t kExcerpt = 24;
@@ -20,11 +23,6 @@ constexpr std::string_view kVariablePrefixes = "sajv";  // By AtomKind.
 
 bool is_word_char(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
-}
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
 /// The number that all of `text` spells.
@@ -48,6 +46,8 @@ std::string utf8(std::uint32_t code) {
 }  // namespace
 
 void TextReader::read(std::string_view text, const std::function<void()>& read_line) {
+  if (text.size() > kMaxTextBytes)
+    fail(ErrorKind::InvalidArgument, "the text is longer than {}", size_text(kMaxTextBytes));
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail(ErrorKind::InvalidArgument, "line 1: the text is UTF-16; save it as UTF-8");
   }
@@ -59,6 +59,7 @@ void TextReader::read(std::string_view text, const std::function<void()>& read_l
     rest_ = trimmed(line);
     if (rest_.empty()) continue;
     try {
+      ensure(line.size() <= kMaxLineBytes, "it is longer than {}", size_text(kMaxLineBytes));
       read_line();
       if (!rest_.empty()) expected("the end of the line");
     } catch (const Error& error) {
@@ -214,7 +215,11 @@ void TextReader::symbol(std::vector<std::int64_t>& hints, LowerBounds& lower_bou
   expect("hint");
   hints.push_back(integer());
   lower_bounds.push_back(accept("least") ? std::optional(integer()) : std::nullopt);
-  scope_[{AtomKind::Symbol, next}] = Expr::symbol(next, lower_bounds.back());
+  declare_symbol(next, lower_bounds.back());
+}
+
+void TextReader::declare_symbol(int id, std::optional<std::int64_t> least) {
+  scope_[{AtomKind::Symbol, id}] = Expr::symbol(id, least);
 }
 
 Expr TextReader::variable(AtomKind kind) {

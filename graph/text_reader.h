@@ -11,6 +11,8 @@
 
 namespace braze {
 
+inline constexpr std::size_t kMaxTextBytes = 1 << 28;
+
 /// Reads the pieces that the texts of graphs and programs share. Each method takes its piece off
 /// the front of the current line, or throws.
 class TextReader {
@@ -51,6 +53,7 @@ class TextReader {
   /// Reads "v0 < extent", and brings that variable into scope.
   Expr variable(AtomKind kind);
   void declare(AtomKind kind, int id, const Expr& extent);
+  void declare_symbol(int id, std::optional<std::int64_t> least);
   void forget(AtomKind kind);
 
   /// Quotients, minima and maxima stay as written, so that a dump comes back exactly.

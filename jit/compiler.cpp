@@ -5,6 +5,7 @@
 #include <clang/CodeGen/CodeGenAction.h>
 #include <clang/Frontend/CompilerInstance.h>
 #include <clang/Frontend/TextDiagnosticPrinter.h>
+#include <clang/Serialization/ASTWriter.h>
 #include <fmt/ranges.h>
 #include <llvm/Support/VirtualFileSystem.h>
 
@@ -18,6 +19,8 @@ namespace braze {
 namespace {
 
 constexpr const char* kSourcePath = "/kernel.cpp";
+constexpr const char* kHeaderPath = "/prelude.h";
+constexpr const char* kParsedHeaderPath = "/prelude.pch";
 
 /// Arguments of Clang's front end (`clang -cc1`). Unlike the driver, it vectorizes only on request.
 std::vector<const char*> arguments(Isa isa) {
@@ -33,56 +36,91 @@ std::vector<const char*> arguments(Isa isa) {
       "-nostdsysteminc", "-nostdinc++", "-nobuiltininc",
       "-discard-value-names", "-disable-llvm-verifier",
       "-w", "-ferror-limit", "5", "-fbracket-depth", "2048",
-      "-x", "c++", kSourcePath};
+      "-x", "c++"};
   // clang-format on
   if (isa == Isa::Avx512) arguments.push_back("-mprefer-vector-width=512");
   return arguments;
 }
 
-/// A file system that holds the source and nothing else.
-llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> only_file(std::string_view source) {
-  auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
-  files->addFile(kSourcePath, 0, llvm::MemoryBuffer::getMemBufferCopy(source, kSourcePath));
-  return files;
-}
+class ParseHeader final : public clang::ASTFrontendAction {
+ public:
+  std::shared_ptr<clang::PCHBuffer> result = std::make_shared<clang::PCHBuffer>();
 
-/// Owns all that Clang points into while it compiles.
-struct Compilation {
-  std::string diagnostics;
-  llvm::raw_string_ostream diagnostics_stream{diagnostics};
-  llvm::SmallString<0> object;
-  clang::CompilerInstance clang;
-  clang::EmitObjAction action;
+ private:
+  std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance& clang,
+                                                        llvm::StringRef /*file*/) override {
+    clang.getLangOpts().CompilingPCH = true;
+    clang.getLangOpts().PCHInstantiateTemplates = true;
+    return std::make_unique<clang::PCHGenerator>(
+        clang.getPreprocessor(), clang.getModuleCache(), kParsedHeaderPath, "", result,
+        llvm::ArrayRef<std::shared_ptr<clang::ModuleFileExtension>>());
+  }
+  clang::TranslationUnitKind getTranslationUnitKind() override { return clang::TU_Prefix; }
 };
 
-bool run(Compilation& compilation, std::string_view source, Isa isa) {
-  clang::CompilerInstance& clang = compilation.clang;
-  const auto report_to_text = [&] {
-    clang.createDiagnostics(new clang::TextDiagnosticPrinter(compilation.diagnostics_stream,
-                                                             &clang.getDiagnosticOpts()));
-  };
-  report_to_text();
-  if (!clang::CompilerInvocation::CreateFromArgs(clang.getInvocation(), arguments(isa),
-                                                 clang.getDiagnostics())) {
-    return false;
+/// Owns all that Clang points into while it runs an Action. It sees only the files given to it.
+template <class Action>
+class Compilation {
+ public:
+  /// A fatal error in LLVM leaves a compilation unsafe to destroy, so an exception leaks it.
+  static std::unique_ptr<Compilation> of(const char* path, std::string_view source, Isa isa,
+                                         const Header* header) {
+    set_up_llvm();
+    auto* running = new Compilation;
+    const bool succeeded = running->run(path, source, isa, header);
+    std::unique_ptr<Compilation> finished(running);
+    ensure(succeeded, "generated code does not compile:\n{}", finished->diagnostics_);
+    return finished;
   }
-  report_to_text();  // Again, now with the diagnostic options among the arguments.
-  clang.setVerboseOutputStream(std::make_unique<llvm::raw_null_ostream>());
-  clang.createFileManager(only_file(source));
-  clang.setOutputStream(std::make_unique<llvm::raw_svector_ostream>(compilation.object));
-  return clang.ExecuteAction(compilation.action);
-}
+
+  [[nodiscard]] std::string output() const { return std::string(output_); }
+  [[nodiscard]] const Action& action() const { return action_; }
+
+ private:
+  bool run(const char* path, std::string_view source, Isa isa, const Header* header) {
+    const auto report_to_text = [&] {
+      clang_.createDiagnostics(
+          new clang::TextDiagnosticPrinter(diagnostics_stream_, &clang_.getDiagnosticOpts()));
+    };
+    auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
+    files->addFile(path, 0, llvm::MemoryBuffer::getMemBufferCopy(source, path));
+    std::vector<const char*> all_arguments = arguments(isa);
+    all_arguments.push_back(path);
+    if (header != nullptr) {
+      files->addFile(kHeaderPath, 0, llvm::MemoryBuffer::getMemBuffer(header->text));
+      files->addFile(kParsedHeaderPath, 0, llvm::MemoryBuffer::getMemBuffer(header->parsed));
+      all_arguments.insert(all_arguments.end(),
+                           {"-include-pch", kParsedHeaderPath, "-fno-validate-pch"});
+    }
+    report_to_text();
+    if (!clang::CompilerInvocation::CreateFromArgs(clang_.getInvocation(), all_arguments,
+                                                   clang_.getDiagnostics())) {
+      return false;
+    }
+    report_to_text();  // Again, now with the diagnostic options among the arguments.
+    clang_.setVerboseOutputStream(std::make_unique<llvm::raw_null_ostream>());
+    clang_.createFileManager(files);
+    clang_.setOutputStream(std::make_unique<llvm::raw_svector_ostream>(output_));
+    return clang_.ExecuteAction(action_);
+  }
+
+  std::string diagnostics_;
+  llvm::raw_string_ostream diagnostics_stream_{diagnostics_};
+  llvm::SmallString<0> output_;
+  clang::CompilerInstance clang_;
+  Action action_;
+};
 
 }  // namespace
 
-std::string compile_to_object(std::string_view source, Isa isa) {
-  set_up_llvm();
-  // A fatal error in LLVM leaves the compilation unsafe to destroy, so an exception leaks it.
-  auto* running = new Compilation;
-  const bool succeeded = run(*running, source, isa);
-  const std::unique_ptr<Compilation> finished(running);
-  ensure(succeeded, "generated code does not compile:\n{}", finished->diagnostics);
-  return std::string(finished->object);
+Header precompile_header(std::string_view text, Isa isa) {
+  const auto finished = Compilation<ParseHeader>::of(kHeaderPath, text, isa, nullptr);
+  const llvm::SmallVector<char, 0>& parsed = finished->action().result->Data;
+  return {std::string(text), {parsed.begin(), parsed.end()}};
+}
+
+std::string compile_to_object(std::string_view source, Isa isa, const Header* header) {
+  return Compilation<clang::EmitObjAction>::of(kSourcePath, source, isa, header)->output();
 }
 
 std::string compiler_version() { return "Clang " CLANG_VERSION_STRING; }

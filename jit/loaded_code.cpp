@@ -6,8 +6,11 @@
 #include <llvm/ExecutionEngine/Orc/ObjectFileInterface.h>
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
 
+#include <list>
 #include <string>
+#include <vector>
 
+#include "jit/code_names.h"
 #include "jit/llvm_setup.h"
 #include "support/error.h"
 
@@ -45,6 +48,34 @@ class RuntimeSymbols : public orc::DefinitionGenerator {
   }
 };
 
+/// Notes where the linker puts executable sections.
+class CodeFinder : public orc::ObjectLinkingLayer::Plugin {
+ public:
+  std::vector<orc::ExecutorAddrRange> ranges;
+
+  void modifyPassConfig(orc::MaterializationResponsibility& /*owner*/,
+                        llvm::jitlink::LinkGraph& /*graph*/,
+                        llvm::jitlink::PassConfiguration& passes) override {
+    passes.PostFixupPasses.emplace_back([this](llvm::jitlink::LinkGraph& graph) {
+      for (const llvm::jitlink::Section& section : graph.sections()) {
+        const llvm::jitlink::SectionRange range(section);
+        const bool runs = (llvm::to_underlying(section.getMemProt()) &
+                           llvm::to_underlying(orc::MemProt::Exec)) != 0;
+        if (runs && !range.empty()) ranges.push_back(range.getRange());
+      }
+      return llvm::Error::success();
+    });
+  }
+  llvm::Error notifyFailed(orc::MaterializationResponsibility& /*owner*/) override {
+    return llvm::Error::success();
+  }
+  llvm::Error notifyRemovingResources(orc::JITDylib& /*dylib*/, orc::ResourceKey /*key*/) override {
+    return llvm::Error::success();
+  }
+  void notifyTransferringResources(orc::JITDylib& /*dylib*/, orc::ResourceKey /*to*/,
+                                   orc::ResourceKey /*from*/) override {}
+};
+
 /// Links on the calling thread: a pool's threads would be missing in a forked child.
 std::unique_ptr<orc::ExecutorProcessControl> this_process() {
   return checked(orc::SelfExecutorProcessControl::Create(
@@ -60,10 +91,16 @@ struct LoadedCode::Library {
   orc::ExecutionSession session{this_process()};
   orc::ObjectLinkingLayer linker{session};
   llvm::StringMap<void*> addresses;
+  std::list<CodeName> names;
 
-  ~Library() { llvm::consumeError(session.endSession()); }
+  ~Library() {
+    names.clear();
+    llvm::consumeError(session.endSession());
+  }
 
-  void link(std::string_view object) {
+  void link(std::string_view object, std::string_view code_name) {
+    const auto finder = std::make_shared<CodeFinder>();
+    linker.addPlugin(finder);
     session.setErrorReporter(
         [this](llvm::Error error) { link_errors += llvm::toString(std::move(error)); });
     orc::JITDylib& dylib = session.createBareJITDylib("code");
@@ -85,13 +122,15 @@ struct LoadedCode::Library {
     }
     for (const auto& [name, symbol] : *symbols)
       addresses[*name] = symbol.getAddress().toPtr<void*>();
+    for (const orc::ExecutorAddrRange& range : finder->ranges)
+      names.emplace_back(code_name, range.Start.getValue(), range.size());
   }
 };
 
-LoadedCode::LoadedCode(std::string_view object) {
+LoadedCode::LoadedCode(std::string_view object, std::string_view name) {
   set_up_llvm();
   library_ = std::make_unique<Library>();
-  library_->link(object);
+  library_->link(object, name);
 }
 
 LoadedCode::~LoadedCode() = default;

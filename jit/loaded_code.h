@@ -10,7 +10,8 @@ namespace braze {
 class LoadedCode {
  public:
   /// Throws if `object` is not a valid object or needs a symbol that the process lacks.
-  explicit LoadedCode(std::string_view object);
+  /// Debuggers and profilers call its code "braze_" + `name`.
+  explicit LoadedCode(std::string_view object, std::string_view name = "code");
   ~LoadedCode();
 
   LoadedCode(const LoadedCode&) = delete;

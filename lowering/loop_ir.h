@@ -86,7 +86,7 @@ struct Call {
 
 struct ProgramStep {
   std::variant<Kernel, Call> action;
-  std::vector<int> origins;  ///< Positions in Graph::origins, ascending.
+  std::vector<int> origins;  ///< Positions in Program::origins, ascending.
 
   /// The step's kernel or epilogue, or null.
   [[nodiscard]] const Kernel* loops() const;
@@ -99,6 +99,7 @@ struct Program {
   std::vector<node::Assert> faults;
   std::vector<std::int64_t> hints;
   LowerBounds lower_bounds;
+  std::vector<Origin> origins;
   int loop_count = 0;
 
   Loop new_loop(const Expr& extent, Loop::Kind kind) {

@@ -29,6 +29,7 @@ class Lowerer {
         writer_(graph, locations_, estimates_, tuning, program_) {}
 
   Program run() && {
+    program_.origins = graph_.origins;
     program_.hints = graph_.hints;
     program_.lower_bounds = graph_.lower_bounds;
     for (const NodeId id : graph_.inputs) {

@@ -46,6 +46,10 @@ class ProgramParser {
       in_.symbol(program_.hints, program_.lower_bounds);
     } else if (in_.sees("assert")) {
       program_.faults.push_back(std::get<node::Assert>(read_node_kind(in_)));
+    } else if (in_.accept("origin")) {
+      program_.origins.push_back({in_.quoted(), in_.quoted(), in_.quoted()});
+    } else if (in_.accept("from")) {
+      in_.list("[", "]", [&] { read_origin_of_step(); });
     } else if (in_.accept("kernel")) {
       add_step(Kernel{read_loops(), {}});
     } else if (in_.accept("call")) {
@@ -63,6 +67,13 @@ class ProgramParser {
                                   in_.number(), in_.type(), in_.exprs(), in_.accept("frozen")});
       buffer_lines_.push_back(in_.line());
     }
+  }
+
+  void read_origin_of_step() {
+    const int origin = in_.number();
+    ensure(!program_.steps.empty(), "this line belongs to a step");
+    ensure(origin < std::ssize(program_.origins), "there is no origin {}", origin);
+    program_.steps.back().origins.push_back(origin);
   }
 
   void add_step(std::variant<Kernel, Call> action) {

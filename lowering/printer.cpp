@@ -1,5 +1,7 @@
 #include "lowering/printer.h"
 
+#include <fmt/ranges.h>
+
 #include "graph/printer.h"
 
 namespace braze {
@@ -91,7 +93,12 @@ std::string to_string(const Program& program) {
                     buffer.is_frozen_input ? " frozen" : "");
   }
   for (const node::Assert& fault : program.faults) text += to_string(NodeKind(fault)) + "\n";
-  for (const ProgramStep& step : program.steps) text += to_string(step);
+  for (const auto& [op, name, location] : program.origins)
+    text += fmt::format("origin {:?} {:?} {:?}\n", op, name, location);
+  for (const ProgramStep& step : program.steps) {
+    text += to_string(step);
+    if (!step.origins.empty()) text += fmt::format("  from {}\n", step.origins);
+  }
   return text;
 }
 

@@ -206,7 +206,7 @@ class Executable::Call {
 
   /// Returns how many of the tasks have run.
   std::size_t run_some(std::span<const Task> tasks, int team) {
-    if (!seconds_.empty() || state_.check_overruns) {
+    if (!seconds_.empty() || state_.check_overruns || host_.watches_steps()) {
       run_observed(tasks[0], team);
       return 1;
     }
@@ -248,7 +248,9 @@ class Executable::Call {
   void run_observed(const Task& task, int team) {
     const std::vector<std::span<std::byte>> gaps = gaps_after_writes(task.position);
     for (const std::span<std::byte> gap : gaps) std::ranges::fill(gap, kGapPattern);
+    host_.enter_step(plan_.steps[task.position].description);
     timed(task.position, [&] { run_native({&task, 1}, task.threads > 1 ? team : 1); });
+    host_.leave_step();
     for (const std::span<std::byte> gap : gaps) {
       ensure(std::ranges::count(gap, kGapPattern) == kGapBytes, "{} wrote past the end of a buffer",
              plan_.steps[task.position].description);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "runtime/tensor.h"
 
@@ -49,6 +50,12 @@ class Host {
   virtual DLTensor result(int id, int index, const Layout& layout) = 0;
   /// No later step uses this result. When a call throws, the host frees the rest unasked.
   virtual void release(int id, int index) = 0;
+
+  /// If so, each native step runs by itself between these two calls, as for a profiler's events.
+  /// A step that throws is never left.
+  [[nodiscard]] virtual bool watches_steps() const { return false; }
+  virtual void enter_step(std::string_view /*name*/) {}
+  virtual void leave_step() {}
 
   /// These two enclose all the steps, also when one throws. A Python host releases the GIL
   /// between them, and takes it again in each of the methods above.

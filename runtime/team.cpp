@@ -1,5 +1,6 @@
 #include "runtime/team.h"
 
+#include <dlfcn.h>
 #include <linux/futex.h>
 #include <omp.h>
 #include <sys/syscall.h>
@@ -143,6 +144,11 @@ void run_as_member(std::span<const Task> tasks, int thread, int members, Barrier
 
 int useful_threads(std::int64_t cycles, int threads) {
   return static_cast<int>(std::clamp<std::int64_t>(cycles / kCyclesPerThread, 1, threads));
+}
+
+std::string openmp_runtime() {
+  Dl_info found{};
+  return dladdr(reinterpret_cast<void*>(&omp_get_thread_num), &found) != 0 ? found.dli_fname : "";
 }
 
 Task::Task(std::unique_ptr<const BoundStep> bound, int position, int available_threads)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "runtime/step.h"
 
@@ -28,5 +29,8 @@ struct Task {
 /// Runs the tasks in order, up to the first fault. With a `team` of 1 they run on the calling
 /// thread; otherwise they share one parallel region, and none may be self-threaded.
 void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::byte* scratch);
+
+/// The file of the OpenMP runtime whose threads these are.
+std::string openmp_runtime();
 
 }  // namespace braze

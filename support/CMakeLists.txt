@@ -1,3 +1,4 @@
 braze_library(USES fmt::fmt Threads::Threads PRIVATE spdlog::spdlog xxhash)
+target_link_options(braze_support INTERFACE LINKER:--build-id)
 set_source_files_properties(version.cpp PROPERTIES
   COMPILE_DEFINITIONS BRAZE_VERSION="${PROJECT_VERSION}")

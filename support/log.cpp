@@ -12,6 +12,7 @@
 
 #include "support/error.h"
 #include "support/fork_safe_mutex.h"
+#include "support/text.h"
 
 namespace braze {
 namespace {
@@ -39,12 +40,6 @@ Log& process_log() {
   return log;
 }
 
-std::string_view trim(std::string_view text) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
-  return text;
-}
-
 LogLevel parse_level(std::string_view name) {
   const auto* found = std::ranges::find(kLevelNames, name == "warning" ? "warn" : name);
   if (found == kLevelNames.end()) {
@@ -59,10 +54,10 @@ Levels parse_levels(std::string_view spec) {
   for (const auto part : std::views::split(spec, ',')) {
     const std::string_view item(part.begin(), part.end());
     if (const std::size_t equals = item.find('='); equals != std::string_view::npos) {
-      levels.by_component[std::string(trim(item.substr(0, equals)))] =
-          parse_level(trim(item.substr(equals + 1)));
+      levels.by_component[std::string(trimmed(item.substr(0, equals)))] =
+          parse_level(trimmed(item.substr(equals + 1)));
     } else {
-      levels.others = parse_level(trim(item));
+      levels.others = parse_level(trimmed(item));
     }
   }
   return levels;

@@ -5,9 +5,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
+#include <ctime>
 #include <exception>
 #include <thread>
 #include <vector>
+
+#include "support/progress.h"
 
 namespace braze {
 namespace {
@@ -27,6 +31,7 @@ struct Queue {
   std::size_t count;
   const std::function<void(std::size_t)>& task;
   std::atomic<std::size_t> next = 0;
+  std::atomic<std::size_t> done = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr first_error = nullptr;
 };
@@ -36,6 +41,7 @@ void* drain(void* argument) {
   try {
     for (std::size_t i = queue.next++; i < queue.count && !queue.failed; i = queue.next++) {
       queue.task(i);
+      ++queue.done;
     }
   } catch (...) {
     if (!queue.failed.exchange(true)) queue.first_error = std::current_exception();
@@ -43,9 +49,19 @@ void* drain(void* argument) {
   return nullptr;
 }
 
+bool joins_soon(pthread_t worker) {
+  constexpr long kSecond = 1'000'000'000;
+  timespec end{};
+  clock_gettime(CLOCK_REALTIME, &end);
+  end.tv_nsec += kSecond / 5;
+  end = {end.tv_sec + (end.tv_nsec / kSecond), end.tv_nsec % kSecond};
+  return pthread_timedjoin_np(worker, nullptr, &end) != ETIMEDOUT;
+}
+
 }  // namespace
 
-void run_on_workers(std::size_t count, const std::function<void(std::size_t)>& task) {
+void run_on_workers(std::string_view activity, std::size_t count,
+                    const std::function<void(std::size_t)>& task) {
   Queue queue{.count = count, .task = task};
   std::vector<pthread_t> workers(std::min({count, usable_cpus(), kMaxWorkers}));
 
@@ -60,7 +76,10 @@ void run_on_workers(std::size_t count, const std::function<void(std::size_t)>& t
   pthread_attr_destroy(&attributes);
 
   if (started == 0) drain(&queue);
-  for (std::size_t i = 0; i < started; ++i) pthread_join(workers[i], nullptr);
+  Progress progress(activity, count);
+  for (std::size_t i = 0; i < started; ++i) {
+    while (!joins_soon(workers[i])) progress.show(queue.done);
+  }
   if (queue.first_error) std::rethrow_exception(queue.first_error);
 }
 

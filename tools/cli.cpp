@@ -4,7 +4,9 @@
 #include <map>
 #include <ostream>
 
+#include "support/error.h"
 #include "support/log.h"
+#include "support/text.h"
 #include "support/version.h"
 #include "tools/commands.h"
 
@@ -16,12 +18,9 @@ constexpr int kBadUsage = 2;
 
 using Command = void (*)(const CommandContext&);
 
-struct Request {
+struct Request : Arguments {
   Command command = nullptr;
   std::map<std::string, std::string> options;
-  bool json = false;
-  std::string file;
-  std::string emit = "source";
 };
 
 CLI::App* add_command(CLI::App& parent, Request& request, const char* name, const char* help,
@@ -36,6 +35,62 @@ void add_report_flags(CLI::App& command, Request& request) {
   command.add_option_function<std::string>(
       "--cache-dir", [&request](const std::string& path) { request.options["cache_dir"] = path; },
       "The cache's folder, in place of BRAZE_CACHE_DIR or the default");
+}
+
+/// A value that `parse` refuses is bad usage.
+template <class Value>
+CLI::Option* add_parsed(CLI::App& command, const std::string& name, std::optional<Value>& value,
+                        Value (*parse)(std::string_view), const char* help) {
+  const auto take = [name, &value, parse](const std::string& text) {
+    try {
+      value = parse(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+  };
+  return command.add_option_function<std::string>(name, take, help);
+}
+
+void add_filters(CLI::App& command, Request& request) {
+  command.add_option("--kind", request.kind, "Only entries of this kind")
+      ->check(CLI::IsMember({"graph", "kernel", "hip", "hip-emu", "timing", "damaged"}));
+  command.add_option("--isa", request.isa, "Only those for this x86 level or GPU, such as avx2");
+  command.add_option("--match", request.match,
+                     "Only those whose description, ops or source lines hold this text");
+}
+
+void declare_cache_commands(CLI::App& cache, Request& request) {
+  cache.require_subcommand(0, 1);
+  const auto add = [&](const char* name, const char* help, Command command) -> CLI::App& {
+    CLI::App& added = *add_command(cache, request, name, help, command);
+    add_report_flags(added, request);
+    return added;
+  };
+  CLI::App& list = add("ls", "List the entries", list_cache);
+  add_filters(list, request);
+  list.add_option("--sort", request.sort, "The order, least first; `time` is the time to compile")
+      ->check(CLI::IsMember({"used", "written", "size", "time", "kind", "name"}))
+      ->capture_default_str();
+  list.add_flag("-r,--reverse", request.reverse, "Reverse the order");
+  add("show", "Show an entry's ops, source lines, loops, source and assembly", show_entry)
+      .add_option("KEY", request.key, "Its key, or the first digits of that")
+      ->required();
+  add("stats", "Show the cache's folder, size and limit", summarize_cache);
+  add("verify", "Check every entry, and fail if a damaged one is left", verify_cache)
+      .add_flag("--remove", request.remove, "Remove the damaged entries");
+  CLI::App& prune = add("prune", "Remove the least recently used entries", prune_cache);
+  add_parsed(prune, "--max-size", request.max_size, parse_size,
+             "The size to shrink to, such as 500M, in place of cache_max_size");
+  add_parsed(prune, "--older-than", request.older_than, parse_duration,
+             "Also remove those that were not used for this long, such as 30d");
+  add("clear", "Remove every entry", clear_cache);
+  CLI::App& exporting =
+      add("export", "Write entries to one file, for another machine", export_cache);
+  exporting.add_option("FILE", request.file, "The bundle to write")->required();
+  add_filters(exporting, request);
+  add("import", "Add a bundle's entries. They hold code: trust it like a program", import_cache)
+      .add_option("FILE", request.file, "A bundle from `braze cache export`")
+      ->required();
 }
 
 void add_compile_flags(CLI::App& command, Request& request) {
@@ -56,16 +111,12 @@ void declare_commands(CLI::App& app, Request& request) {
   app.set_version_flag("--version", fmt::format("braze {}", version()));
   app.require_subcommand(0, 1);
   app.failure_message(CLI::FailureMessage::help);
-  CLI::App& cache = *app.add_subcommand("cache", "Inspect or clear the cache of compiled code");
-  for (CLI::App* command :
-       {add_command(cache, request, "ls", "List the entries", list_cache),
-        add_command(cache, request, "stats", "Show the cache's folder and size", summarize_cache),
-        add_command(cache, request, "clear", "Remove every entry", clear_cache),
-        add_command(app, request, "doctor", "Check the installation and show its settings",
-                    doctor)}) {
-    add_report_flags(*command, request);
-  }
-  cache.require_subcommand(0, 1);
+  app.footer("The exit status is 0 for success, 1 for a failure and 2 for bad usage.");
+  declare_cache_commands(
+      *app.add_subcommand("cache", "Inspect, shrink or move the cache of compiled code"), request);
+  add_report_flags(
+      *add_command(app, request, "doctor", "Check the installation and show its settings", doctor),
+      request);
   add_compile_flags(*add_command(app, request, "compile",
                                  "Compile a dumped graph and print one stage", compile_graph),
                     request);
@@ -74,7 +125,8 @@ void declare_commands(CLI::App& app, Request& request) {
 
 }  // namespace
 
-int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err) {
+int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err,
+            const HostFacts& host) {
   CLI::App app("A graph-capturing JIT compiler for PyTorch", "braze");
   Request request;
   declare_commands(app, request);
@@ -90,11 +142,7 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
   try {
     const Options options = parse_options(request.options);
     set_log_levels(options.log);
-    request.command({.options = options,
-                     .json = request.json,
-                     .out = out,
-                     .file = request.file,
-                     .emit = request.emit});
+    request.command({request, options, out, host});
     return 0;
   } catch (const std::exception& error) {
     err << "braze: " << error.what() << '\n';

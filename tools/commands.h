@@ -1,23 +1,42 @@
 #pragma once
 
 #include <iosfwd>
+#include <optional>
 
 #include "api/options.h"
+#include "tools/cli.h"
 
 namespace braze {
 
-/// What every command is given.
-struct CommandContext {
-  Options options;
-  bool json;
-  std::ostream& out;
+/// What the command line says, besides options. Each command reads its own few.
+struct Arguments {
+  bool json = false;
   std::string file;
-  std::string emit;
+  std::string emit = "source";
+  std::string key;
+  std::string kind, isa, match;  ///< Filters.
+  std::string sort = "used";
+  bool reverse = false;
+  bool remove = false;
+  std::optional<std::uintmax_t> max_size;
+  std::optional<std::int64_t> older_than;  ///< In seconds.
+};
+
+struct CommandContext : Arguments {
+  Options options;
+  std::ostream& out;
+  const HostFacts& host;
 };
 
 void list_cache(const CommandContext& context);
+void show_entry(const CommandContext& context);
 void summarize_cache(const CommandContext& context);
+/// Fails, after its report, if damaged entries are left.
+void verify_cache(const CommandContext& context);
+void prune_cache(const CommandContext& context);
 void clear_cache(const CommandContext& context);
+void export_cache(const CommandContext& context);
+void import_cache(const CommandContext& context);
 
 /// Reads a graph's text from `file`, and prints the stage that `emit` names.
 void compile_graph(const CommandContext& context);

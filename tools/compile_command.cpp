@@ -1,21 +1,25 @@
+#include <array>
 #include <fstream>
-#include <sstream>
 
 #include "api/compile.h"
 #include "graph/parser.h"
 #include "graph/printer.h"
+#include "graph/text_reader.h"
 #include "tools/commands.h"
 
 namespace braze {
 namespace {
 
 Graph read_graph(const std::string& path) {
-  const std::ifstream file(path, std::ios::binary);
+  std::ifstream file(path, std::ios::binary);
   if (!file || std::filesystem::is_directory(path)) {
     fail(ErrorKind::Io, "cannot read the file {:?}", path);
   }
   try {
-    Graph graph = parse_graph((std::ostringstream() << file.rdbuf()).str());
+    std::string text;
+    for (std::array<char, 1 << 16> block{}; file && text.size() <= kMaxTextBytes;)
+      text.append(block.data(), file.read(block.data(), block.size()).gcount());
+    Graph graph = parse_graph(text);
     ensure(!graph.nodes.empty(), "it holds no graph");
     return graph;
   } catch (const Error& error) {

@@ -7,6 +7,7 @@ namespace braze {
 namespace nb = nanobind;
 
 /// Each adds one part of the module `braze._core`.
+void bind_cache(nb::module_& module);
 void bind_cli(nb::module_& module);
 void bind_compiled_graph(nb::module_& module);
 void bind_expr(nb::module_& module);

@@ -38,6 +38,9 @@ class Invocation final : public Host {
   void call(const Call& call) override;
   DLTensor result(int id, int index, const Layout& layout) override;
   void release(int id, int index) override;
+  [[nodiscard]] bool watches_steps() const override { return is_profiled_; }
+  void enter_step(std::string_view name) override;
+  void leave_step() override;
   void begin_steps() noexcept override { thread_state_ = PyEval_SaveThread(); }
   void end_steps() noexcept override { PyEval_RestoreThread(thread_state_); }
 
@@ -69,6 +72,8 @@ class Invocation final : public Host {
   std::vector<nb::object> result_keepers_;  ///< By host call.
   PyThreadState* thread_state_ = nullptr;
   void* stream_ = nullptr;
+  bool is_profiled_ = framework_.is_profiling();
+  nb::object open_event_;  ///< Dropping it also ends it.
 };
 
 Invocation::Invocation(CompiledGraph& graph, const nb::list& arguments)
@@ -88,6 +93,19 @@ Invocation::Invocation(CompiledGraph& graph, const nb::list& arguments)
   Slot slot = 0;
   for (const nb::handle argument : arguments) set(slot++, nb::borrow(argument));
   PyList_SetSlice(arguments.ptr(), 0, PY_SSIZE_T_MAX, nullptr);
+}
+
+void Invocation::enter_step(std::string_view name) {
+  if (!is_profiled_) return;
+  const nb::gil_scoped_acquire gil;
+  open_event_ = framework_.event(fmt::format("braze::{}", name));
+  open_event_.attr("__enter__")();
+}
+
+void Invocation::leave_step() {
+  if (!is_profiled_) return;
+  const nb::gil_scoped_acquire gil;
+  std::exchange(open_event_, {}).attr("__exit__")(nb::none(), nb::none(), nb::none());
 }
 
 nb::object Invocation::run(std::span<double> step_seconds) {
@@ -233,9 +251,10 @@ void Invocation::release(int id, int /*index*/) {
   result_keepers_[id].reset();
 }
 
-std::array<nb::object*, 4> python_objects(PyObject* self) {
+std::array<nb::object*, 5> python_objects(PyObject* self) {
   Script& script = nb::inst_ptr<CompiledGraph>(self)->script;
-  return {&script.initial_slots, &script.prologue, &script.host_calls, &script.epilogue};
+  return {&script.source, &script.initial_slots, &script.prologue, &script.host_calls,
+          &script.epilogue};
 }
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
@@ -249,6 +268,17 @@ int clear(PyObject* self) {
   if (!nb::inst_ready(self)) return 0;
   for (nb::object* object : python_objects(self)) object->reset();
   return 0;
+}
+
+CompiledGraph restore(std::string loops, nb::handle signature, nb::handle script,
+                      const Framework& framework, const Options& options) {
+  Compiled compiled;
+  {
+    const nb::gil_scoped_release unlocked;
+    compiled = compile_loops(std::move(loops), options, framework.memory());
+  }
+  return {std::move(compiled), load_signature(signature), Script(script), framework,
+          options.profile};
 }
 
 void bind_reports(nb::module_& module) {
@@ -271,7 +301,8 @@ void bind_reports(nb::module_& module) {
 }  // namespace
 
 Script::Script(nb::handle script)
-    : argument_count(nb::cast<std::size_t>(script.attr("argument_count"))),
+    : source(nb::borrow(script)),
+      argument_count(nb::cast<std::size_t>(script.attr("argument_count"))),
       initial_slots(nb::cast<nb::list>(script.attr("initial_slots"))),
       prologue(script.attr("prologue")),
       host_calls(nb::cast<nb::tuple>(script.attr("host_calls"))),
@@ -300,6 +331,10 @@ void bind_compiled_graph(nb::module_& module) {
   nb::class_<CompiledGraph>(module, "CompiledGraph", nb::type_slots(kSlots.data()),
                             nb::is_weak_referenceable())
       .def("__call__", &CompiledGraph::call)
+      .def_static("restore", &restore)
+      .def_prop_ro("loops", [](const CompiledGraph& self) { return self.compiled.loops; })
+      .def_prop_ro("signature", [](const CompiledGraph& self) { return save(self.signature); })
+      .def_prop_ro("script", [](const CompiledGraph& self) { return self.script.source; })
       .def_prop_ro("_boxed_call", [](const CompiledGraph&) { return true; })
       .def_prop_ro("kernels", [](const CompiledGraph& self) { return self.compiled.kernels; })
       .def_prop_ro("fusion_refusals",

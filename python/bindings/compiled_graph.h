@@ -15,6 +15,7 @@ namespace braze {
 struct Script {
   explicit Script(nb::handle script);
 
+  nb::object source;
   std::size_t argument_count = 0;
   nb::object initial_slots;  ///< A list: constants in their slots, None elsewhere.
   nb::object prologue;

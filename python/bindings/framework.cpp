@@ -43,6 +43,8 @@ Framework::Framework(nb::handle functions)
       empty_strided_(functions.attr("empty_strided")),
       conforming_copy_(functions.attr("conforming_copy")),
       thread_count_(functions.attr("thread_count")),
+      is_profiling_(functions.attr("is_profiling")),
+      event_(functions.attr("event")),
       write_count_(functions.attr("write_count")),
       parameter_type_(functions.attr("parameter_type")) {
   if (const nb::object gpu = functions.attr("gpu"); !gpu.is_none())

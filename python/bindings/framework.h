@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "python/bindings/bindings.h"
@@ -23,6 +24,9 @@ class Framework {
   explicit Framework(nb::handle functions);
 
   [[nodiscard]] int thread_count() const;
+  [[nodiscard]] bool is_profiling() const { return is_profiling_().is(Py_True); }
+  /// A context manager that makes an event of the profiler.
+  [[nodiscard]] nb::object event(const std::string& name) const { return event_(name.c_str()); }
   /// Where allocate() and conforming_copy() put their tensors.
   [[nodiscard]] DLDevice memory() const { return memory_; }
   /// The current stream of the GPU that has that memory.
@@ -52,6 +56,8 @@ class Framework {
   nb::object empty_strided_;
   nb::object conforming_copy_;
   nb::object thread_count_;
+  nb::object is_profiling_;
+  nb::object event_;
   nb::object write_count_;
   nb::object parameter_type_;
   std::vector<nb::object> laziness_tests_;

@@ -11,6 +11,7 @@
 #include "python/bindings/bindings.h"
 #include "runtime/scratch_pool.h"
 #include "support/error.h"
+#include "support/log.h"
 #include "support/version.h"
 
 namespace braze {
@@ -65,26 +66,14 @@ void bind_options(nb::module_& module) {
       .def_ro("disable", &Options::disable)
       .def_ro("verify", &Options::verify)
       .def_ro("profile", &Options::profile)
-      .def_ro("dump_dir", &Options::dump_dir);
+      .def_ro("cache", &Options::cache)
+      .def_prop_ro("dump_dir", [](const Options& self) {
+        return self.dump_dir.empty() ? std::nullopt : std::optional(self.dump_dir);
+      });
   module.def("parse_options", [](const std::map<std::string, nb::bytes>& encoded) {
     std::map<std::string, std::string> arguments;
     for (const auto& [key, value] : encoded) arguments[key].assign(value.c_str(), value.size());
     return parse_options(arguments);
-  });
-}
-
-/// What `autotune` has found out about steps that only the host can time.
-void bind_winners(nb::module_& module) {
-  static constexpr auto kKeyOf = [](const std::string& key) {
-    return digest_parts({"winner", version(), key});
-  };
-  module.def("recall_winner", [](const Options& options, const std::string& key) {
-    return options.cache ? Store(options.cache_dir).get(kKeyOf(key)) : std::nullopt;
-  });
-  module.def("remember_winner", [](const Options& options, const std::string& key,
-                                   const std::string& problem, const std::string& winner) {
-    if (options.cache)
-      Store(options.cache_dir).put(kKeyOf(key), {"timing", problem, "gpu"}, winner);
   });
 }
 
@@ -104,11 +93,14 @@ NB_MODULE(_core, module) {
   // Dynamo's caches keep compiled graphs alive past the end of the interpreter.
   nanobind::set_leak_warnings(false);
   module.attr("__version__") = braze::version();
+  module.def("log_info", [](std::string_view component, const std::string& message) {
+    braze::log_info(component, "{}", message);
+  });
   module.def("lowered_ops", &braze::lowered_ops);
   module.def("free_idle_scratch", &braze::free_idle_scratch);
   braze::bind_errors(module);
   braze::bind_options(module);
-  braze::bind_winners(module);
+  braze::bind_cache(module);
   braze::bind_stats(module);
   braze::bind_expr(module);
   braze::bind_framework(module);

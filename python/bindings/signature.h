@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/expr.h"
+#include "python/bindings/bindings.h"
 
 namespace braze {
 
@@ -39,5 +40,9 @@ struct Signature {
   std::vector<HostCall> host_calls;  ///< By id.
   int symbol_count = 0;
 };
+
+/// To and from tuples of numbers and text, which can be pickled.
+nb::object save(const Signature& signature);
+Signature load_signature(nb::handle saved);
 
 }  // namespace braze

@@ -1,5 +1,6 @@
 """A just-in-time compiler for PyTorch. Importing it does not import PyTorch."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,11 +51,13 @@ def explain(
     kwargs: Mapping[str, Any] | None = None,
     dynamic: bool | None = None,
     fullgraph: bool = False,
+    html: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Report:
     """Compiles and calls `fn(*args, **kwargs)`, and says what it became.
 
-    With `profile=True` it calls `fn` a few more times, to time each kernel.
+    With `profile=True` it calls `fn` a few more times, to time each kernel. `html` names a file
+    to write the report to, as one page.
     """
     import torch
 
@@ -76,7 +79,11 @@ def explain(
             record.forget_times()
         for _ in range(_PROFILED_CALLS):
             compiled(*args, **kwargs or {})
-    return Report.of(records)
+    report = Report.of(records)
+    if html is not None:
+        with open(html, "w", encoding="utf-8", errors="replace") as page:
+            page.write(report.html())
+    return report
 
 
 def release_memory() -> None:

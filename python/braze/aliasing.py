@@ -23,7 +23,9 @@ class _Placement(NamedTuple):
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "_Placement":
         base = torch_private.base_of(tensor)
-        return cls(tensor.storage_offset(), base.dim(), (*base.shape, *base.stride()))
+        # With no base to go by, AOTAutograd makes one of the whole storage.
+        span = tensor.untyped_storage().nbytes() if base is tensor else 0
+        return cls(tensor.storage_offset(), base.dim(), (*base.shape, *base.stride(), span))
 
     def allows(self, actual: "_Placement") -> bool:
         return self.base_rank == actual.base_rank and all(
@@ -36,7 +38,7 @@ class _Placement(NamedTuple):
 
 class Assumptions:
     def __init__(self, module: GraphModule, changed: set[int], merged: set[int]) -> None:
-        """Takes Dynamo's graph, and the positions from `torch_private.changed_inputs`."""
+        """Takes Dynamo's graph, and the positions from `tracing.changed_inputs`."""
         values = map(torch_private.dynamo_value, module.graph.find_nodes(op="placeholder"))
         traced = {
             position: value

@@ -13,9 +13,12 @@ from braze import _core, in_place, nodes, tensors, torch_private, training
 from braze.aliasing import Assumptions
 from braze.decompose import decompose
 from braze.errors import FallbackWarning, UnsupportedError
+from braze.graph_cache import GraphEntry, Traced
+from braze.op_graph import ops_of
 from braze.options import parse_options
 from braze.report import Fallback, GraphRecord, add_to_profile
 from braze.slots import Boxed
+from braze.torch_private import tracing
 from braze.translate import Translator
 from braze.vendor_libraries import LibraryChoice
 from braze.verify import VerifiedGraph
@@ -32,46 +35,44 @@ def backend(
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Any]:
     parsed = parse_options(options or {}, mode)
-    return compile_module(module, inputs, parsed, add_to_profile if parsed.profile else _ignore)
+    return compile_module(module, inputs, parsed, add_to_profile if parsed.profile else None)
 
 
 def compile_module(
     module: GraphModule,
     inputs: Sequence[Any],
     options: _core.Options,
-    on_graph: Callable[[GraphRecord], None],
+    on_graph: Callable[[GraphRecord], None] | None,
 ) -> Callable[..., Any]:
-    """Compiles Dynamo's graph, and tells `on_graph` of each ATen graph that comes of it."""
+    """Compiles Dynamo's graph. `on_graph` is told of each ATen graph, so it is then traced anew."""
     if options.disable:
         return module.forward
     torch_private.drop_pregraph_markers()
-    in_place.keep_layouts(module)
+    # These look at each stage, or name source lines, which are no part of a key.
+    is_watched = on_graph is not None or options.verify or options.dump_dir is not None
+    entry = GraphEntry(module, inputs, options, is_used=options.cache and not is_watched)
+    traced = Traced()
+
+    def record(graph: GraphRecord) -> None:
+        traced.fallbacks += len(graph.fallbacks)
+        if on_graph is not None:
+            on_graph(graph)
+
     # Dynamo's guards hold the inputs of a forward graph to what they are now.
     lazy = any(isinstance(value, torch.Tensor) and tensors.is_lazy(value) for value in inputs)
-    forward = _GraphCompiler(options, on_graph, inputs_may_be_lazy=lazy, may_add_guards=True)
-    backward = _GraphCompiler(
-        options, on_graph, inputs_may_be_lazy=True, may_add_guards=False, frees_arguments=True
-    )
-
-    # Compiled autograd passes lists, which AOTAutograd flattens, so the positions would not match.
-    is_flat = not any(isinstance(value, list | tuple | dict) for value in inputs)
-    freezes = options.freeze and is_flat and not torch.is_grad_enabled()
-    changed: set[int] = set()
-    merged: set[int] = set()
-    ops: list[str] = []
-
-    def compile_forward(graph: GraphModule, _inputs: object) -> Boxed:
-        nonlocal changed, merged, ops
-        in_place.refuse_writes_through_unfold(module, graph)
-        changed, merged = torch_private.changed_inputs(graph)
-        ops = _op_names(graph)
-        for weight in torch_private.weights(graph, inputs) if freezes else ():
-            nodes.freeze(weight)
-        return forward.compile(graph)
-
-    def compile_backward(graph: GraphModule, _inputs: object) -> Boxed:
-        return torch_private.boxed(backward.compile(graph))
-
+    compiler = _GraphCompiler(options, record, inputs_may_be_lazy=lazy, may_add_guards=True)
+    try:
+        compiled, traced = entry.load() or (_trace(module, inputs, compiler, entry, traced), traced)
+    except Exception as problem:
+        entry.note_failure(problem)
+        if not options.fallback or isinstance(problem, _PASSED_ON):
+            raise
+        calls = [node for node in module.graph.nodes if node.op.startswith("call")]
+        reason = f"AOTAutograd cannot trace it: {problem!r}"
+        compiler.report_fallback(_CANNOT_COMPILE, reason, list(map(nodes.op_name, calls)))
+        return module.forward
+    if not (traced.changed or traced.merged) or not _is_flat(inputs):
+        return compiled
     reasons: set[str] = set()
 
     def call_in_pytorch(reason: str, args: Sequence[Any]) -> Any:
@@ -82,30 +83,58 @@ def compile_module(
             )
         if reason not in reasons:
             reasons.add(reason)
-            forward.report_fallback("braze runs some calls of a graph in PyTorch", reason, ops)
+            summary = "braze runs some calls of a graph in PyTorch"
+            compiler.report_fallback(summary, reason, traced.ops)
         return module.forward(*args)
 
-    try:
-        compiled = torch_private.trace_to_aten(
-            module,
-            inputs,
-            compile_forward,
-            compile_backward,
-            # verify runs the backward graph in PyTorch, whose views need eager's strides.
-            partition=functools.partial(training.partition, eager_layouts=options.verify),
-            dropout=training.dropout,
-            attention=training.attention,
-        )
-    except Exception as problem:
-        if not options.fallback or isinstance(problem, _PASSED_ON):
-            raise
-        calls = [node for node in module.graph.nodes if node.op.startswith("call")]
-        reason = f"AOTAutograd cannot trace it: {problem!r}"
-        forward.report_fallback(_CANNOT_COMPILE, reason, list(map(nodes.op_name, calls)))
-        return module.forward
-    if not (changed or merged) or not is_flat:
-        return compiled
-    return Assumptions(module, changed, merged).guard(compiled, call_in_pytorch)
+    return Assumptions(module, traced.changed, traced.merged).guard(compiled, call_in_pytorch)
+
+
+def _is_flat(inputs: Sequence[Any]) -> bool:
+    """Compiled autograd passes lists, which AOTAutograd flattens, so positions would not match."""
+    return not any(isinstance(value, list | tuple | dict) for value in inputs)
+
+
+def _trace(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    compiler: "_GraphCompiler",
+    entry: GraphEntry,
+    traced: Traced,
+) -> Callable[..., Any]:
+    options = compiler.options
+    freezes = options.freeze and _is_flat(inputs) and not torch.is_grad_enabled()
+    backward = replace(
+        compiler, inputs_may_be_lazy=True, may_add_guards=False, frees_arguments=True
+    )
+
+    def compile_forward(graph: GraphModule, _inputs: object) -> Boxed:
+        in_place.refuse_writes_through_unfold(module, graph)
+        traced.changed, traced.merged = tracing.changed_inputs(graph)
+        traced.ops = _op_names(graph)
+        for weight in tracing.weights(graph, inputs) if freezes else ():
+            nodes.freeze(weight)
+        traced.forward = compiler.compile(graph)
+        return traced.forward
+
+    def compile_backward(graph: GraphModule, _inputs: object) -> Boxed:
+        traced.backward = backward.compile(graph)
+        entry.save_if_whole(traced)
+        return torch_private.boxed(traced.backward)
+
+    in_place.keep_layouts(module)
+    compiled, traced.wrappers = tracing.trace_to_aten(
+        module,
+        inputs,
+        compile_forward,
+        compile_backward,
+        # verify runs the backward graph in PyTorch, whose views need eager's strides.
+        partition=functools.partial(training.partition, eager_layouts=options.verify),
+        dropout=training.dropout,
+        attention=training.attention,
+    )
+    entry.finish_tracing(traced)
+    return compiled
 
 
 @dataclass(frozen=True)
@@ -134,9 +163,9 @@ class _GraphCompiler:
         return compiled
 
     def _translate(self, module: GraphModule) -> tuple[_core.CompiledGraph, GraphRecord]:
-        def on_fallback(fallback: Fallback, location: str) -> None:
+        def on_fallback(fallback: Fallback) -> None:
             if not self.options.fallback:
-                place = f" at {location}" if location else ""
+                place = f" at {fallback.location}" if fallback.location else ""
                 raise UnsupportedError(
                     f"braze cannot compile {fallback.op}{place}: {fallback.reason}."
                     " With fallback=True it runs in PyTorch."
@@ -157,7 +186,9 @@ class _GraphCompiler:
         compiled = translator.compile(
             graph, self.options, self.inputs_may_be_lazy, self.frees_arguments
         )
-        return compiled, GraphRecord(compiled, fallbacks, translator.library_calls)
+        return compiled, GraphRecord(
+            compiled, fallbacks, translator.library_calls, lambda: ops_of(module.graph)
+        )
 
     def _run_in_pytorch(self, module: GraphModule, reason: str) -> Boxed:
         self.report_fallback(_CANNOT_COMPILE, reason, _op_names(module))
@@ -174,7 +205,3 @@ class _GraphCompiler:
 
 def _op_names(module: GraphModule) -> list[str]:
     return [nodes.op_name(node) for node in module.graph.nodes if nodes.is_op(node)]
-
-
-def _ignore(record: GraphRecord) -> None:
-    pass

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -23,14 +23,18 @@ class Kernel:
     seconds: float | None  # The mean over the profiled calls.
     loops: str = field(repr=False)
     source: str = field(repr=False)
+    op_names: list[str] = field(repr=False)  # Those of the nodes of the graph.
+
+    def timing(self) -> str:
+        if not self.seconds:
+            return ""
+        return (
+            f"{self.seconds * 1e6:.1f} us, {self.flops / self.seconds / 1e9:.1f} GFLOP/s,"
+            f" {self.bytes / self.seconds / 1e9:.1f} GB/s"
+        )
 
     def __str__(self) -> str:
-        heading = f"{self.name} ({self.kind})"
-        if self.seconds:
-            heading += (
-                f": {self.seconds * 1e6:.1f} us, {self.flops / self.seconds / 1e9:.1f} GFLOP/s,"
-                f" {self.bytes / self.seconds / 1e9:.1f} GB/s"
-            )
+        heading = f"{self.name} ({self.kind}){': ' if self.seconds else ''}{self.timing()}"
         details = {
             "ops": ", ".join(self.ops),
             "from": ", ".join(self.locations),
@@ -43,6 +47,27 @@ class Kernel:
 class Fallback:
     op: str
     reason: str
+    name: str = ""  # Of its node. Empty if the whole graph runs in PyTorch.
+    location: str = ""
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    op: str
+    result: str
+    inputs: list[str]
+    location: str
+
+
+@dataclass(frozen=True)
+class GraphView:
+    """One graph's part of a report."""
+
+    ops: list[Op]
+    kernels: list[Kernel]
+    fallbacks: list[Fallback]
+    fusion_refusals: list[str]
 
 
 @dataclass(frozen=True)
@@ -52,6 +77,13 @@ class GraphRecord:
     compiled: _core.CompiledGraph | None
     fallbacks: list[Fallback]
     library_calls: list[str] = field(default_factory=list)
+    ops: Callable[[], list[Op]] = list
+
+    def view(self) -> GraphView:
+        if self.compiled is None:
+            return GraphView([], [], self.fallbacks, [])
+        refusals = _distinct(self.compiled.fusion_refusals)
+        return GraphView(self.ops(), list(_kernels(self.compiled)), self.fallbacks, refusals)
 
     def forget_times(self) -> None:
         if self.compiled is not None:
@@ -68,20 +100,29 @@ class Report:
     library_calls: list[str]  # On a GPU, the products that rocBLAS or MIOpen does.
     fusion_refusals: list[str]
     compile_seconds: float
+    views: list[GraphView] = field(repr=False)
 
     @classmethod
     def of(cls, records: list[GraphRecord]) -> Self:
         graphs = [record.compiled for record in records if record.compiled is not None]
         fallbacks = [fallback for record in records for fallback in record.fallbacks]
+        views = [record.view() for record in records]
         return cls(
             graphs=len(records),
-            kernels=[kernel for graph in graphs for kernel in _kernels(graph)],
+            kernels=[kernel for view in views for kernel in view.kernels],
             fallbacks=[fallback.op for fallback in fallbacks],
             fallback_reasons={fallback.op: fallback.reason for fallback in fallbacks},
             library_calls=[op for record in records for op in record.library_calls],
             fusion_refusals=[refusal for graph in graphs for refusal in graph.fusion_refusals],
             compile_seconds=sum(graph.seconds for graph in graphs),
+            views=views,
         )
+
+    def html(self) -> str:
+        """One page that needs no other file."""
+        from braze.report_page import page_of
+
+        return page_of(self)
 
     def __str__(self) -> str:
         lines = [
@@ -104,7 +145,9 @@ _profiled: weakref.WeakKeyDictionary[_core.CompiledGraph, GraphRecord] = weakref
 
 def add_to_profile(record: GraphRecord) -> None:
     if record.compiled is not None:
-        _profiled[record.compiled] = replace(record, compiled=None)  # It must not hold its key.
+        ops = record.ops()
+        # It must hold neither its key nor the traced graph.
+        _profiled[record.compiled] = replace(record, compiled=None, ops=lambda: ops)
 
 
 def profile() -> Report:
@@ -126,6 +169,7 @@ def _kernels(graph: _core.CompiledGraph) -> Iterable[Kernel]:
             seconds=seconds[kernel.step] / calls if calls else None,
             loops=kernel.loops,
             source=kernel.source,
+            op_names=_distinct(origin.name for origin in kernel.origins),
         )
 
 

@@ -1,6 +1,7 @@
 """Turns PyTorch's symbolic numbers into the core's, without adding a guard."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,20 @@ type Size = int | _core.Expr
 
 class UnknownSizeError(NotImplementedError):
     pass
+
+
+class _Formula:
+    """A function that can be pickled as its source."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._function = eval(source, {"math": math, "torch": torch})
+
+    def __call__(self, *numbers: Any) -> Any:
+        return self._function(*numbers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Formula, (self._source,)
 
 
 class Sizes:
@@ -92,8 +107,11 @@ class Sizes:
                 self._slots[expr] = self._solve(expr)
             else:
                 symbols = sorted(expr.free_symbols, key=str)
+                source = (
+                    f"lambda {', '.join(map(str, symbols))}: {torch_private.python_source(expr)}"
+                )
                 self._slots[expr] = self._script.call(
-                    torch_private.python_function(expr, symbols),
+                    _Formula(source),
                     [self._evaluate(symbol) for symbol in symbols],
                 )
         return self._slots[expr]

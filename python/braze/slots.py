@@ -73,6 +73,7 @@ class Script:
     results: list[int]
     expendable: list[int]
     inputs_may_be_lazy: bool
+    device: object
 
 
 class ScriptBuilder:
@@ -122,6 +123,7 @@ class ScriptBuilder:
         results: Sequence[Slot],
         inputs_may_be_lazy: bool,
         frees_arguments: bool,
+        device: object,
     ) -> Script:
         indices = [self.keep(slot) for slot in results]
         needed = set(self._kept)
@@ -134,13 +136,14 @@ class ScriptBuilder:
         prologue, *host_calls = (stage or None for stage in self._stages)
         return Script(
             argument_count,
-            self._initial,
+            [value if k in needed else None for k, value in enumerate(self._initial)],
             prologue,
             tuple(host_calls),
             self._epilogue or None,
             indices,
             [k for k in range(argument_count) if frees_arguments and k not in held],
             inputs_may_be_lazy,
+            device,
         )
 
 

@@ -77,6 +77,8 @@ class Functions:
     empty_strided: Callable[..., Any] = torch_private.empty_strided_cpu
     conforming_copy: Callable[..., Any] = conforming_copy
     thread_count: Callable[[], int] = torch.get_num_threads
+    is_profiling: Callable[[], bool] = torch_private.is_profiling
+    event: Callable[[str], object] = torch_private.profiler_event
     write_count: Callable[..., int] = torch_private.write_count
     parameter_type: type = torch.nn.Parameter
     laziness_tests: Sequence[Callable[..., bool]] = _LAZINESS_TESTS

@@ -38,7 +38,7 @@ class Translator:
     def __init__(
         self,
         module: GraphModule,
-        on_fallback: Callable[[Fallback, str], None],
+        on_fallback: Callable[[Fallback], None],
         compile_subgraph: Callable[[GraphModule], Boxed],
         prefers_library: Callable[[Node, Callable[[Any], int]], bool],
     ) -> None:
@@ -73,7 +73,9 @@ class Translator:
         self._write_inputs()
         results = self._values.results(torch_private.leaves(graph.output_node().args[0]))
         lazy = inputs_may_be_lazy or self._values.met_lazy_input
-        script = self._script.finish(len(self._arguments), results, lazy, frees_arguments)
+        script = self._script.finish(
+            len(self._arguments), results, lazy, frees_arguments, self._device
+        )
         return self._builder.compile(script, devices.framework_for(self._device), options)
 
     def _take_arguments(self, graph: Graph) -> None:
@@ -235,7 +237,8 @@ class Translator:
             self._values.slots[target] = self._values.slots[write] = self._arguments[target]
 
     def _report(self, node: Node, reason: str) -> None:
-        self._on_fallback(Fallback(nodes.op_name(node), reason), nodes.location(node))
+        name = nodes.original(node).name
+        self._on_fallback(Fallback(nodes.op_name(node), reason, name, nodes.location(node)))
 
 
 @functools.cache

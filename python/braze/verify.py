@@ -43,7 +43,7 @@ class VerifiedGraph:
         module: GraphModule,
         compiled: _core.CompiledGraph,
         compile_probe: Callable[[GraphModule], Boxed],
-        dump_dir: Path,
+        dump_dir: Path | None,
     ) -> None:
         self._module = module
         self._compiled = compiled
@@ -153,8 +153,7 @@ class VerifiedGraph:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output(copies[result])
 
-        parent = self._dump_dir if self._dump_dir.parts else None
-        folder = Path(tempfile.mkdtemp(prefix="braze-verify-", dir=parent))
+        folder = Path(tempfile.mkdtemp(prefix="braze-verify-", dir=self._dump_dir))
         saved = [eager[n].detach() if torch.is_tensor(eager[n]) else eager[n] for n in inputs]
         torch.save(saved, folder / "inputs.pt")
         code = (

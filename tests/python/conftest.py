@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-pytest.register_assert_rewrite("attention_gradients", "eager", "gpu_places")
+pytest.register_assert_rewrite("attention_gradients", "eager", "gpu_places", "processes")
 
 
 def pytest_addoption(parser):

@@ -25,9 +25,7 @@ def traced(fn, *args):
 
 def translated(module):
     fallbacks = []
-    translator = Translator(
-        module, lambda fallback, _: fallbacks.append(fallback), sys.exit, lambda *_: False
-    )
+    translator = Translator(module, fallbacks.append, sys.exit, lambda *_: False)
     return translator.compile(module.graph, parse_options({}), False), fallbacks
 
 

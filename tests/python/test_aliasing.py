@@ -298,3 +298,12 @@ def test_arguments_that_cannot_fit_are_an_error(arguments):
     with pytest.raises((RuntimeError, TypeError, ValueError, BufferError)):
         compiled(list(arguments))
     assert compiled([torch.ones(3)])[0].tolist() == [2, 2, 2]
+
+
+def test_inputs_with_no_base_may_share_a_part_of_a_storage():
+    def fn(a, b):
+        return a.add_(1) * b
+
+    x = torch.randn(8)
+    with pytest.warns(braze.FallbackWarning, match="share storage"):
+        assert_same(braze.compile(fn), fn, x[:4], x[:4])

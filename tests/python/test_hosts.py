@@ -1,11 +1,9 @@
 """Threads, other processes, and memory."""
 
 import gc
-import json
 import multiprocessing
 import os
 import re
-import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +16,7 @@ import braze
 from braze.backend import compile_module
 from braze.options import parse_options
 from eager import assert_same, check
+from processes import run_python
 
 
 def layer(x, w):
@@ -26,14 +25,6 @@ def layer(x, w):
 
 def with_fallback(x, w):
     return torch.fft.fft(layer(x, w)).abs() + 1
-
-
-def run_python(code, **variables):
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
 
 
 @pytest.fixture
@@ -166,14 +157,12 @@ def test_fresh_processes_need_no_tools_and_share_the_cache(tmp_path):
     assert len(first["openmp"]) == 1
 
 
-def test_private_pytorch_names_stay_in_one_module():
+def test_private_pytorch_names_stay_in_one_package():
     private = re.compile(
         r"\b(torch|aten|Tensor)(\.\w+)*\._[a-zA-Z]|\._schema|torch\.fx\.experimental"
     )
-    users = [
-        p.name for p in Path(braze.__file__).parent.glob("*.py") if private.search(p.read_text())
-    ]
-    assert users == ["torch_private.py"]
+    files = Path(braze.__file__).parent.rglob("*.py")
+    assert {p.parent.name for p in files if private.search(p.read_text())} == {"torch_private"}
 
 
 def test_calls_work_after_memory_is_released():

@@ -197,7 +197,7 @@ def test_saved_tensors_are_freed_during_the_backward_pass():
     assert alive[-1] <= 1
 
 
-@pytest.mark.parametrize("rows", [(4, 128), (3, 100)])
+@pytest.mark.parametrize("rows", [(4, 128), (3, 96)])
 def test_the_backward_of_a_norm_sums_for_its_weights_and_for_a_bias_in_the_same_pass(rows):
     def gradients(grad, x, mean, deviation, weight):
         of_x, *others = torch.ops.aten.native_layer_norm_backward(

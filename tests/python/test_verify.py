@@ -25,6 +25,7 @@ def noisy(x):
 @pytest.fixture
 def fault(monkeypatch):
     monkeypatch.setitem(translate.SYNONYMS, aten.sin.default, aten.cos.default)
+    monkeypatch.setenv("BRAZE_CACHE", "0")  # No key would tell of the fault.
     return monkeypatch
 
 

@@ -56,12 +56,36 @@ TEST(Options, FoldersMayStartAtHome) {
   EXPECT_EQ(parse_options({{"dump_dir", "~/my dumps"}}).dump_dir, "/home/user/my dumps");
 }
 
+TEST(Options, TakesValuesAsPeopleTypeThem) {
+  const Options options = parse_options({{"freeze", " ON "},
+                                         {"fuse", ""},
+                                         {"isa", "SSE4.2"},
+                                         {"log", "INFO"},
+                                         {"cache_max_size", "500M"},
+                                         {"cache_dir", "/My Cache"}});
+  EXPECT_TRUE(options.freeze && options.fuse);
+  EXPECT_EQ(options.isa, Isa::Sse42);
+  EXPECT_EQ(options.store().limit(), 500U << 20);
+  EXPECT_EQ(options.cache_dir, "/My Cache");
+  EXPECT_EQ(parse_options({{"cache_max_size", "0"}}).store().limit(), Store::kNoLimit);
+}
+
+TEST(Options, AMistypedVariableGetsOneWarningWithTheNearest) {
+  const ScopedVariable typo("BRAZE_CACHEDIR", "/somewhere");
+  testing::internal::CaptureStderr();
+  parse_options({});
+  parse_options({});
+  const std::string logged = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(logged, AllOf(HasSubstr("BRAZE_CACHEDIR"), HasSubstr("nearest is BRAZE_CACHE_DIR")));
+  EXPECT_EQ(logged.find("BRAZE_CACHEDIR"), logged.rfind("BRAZE_CACHEDIR"));
+}
+
 TEST(Options, ErrorsNameTheCauseAndWhatIsValid) {
   EXPECT_THAT(error_of({{"fues", "1"}}), AllOf(HasSubstr("fues"), HasSubstr("disable, fuse")));
   EXPECT_THAT(error_of({{"fuse", "2"}}), AllOf(HasSubstr("fuse"), HasSubstr("true or false")));
   EXPECT_THAT(error_of({{"isa", "neon"}}), HasSubstr("native, sse4.2, avx2, avx512"));
   EXPECT_THAT(error_of({{"log", "loud"}}), HasSubstr("debug, info, warn"));
-  EXPECT_THAT(error_of({{"cache_dir", ""}}), HasSubstr("not the path of a folder"));
+  EXPECT_THAT(error_of({{"cach_dir", "x"}}), HasSubstr("the nearest is cache_dir"));
   const ScopedVariable fuse("BRAZE_FUSE", "maybe");
   EXPECT_THAT(error_of({}), HasSubstr("BRAZE_FUSE"));
 }

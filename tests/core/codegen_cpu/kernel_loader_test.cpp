@@ -54,6 +54,18 @@ TEST_F(KernelLoader, KeepsLevelsApart) {
   EXPECT_THAT(counts(load_kernels(sources, Isa::Sse42, &cache)), ElementsAre(2, 0, 2));
 }
 
+TEST_F(KernelLoader, NeverLoadsCodeForAHigherLevel) {
+  sources.resize(1);
+  const auto only_file = [&] { return cache.folder() / (cache.files().at(0).key + ".braze"); };
+  load_kernels(sources, Isa::Avx512, &cache);
+  const std::filesystem::path wide = only_file();
+  const std::string content = read_file(wide);
+  EXPECT_THAT(counts(load_kernels(sources, Isa::Avx2, &cache)), ElementsAre(1, 0, 1));
+  std::filesystem::remove(wide);
+  write_file(only_file(), content);
+  EXPECT_THAT(counts(load_kernels(sources, Isa::Avx2, &cache)), ElementsAre(1, 0, 1));
+}
+
 TEST_F(KernelLoader, ReplacesDamagedEntries) {
   load_kernels(sources, host_isa(), &cache);
   for (const auto& file : std::filesystem::directory_iterator(cache.folder())) {

@@ -5,6 +5,8 @@
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/log.h"
+#include "support/text.h"
+#include "support/version.h"
 #include "support/worker_threads.h"
 
 namespace braze {
@@ -26,6 +28,19 @@ TEST(Error, EnsureThrowsOnlyWhenBroken) {
   EXPECT_NO_THROW(ensure(true, "holds"));
   EXPECT_THROW(ensure(false, "broken"), Error);
 }
+
+TEST(Text, ReadsSizesAndTimes) {
+  for (const char* text : {"2G", "2g", "2GB", "2GiB", " 2 gib ", "2048M", "2147483648", "2.0Gi"})
+    EXPECT_EQ(parse_size(text), 2U << 30) << text;
+  for (const char* text : {"", "G", "-1", "2X", "2GG", "nan", "inf", "1e30", "1,5G"})
+    EXPECT_THROW(parse_size(text), Error) << text;
+  EXPECT_EQ(parse_size(size_text(3 << 19)), 3U << 19);
+  EXPECT_EQ(parse_duration("1.5h"), 5400);
+  EXPECT_EQ(parse_duration("2 days"), parse_duration("48h"));
+  EXPECT_THROW(parse_duration("30"), Error);
+}
+
+TEST(Version, TheBuildHasAHash) { EXPECT_THAT(build_id(), testing::MatchesRegex("[0-9a-f]{16,}")); }
 
 TEST(Hash, IsXxh128) { EXPECT_EQ(digest("").hex(), "99aa06d3014798d86001c324468d497f"); }
 
@@ -56,14 +71,15 @@ TEST(Log, ABadSpecListsTheLevelsAndChangesNothing) {
 TEST(Workers, RunEachTaskOnce) {
   for (const std::size_t count : {0, 1, 1000}) {
     std::vector<int> runs(count);
-    run_on_workers(count, [&](std::size_t i) { ++runs[i]; });
+    run_on_workers("testing", count, [&](std::size_t i) { ++runs[i]; });
     EXPECT_THAT(runs, testing::Each(1));
   }
 }
 
 TEST(Workers, PassOnAnException) {
-  EXPECT_THAT([] { run_on_workers(10, [](std::size_t i) { ensure(i != 7, "task {}", i); }); },
-              ThrowsMessage<Error>(HasSubstr("task 7")));
+  EXPECT_THAT(
+      [] { run_on_workers("testing", 10, [](std::size_t i) { ensure(i != 7, "task {}", i); }); },
+      ThrowsMessage<Error>(HasSubstr("task 7")));
 }
 
 }  // namespace

@@ -1,17 +1,32 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "cache/store.h"
-
 namespace braze {
+
+/// What an entry holds, for people.
+struct EntryLabel {
+  std::string kind;
+  std::string description;
+  std::string isa;
+  double seconds = 0;  ///< That it took to make.
+  std::map<std::string, std::string> details = {};
+  std::int64_t written = 0;  ///< In seconds since 1970.
+};
 
 struct Entry {
   EntryLabel label;
   std::string payload;
 };
+
+inline constexpr std::size_t kMaxEntryBytes = 1 << 28;
+
+/// Whether `text` is a key as Digest::hex() writes it.
+bool is_key(std::string_view text);
 
 /// An entry's file: a line that names the format, a checksum line, a JSON label line, the payload.
 /// The checksum covers the key too, so a file under the wrong name is refused.

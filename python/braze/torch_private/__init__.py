@@ -1,8 +1,7 @@
-"""Every use of a name that PyTorch does not promise to keep."""
+"""This package holds every use of a name that PyTorch does not promise to keep."""
 
 import contextlib
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,21 +9,19 @@ from typing import Any
 import sympy
 import torch
 import torch._decomp
-import torch._dynamo.backends.common
 import torch._dynamo.exc
 import torch._dynamo.symbolic_convert
 import torch._functorch.partitioners
 import torch._inductor.inductor_prims
 from torch._dispatch.python import enable_python_dispatcher
-from torch._functorch._aot_autograd import descriptors
 from torch._guards import TracingContext, detect_fake_mode
-from torch._ops import HigherOrderOperator, OpOverload
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch._subclasses.functional_tensor import disable_functional_mode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
@@ -38,6 +35,8 @@ real_tensors = unset_fake_temporarily
 is_zero_tensor = torch.Tensor._is_zerotensor
 is_sure = statically_known_true
 min_cut = torch._functorch.partitioners.min_cut_rematerialization_partition
+is_profiling = torch._C._autograd._profiler_enabled
+profiler_event = torch._C._profiler._RecordFunctionFast
 write_count = operator.attrgetter("_version")
 shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
@@ -56,21 +55,23 @@ ASSERT_METADATA = aten._assert_tensor_metadata.default
 UNSAFE_VIEW = aten._unsafe_view.default
 LOG_SOFTMAX = aten._log_softmax.default
 COLLECTIVE_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+# What their functions do follows from their arguments and from PyTorch's release.
+SELF_CONTAINED_MODULES = (
+    "torch",
+    "torch._functorch.predispatch",
+    "torch._tensor",
+    "torch.amp.autocast_mode",
+    "torch.autograd.grad_mode",
+    "torch.functional",
+    "torch.nn.attention",
+    "torch.nn.functional",
+)
 LIST_OP_PREFIX = "aten._foreach_"
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # What scaled_dot_product_attention becomes on a GPU. Only its own backward uses the other results.
 GPU_ATTENTION = {
     aten._scaled_dot_product_flash_attention.default,
     aten._scaled_dot_product_efficient_attention.default,
 }
-_INTERPOLATIONS = (
-    *(getattr(aten, f"upsample_nearest{n}d") for n in (1, 2, 3)),
-    *(getattr(aten, f"_upsample_nearest_exact{n}d") for n in (1, 2, 3)),
-    aten.upsample_linear1d,
-    aten.upsample_bilinear2d,
-    aten.upsample_trilinear3d,
-    aten.upsample_bicubic2d,
-)
 
 FLOOR_DIVISIONS = (functions.FloorDiv,)
 REMAINDERS = (functions.Mod, functions.PythonMod, sympy.Mod)
@@ -79,111 +80,11 @@ MAXIMA = (functions.Max, sympy.Max)
 POWERS = (functions.PowByNatural, sympy.Pow)
 
 type Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
-type _Rules = dict[Any, dict[Any, Any]]  # For each op, by dispatch key.
 
 
 def current_stream(gpu: int) -> int:
     stream: int = torch._C._cuda_getCurrentRawStream(gpu)
     return stream
-
-
-def trace_to_aten(
-    module: GraphModule,
-    inputs: Sequence[Any],
-    compile_forward: Callable[..., Any],
-    compile_backward: Callable[..., Any],
-    *,
-    partition: Callable[..., Any],
-    dropout: Callable[..., Any],
-    attention: Callable[..., Any],
-) -> Callable[..., Any]:
-    """Runs AOTAutograd, which calls the compilers with graphs of functional ATen ops."""
-    bare: list[Callable[..., Any]] = []
-
-    def compile_inference(graph: GraphModule, values: object) -> Callable[..., Any]:
-        is_bare = _needs_no_wrappers(graph, inputs)
-        compiled: Callable[..., Any] = compile_forward(graph, values)
-        if is_bare:
-            bare.append(compiled)
-        return compiled
-
-    def compile_training(graph: GraphModule, values: object) -> Any:
-        # braze overwrites no saved tensor. If it might, retain_graph would later be refused.
-        metadata: Any = TracingContext.get().fw_metadata
-        (metadata.bw_donated_idxs or []).clear()
-        return compile_forward(graph, values)
-
-    trace = torch._dynamo.backends.common.aot_autograd(
-        fw_compiler=compile_training,
-        inference_compiler=compile_inference,
-        bw_compiler=compile_backward,
-        partition_fn=partition,
-        decompositions={aten.native_dropout.default: dropout},
-        keep_inference_input_mutations=True,
-    )
-    with _tracing_rules(_interpolation_rules() | _attention_rules(attention)):
-        wrapped = trace(module, inputs)
-    if not bare:
-        return wrapped
-    (boxed_graph,) = bare
-    return lambda *arguments: boxed_graph(list(arguments))
-
-
-def _needs_no_wrappers(graph: GraphModule, inputs: Sequence[Any]) -> bool:
-    """Whether AOTAutograd would only pass on arguments and results, which takes it microseconds."""
-    context = TracingContext.get()
-    metadata: Any = context.fw_metadata
-    tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
-    sources = [node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder")]
-    results = graph.graph.output_node().meta.get("desc", ())
-    return (
-        sources == [descriptors.PlainAOTInput(k) for k in range(len(inputs))]
-        and list(results) == [descriptors.PlainAOTOutput(k) for k in range(metadata.num_outputs)]
-        and all(type(tensor) in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)
-        and not any(info.mutates_data or info.mutates_metadata for info in metadata.input_info)
-        and not metadata.num_outputs_aliased
-        and not metadata.dynamic_outputs
-        and metadata.grad_enabled_mutation is None
-        and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
-        and not torch._C._is_any_autocast_enabled()
-        and not context.fakify_first_call
-    )
-
-
-@contextlib.contextmanager
-def _tracing_rules(rules: _Rules) -> Iterator[None]:
-    """Replaces, for a while, the Python functions that split these ops before any backend can."""
-    saved = {op: dict(op.py_kernels) for op in rules}
-
-    def install(all_kernels: _Rules) -> None:
-        for op, kernels in all_kernels.items():
-            op.py_kernels.clear()
-            op.py_kernels.update(kernels)
-            op._dispatch_cache.clear()
-
-    install(rules)
-    try:
-        yield
-    finally:
-        install(saved)
-
-
-def _interpolation_rules() -> _Rules:
-    """These keep each op whole, as the results of PyTorch's rules are not eager's."""
-    keys = (torch._C.DispatchKey.Autograd, _COMPOSITE)
-    rules = {}
-    for packet in _INTERPOLATIONS:
-        whole, by_factors = packet.default, packet.vec
-        rules[whole] = {key: rule for key, rule in whole.py_kernels.items() if key not in keys}
-        resize = functools.partial(_resize, whole, by_factors.py_kernels[keys[0]])
-        rules[by_factors] = by_factors.py_kernels | dict.fromkeys(keys, resize)
-    return rules
-
-
-def _attention_rules(attention: Callable[..., Any]) -> _Rules:
-    op = aten.scaled_dot_product_attention.default
-    usual = op.py_kernels.get(_COMPOSITE) or functools.partial(op._op_dk, _COMPOSITE)
-    return {op: op.py_kernels | {_COMPOSITE: functools.partial(attention, usual)}}
 
 
 def untraced(function: Callable[..., torch.Tensor], tensors: Sequence[Any]) -> torch.Tensor:
@@ -207,16 +108,6 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
-def _resize(whole: Any, split: Any, image: torch.Tensor, size: Any, *options: Any) -> Any:
-    *align_corners, factors = options
-    result_size = torch._decomp.decompositions.upsample_compute_output_size(
-        image.shape, size, factors
-    )
-    if image.requires_grad and any(type(n) is not int for n in (*image.shape, *result_size)):
-        return split(image, size, *options)  # Not every backward op traces with symbolic sizes.
-    return whole(image, result_size, *align_corners, *(factors or ()))
-
-
 def drop_pregraph_markers() -> None:
     """Keeps Dynamo from marking, for profilers, where this one frame gathers its graph's inputs.
 
@@ -229,39 +120,6 @@ def drop_pregraph_markers() -> None:
     restore = contextlib.ExitStack()
     translator.output.add_cleanup_hook(restore.close)
     restore.enter_context(config.patch(record_runtime_overhead=False))
-
-
-def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
-    """Which of Dynamo's inputs an ATen graph changes, or has AOTAutograd change after it.
-
-    The second set has one input for each group of views that AOTAutograd replaced by their base.
-    """
-    writes = forward.graph.find_nodes(op="call_function", target=aten.copy_.default)
-    sources = [write.all_input_nodes[0].meta.get("desc") for write in writes] + [
-        result.mutated_input
-        for result in forward.graph.output_node().meta.get("desc", ())
-        if isinstance(result, descriptors.InputMutationAOTOutput)
-    ]
-    bases = (descriptors.SyntheticBaseAOTInput, descriptors.ViewBaseAOTInput)
-    merged = [source.base_of for source in sources if isinstance(source, bases)]
-
-    def positions(found: Sequence[object]) -> set[int]:
-        return {source.idx for source in found if isinstance(source, descriptors.PlainAOTInput)}
-
-    return positions(sources), positions(merged)
-
-
-def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
-    """The parameters and buffers among an ATen graph's inputs, if PyTorch counts writes to them."""
-    metadata: Any = TracingContext.get().fw_metadata
-    placeholders = forward.graph.find_nodes(op="placeholder")
-    return [
-        node
-        for node in (placeholders[k] for k in metadata.static_input_indices)
-        if isinstance(source := node.meta.get("desc"), descriptors.PlainAOTInput)
-        and isinstance(tensor := inputs[source.idx], torch.Tensor)
-        and not tensor.is_inference()
-    ]
 
 
 def dynamo_value(node: Node) -> object:
@@ -315,6 +173,15 @@ def is_surely_dense(tensor: torch.Tensor, in_any_order: bool) -> bool:
 
 def is_operator(target: object) -> bool:
     return isinstance(target, OpOverload)
+
+
+def is_operator_or_packet(target: object) -> bool:
+    return isinstance(target, OpOverload | OpOverloadPacket)
+
+
+def function_being_traced() -> str:
+    context = TracingContext.try_get()
+    return context.traced_code[0].co_qualname if context and context.traced_code else "graph"
 
 
 def higher_order_name(target: object) -> str | None:
@@ -385,8 +252,18 @@ def typical_value(environment: Any, expr: sympy.Basic, default: int) -> int:
     return int(environment.optimization_hint(expr, fallback=default))
 
 
-def python_function(expr: sympy.Basic, symbols: Sequence[sympy.Basic]) -> Callable[..., Any]:
-    """Evaluates `expr` with Python's arithmetic, as Dynamo's guards do."""
-    source = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(expr)}"
-    function: Callable[..., Any] = eval(source, {"math": math, "torch": torch})
-    return function
+def python_source(expr: sympy.Basic) -> str:
+    """`expr` with Python's arithmetic, as in Dynamo's guards. It may name math and torch."""
+    source: str = PythonPrinter().doprint(expr)
+    return source
+
+
+def operator_named(name: str) -> Any:
+    """The inverse of `str(op)`."""
+    return operator.attrgetter(name)(torch.ops)
+
+
+@contextlib.contextmanager
+def outside_tracing() -> Iterator[None]:
+    with unset_fake_temporarily(), _disable_current_modes():
+        yield

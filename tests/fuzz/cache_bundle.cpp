@@ -1,0 +1,11 @@
+#include <sstream>
+
+#include "cache/bundle.h"
+#include "tests/fuzz/fuzzer.h"
+
+void braze::fuzz(const std::string& input) {
+  std::istringstream in(input);
+  read_bundle(in, [](std::string_view key, std::string_view file) {
+    require(is_key(key) && decode_entry(key, file));
+  });
+}

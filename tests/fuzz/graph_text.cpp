@@ -1,0 +1,5 @@
+#include "graph/parser.h"
+#include "graph/printer.h"
+#include "tests/fuzz/fuzzer.h"
+
+void braze::fuzz(const std::string& input) { check_round_trip(input, parse_graph); }
