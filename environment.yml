@@ -41,3 +41,4 @@ dependencies:
   - pip:
       - diffusers
       - expecttest
+      - torchao

@@ -41,7 +41,7 @@ std::unique_ptr<Backend> choose_backend(const Options& options, std::optional<DL
     fail(ErrorKind::Unsupported, "the tensors are on a GPU, but the target is {}",
          to_string(target));
   if (target.kind != Emulator)
-    return std::make_unique<CpuBackend>(options.isa, options.autotune, cache);
+    return std::make_unique<CpuBackend>(options.isa, options.autotune, options.quantize, cache);
   const std::string_view architecture =
       target.architecture.empty() ? kEmulatedByDefault : target.architecture;
   return std::make_unique<GpuBackend>(

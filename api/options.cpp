@@ -46,6 +46,20 @@ Isa parse_runnable_isa(std::string_view text) {
   return isa;
 }
 
+constexpr std::array<std::string_view, 3> kQuantizations = {"none", "int8", "int8-weights"};
+
+Quantization parse_quantization(std::string_view text) {
+  std::string word(text == "false" || text == "off" || text == "0" ? "none" : text);
+  std::ranges::replace(word, '_', '-');
+  const auto* found = std::ranges::find(kQuantizations, word);
+  if (found == kQuantizations.end())
+    fail(ErrorKind::InvalidArgument, "{:?} is not one of {}", text,
+         fmt::join(kQuantizations, ", "));
+  return static_cast<Quantization>(found - kQuantizations.begin());
+}
+
+std::string parse_names(std::string_view text) { return printable(std::string(text)); }
+
 std::uint32_t parse_seed(std::string_view text) {
   std::uint32_t seed = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
@@ -72,6 +86,9 @@ std::string print(bool flag) { return flag ? "true" : "false"; }
 std::string print(std::uint32_t number) { return std::to_string(number); }
 std::string print(std::uintmax_t bytes) { return size_text(bytes); }
 std::string print(const Target& target) { return to_string(target); }
+std::string print(Quantization mode) {
+  return std::string(kQuantizations.at(static_cast<std::size_t>(mode)));
+}
 std::string print(Isa isa) { return std::string(name(isa)); }
 std::string print(const std::string& text) { return text; }
 
@@ -97,6 +114,13 @@ constexpr std::array kOptions = {
     option<&Options::freeze>("freeze", OnCode, "false, true",
                              "Pack weights, and fold what follows from them, once instead of on "
                              "each call. It is ignored while gradients are on, and on a GPU."),
+    option<&Options::quantize, parse_quantization>(
+        "quantize", OnCode, "none, int8, int8-weights",
+        "Round the weights of linear layers to 8 bits, and with `int8` their inputs too. It "
+        "implies `freeze`."),
+    option<&Options::quantize_skip, parse_names>(
+        "quantize_skip", OnCode, "unset, or names of layers",
+        "The layers that `quantize` leaves alone, as a list or with commas between them."),
     option<&Options::autotune>("autotune", OnCode, "false, true",
                                "Time the candidate kernels of each product, and keep the winner "
                                "in the cache. `mode=\"max-autotune\"` also sets it."),
@@ -205,6 +229,7 @@ Options parse_options(const std::map<std::string, std::string>& arguments) {
       set(options, spec, trimmed(from_variable), spec.variable());
     }
   }
+  options.freeze |= options.quantize != Quantization::None;
   warn_of_unknown_variables();
   return options;
 }

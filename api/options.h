@@ -8,6 +8,7 @@
 
 #include "api/target.h"
 #include "cache/store.h"
+#include "graph/quantization.h"
 #include "jit/isa.h"
 
 namespace braze {
@@ -15,6 +16,8 @@ namespace braze {
 /// The settings of one compilation. option_table() describes each.
 struct Options {
   bool freeze = false;
+  Quantization quantize = Quantization::None;
+  std::string quantize_skip;  ///< Names of layers, with commas between them.
   bool autotune = false;
   bool fallback = true;
   Target target;

@@ -142,17 +142,20 @@ def seconds_per_call(step: Step, calls: int, settling: float = 0) -> float:
 
 
 def latencies(name: str, contenders: list[str], seconds: float, device: str) -> dict[str, float]:
-    """Median seconds per call. Contenders take turns, so a machine's drift affects all alike."""
     work = build_workload(name)
     work.module.to(device)
     work.args = tuple(argument.to(device) for argument in work.args)
-    steps = {contender: checked_step(work, contender) for contender in contenders}
+    return in_turns({contender: checked_step(work, contender) for contender in contenders}, seconds)
+
+
+def in_turns(steps: dict[str, Step], seconds: float) -> dict[str, float]:
+    """Median seconds per call. Contenders take turns, so a machine's drift affects all alike."""
     calls = {c: max(1, int(SAMPLE_SECONDS / seconds_per_call(s, 2))) for c, s in steps.items()}
     samples: dict[str, list[float]] = {contender: [] for contender in steps}
-    settling = SETTLING_SECONDS if RUNTIMES.keys() & steps else 0
+    settling = SETTLING_SECONDS if any(name.startswith(tuple(RUNTIMES)) for name in steps) else 0
     deadline = time.perf_counter() + seconds
     with torch.compiler.set_stance("fail_on_recompile"):
-        while time.perf_counter() < deadline or len(samples[contenders[0]]) < MIN_SAMPLES:
+        while time.perf_counter() < deadline or min(map(len, samples.values())) < MIN_SAMPLES:
             for contender, step in steps.items():
                 samples[contender].append(seconds_per_call(step, calls[contender], settling))
     return {contender: statistics.median(times) for contender, times in samples.items()}

@@ -17,12 +17,16 @@ def as_onnx(module: torch.nn.Module, args: tuple[Any, ...]) -> bytes:
 
 
 def onnx_runtime(module: torch.nn.Module, args: tuple[Any, ...]) -> Step:
+    return onnx_session(as_onnx(module, args), args)
+
+
+def onnx_session(model: bytes, args: tuple[Any, ...]) -> Step:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(as_onnx(module, args), options)
+    session = onnxruntime.InferenceSession(model, options)
     names = [each.name for each in session.get_inputs()]
     feed = {name: arg.numpy() for name, arg in zip(names, args, strict=True)}
     return lambda: [torch.from_numpy(result) for result in session.run(None, feed)]

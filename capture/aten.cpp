@@ -21,7 +21,9 @@ void enter(Table& table, const aten::Lowerings& lowerings, bool are_views = fals
   for (const aten::Lowering& lowering : lowerings) {
     std::istringstream names{std::string(lowering.ops)};
     for (std::string name; names >> name;) {
-      if (!name.starts_with("prims.") && !name.starts_with("braze.")) name.insert(0, "aten.");
+      const std::string first = name.substr(0, name.find('.'));
+      if (first != "prims" && first != "braze" && first != "quantized_decomposed")
+        name.insert(0, "aten.");
       if (std::ranges::count(name, '.') == 1) name += ".default";
       const Entry entry{lowering, are_views && name.find("_copy.") == std::string::npos};
       ensure(table.emplace(name, entry).second, "{} has two lowerings", name);
@@ -34,11 +36,12 @@ const Table& table() {
     using namespace aten;
     Table all;
     for (const auto family :
-         {activation_ops, attention_ops,     convolution_ops,      creation_ops,
-          embedding_ops,  grid_sampling_ops, indexing_ops,         linear_algebra_ops,
-          loss_ops,       norm_ops,          pointwise_ops,        pooling_ops,
-          random_ops,     rearranging_ops,   recurrent_ops,        reduction_ops,
-          resampling_ops, sorting_ops,       special_function_ops, view_update_ops}) {
+         {activation_ops,  attention_ops,     convolution_ops,      creation_ops,
+          embedding_ops,   grid_sampling_ops, indexing_ops,         linear_algebra_ops,
+          loss_ops,        norm_ops,          pointwise_ops,        pooling_ops,
+          random_ops,      rearranging_ops,   recurrent_ops,        reduction_ops,
+          resampling_ops,  sorting_ops,       special_function_ops, view_update_ops,
+          quantization_ops}) {
       enter(all, family());
     }
     enter(all, view_ops(), true);

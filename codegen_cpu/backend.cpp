@@ -8,6 +8,7 @@
 #include "codegen_cpu/kernel_step.h"
 #include "codegen_cpu/library/product_step.h"
 #include "codegen_cpu/library/steps.h"
+#include "codegen_cpu/narrow_products.h"
 #include "codegen_cpu/transposed_convs.h"
 #include "graph/printer.h"
 #include "jit/compiler.h"
@@ -191,8 +192,8 @@ class Generator {
       const auto [known, is_new] = packed_.emplace(key, settings.packed);
       if (!is_new) return known->second;
     }
-    const std::int64_t floats =
-        ProductProblem(product, program_.hints).all_packed_floats(method, vector_bytes(isa_) / 4);
+    const std::int64_t floats = ProductProblem(product, program_.hints)
+                                    .all_packed_floats(method, product_kernel(product, isa_).lanes);
     add_packing(packing_step(product, settings, program_.hints), right.buffer, floats);
     return settings.packed;
   }
@@ -229,7 +230,8 @@ class Generator {
 }  // namespace
 
 Graph CpuBackend::adapt_graph(Graph graph) const {
-  return rewrite_transposed_convs(std::move(graph));
+  graph = quantize_layers(std::move(graph), quantization_);
+  return narrow_products(rewrite_transposed_convs(std::move(graph)), isa_);
 }
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {

@@ -3,14 +3,15 @@
 #include "codegen/backend.h"
 #include "codegen_cpu/prelude_source.h"
 #include "codegen_cpu/product_selector.h"
+#include "graph/quantization.h"
 
 namespace braze {
 
 class CpuBackend final : public Backend {
  public:
   /// `cache` may be null.
-  CpuBackend(Isa isa, bool autotune, const Store* cache)
-      : isa_(isa), cache_(cache), selector_(isa, autotune, cache) {}
+  CpuBackend(Isa isa, bool autotune, Quantization quantization, const Store* cache)
+      : isa_(isa), quantization_(quantization), cache_(cache), selector_(isa, autotune, cache) {}
 
   [[nodiscard]] Graph adapt_graph(Graph graph) const override;
   bool takes_epilogue(const Call& call, const Program& program) override;
@@ -21,6 +22,7 @@ class CpuBackend final : public Backend {
 
  private:
   Isa isa_;
+  Quantization quantization_;
   const Store* cache_;
   ProductSelector selector_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "codegen_cpu/library/onednn.h"
 #include "codegen_cpu/product_timing.h"
 #include "graph/printer.h"
 
@@ -25,7 +26,8 @@ Prepacking prepacking_for(const ProductCall& call, const Program& program) {
 
 /// All that a selection depends on, in this program.
 std::string description_of(const ProductCall& call, Prepacking prepacking) {
-  std::string text = call.conv ? to_string(NodeKind(*call.conv)) : "matmul";
+  std::string text = to_string(call.conv ? NodeKind(*call.conv) : node::Matmul{call.rounds_right});
+  if (call.right_zeros) text += " with zeros";
   for (const TensorRef* tensor : {&call.left, &call.right}) {
     text += fmt::format(" {} {}", to_string(tensor->type), to_string(tensor->strides));
   }
@@ -33,13 +35,27 @@ std::string description_of(const ProductCall& call, Prepacking prepacking) {
                      std::array{"plain", "static", "frozen"}.at(static_cast<int>(prepacking)));
 }
 
+std::string operands_of(const ProductCall& call, Isa isa) {
+  if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
+  constexpr std::array kFormats = {"", "; rounding float32 weights to bfloat16",
+                                   "; widening bfloat16 weights", "; widening float16 weights",
+                                   "; widening int8 weights"};
+  return kFormats.at(static_cast<std::size_t>(call.right_format()));
+}
+
 }  // namespace
 
 std::optional<ProductCall> as_product(const Call& call) {
   const auto* conv = std::get_if<node::Conv>(&call.callee);
   if (conv == nullptr && !std::holds_alternative<node::Matmul>(call.callee)) return std::nullopt;
-  return ProductCall{conv != nullptr ? std::optional(*conv) : std::nullopt, call.arguments[0],
-                     call.arguments[1], call.results[0]};
+  const std::vector<TensorRef>& in = call.arguments;
+  return ProductCall{
+      conv != nullptr ? std::optional(*conv) : std::nullopt,
+      in[0],
+      in[1],
+      call.results[0],
+      in.size() > 2 ? std::optional(in[2]) : std::nullopt,
+      conv != nullptr ? conv->rounds_right : std::get<node::Matmul>(call.callee).rounds_right};
 }
 
 const Selection& ProductSelector::select(const ProductCall& call, const Program& program,
@@ -61,17 +77,23 @@ Selection ProductSelector::choose(const ProductCall& call, std::span<const std::
                                   Prepacking prepacking, const std::string& description) const {
   if (!has_product_kernel(call, isa_)) {
     return {.is_ours = false,
-            .reason = call.conv ? "oneDNN, as braze has no kernel for these settings"
-                                : "oneDNN, as the depth may be 0"};
+            .reason = is_half(call.left.type.dtype) ? "oneDNN, for the processor's 16-bit products"
+                      : call.conv ? "oneDNN, as braze has no kernel for these settings"
+                                  : "oneDNN, as the depth may be 0"};
   }
   const ProductProblem problem(call, hints);
   if (problem.rows == 0 || problem.product.channels == 0) return {.reason = "empty"};
   const std::string size = fmt::format("{} x {} x {}", problem.rows, problem.product.columns,
                                        problem.product.channels * problem.product.taps);
-  const std::vector<ProductWay> ways = rank_ways(problem, product_kernel(isa_), prepacking);
-  if (!autotune_) {
+  if (call.is_integer() && call.out.type.shape.size() == 2 && !call.right_zeros &&
+      onednn::is_faster(DType::I8, problem.rows, isa_)) {
+    return {.is_ours = false, .reason = size + ": oneDNN, for the 8-bit products of AMX"};
+  }
+  const std::vector<ProductWay> ways = rank_ways(problem, product_kernel(call, isa_), prepacking);
+  // Narrow operands have one way only.
+  if (!autotune_ || call.right_format() != RightFormat::F32) {
     return {.way = ways[0].prepacked ? std::optional(ways[0]) : std::nullopt,
-            .reason = fmt::format("{}: {}", size, describe(ways[0]))};
+            .reason = fmt::format("{}: {}{}", size, describe(ways[0]), operands_of(call, isa_))};
   }
   const std::vector<Timing> timings =
       time_product(call, hints, ways, prepacking, isa_, description, cache_);

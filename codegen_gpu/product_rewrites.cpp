@@ -3,30 +3,16 @@
 #include <numeric>
 
 #include "graph/conv_terms.h"
+#include "graph/narrowing.h"
 #include "graph/rewriting.h"
 
 namespace braze {
 namespace {
 
 constexpr int kThin = 4;
-constexpr int kMostViews = 8;
 
 bool is_cast(const Node& node) {
   return node.as<node::Pointwise>() && node.as<node::Pointwise>()->op == Op::Cast;
-}
-
-/// The same values in the half dtype that they were cast from, if they were.
-std::optional<Value> narrowed(Value x, int views = kMostViews) {
-  Node node = x.node();
-  if (!is_cast(node) && (views == 0 || !node.as<node::Reindex>())) return std::nullopt;
-  const Value input{x.builder, node.inputs[0]};
-  if (is_cast(node)) return is_half(input.dtype()) ? std::optional(input) : std::nullopt;
-  const auto source =
-      to_double(node.as<node::Reindex>()->fill) == 0 ? narrowed(input, views - 1) : std::nullopt;
-  if (!source) return std::nullopt;
-  node.inputs[0] = source->id;
-  node.type.dtype = source->dtype();
-  return x.builder->add(std::move(node));
 }
 
 /// By node: whether all that uses its values has them rounded to a half dtype first.
@@ -48,7 +34,7 @@ std::optional<Value> with_narrow_operands(Node node, std::size_t operands,
   Builder& builder = *copies[0].builder;
   for (NodeId& input : node.inputs) input = copies[input].id;
   for (std::size_t k = 0; k < operands; ++k) {
-    const auto operand = narrowed({&builder, node.inputs[k]});
+    const auto operand = before_cast({&builder, node.inputs[k]}, is_half);
     if (!operand || (k > 0 && operand->dtype() != builder.graph()[node.inputs[0]].type.dtype))
       return std::nullopt;
     node.inputs[k] = operand->id;
@@ -87,6 +73,14 @@ Graph rewrite_products(const Graph& graph) {
     if (settings == nullptr && !node.as<node::Matmul>()) return std::nullopt;
     const Value left = copies[node.inputs[0]];
     const Value right = copies[node.inputs[1]];
+    if (node.type.dtype == DType::I32 && settings == nullptr && node.inputs.size() == 2) {
+      Builder& builder = *left.builder;
+      return builder.matmul(builder.cast(left, DType::I32), builder.cast(right, DType::I32));
+    }
+    if (left.dtype() != right.dtype() || node.type.dtype != DType::F32 ||
+        (settings != nullptr ? settings->rounds_right : node.as<node::Matmul>()->rounds_right)) {
+      fail(ErrorKind::Unsupported, "only the CPU has kernels for these narrow operands");
+    }
     if (left.dtype() != DType::F32) return std::nullopt;
     if (settings != nullptr) {
       const ConvTerms conv(*settings, left.shape(), right.shape());

@@ -207,7 +207,7 @@ Value Builder::arg_sort(Value x, int axis, const Expr& count, bool descending) {
   return add(node::ArgSort{axis, descending}, {x}, {DType::I64, std::move(shape)});
 }
 
-Value Builder::matmul(Value a, Value b) {
+Value Builder::matmul(Value a, Value b, bool to_int32) {
   ensure(a.rank() >= 2 && b.rank() >= 2, "a matrix has two axes");
   const auto batch_of = [](Value x) {
     const Shape shape = x.shape();
@@ -218,6 +218,7 @@ Value Builder::matmul(Value a, Value b) {
   const Shape shape = with_matrix(batch, a.size(-2), b.size(-1));
   a = broadcast(a, with_matrix(batch, a.size(-2), depth));
   b = broadcast(b, with_matrix(batch, depth, b.size(-1)));
+  if (is_byte(a.dtype()) && to_int32) return add(node::Matmul{}, {a, b}, {DType::I32, shape});
   if (a.dtype() != DType::F32) return sum_of_products(a, b);
   return add(node::Matmul{}, {a, b}, {DType::F32, shape});
 }

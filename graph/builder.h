@@ -69,8 +69,9 @@ class Builder {
                 std::optional<Op> combine = std::nullopt);
   Value arg_sort(Value x, int axis, const Expr& count, bool descending);
 
-  /// Broadcasts the batch axes. Dtypes other than float32 become a sum of products.
-  Value matmul(Value a, Value b);
+  /// Broadcasts the batch axes. Dtypes other than float32 become a sum of products, except for
+  /// 8-bit integers `to_int32`.
+  Value matmul(Value a, Value b, bool to_int32 = false);
   /// What Matmul computes, from a Mul and a Reduce. The batch shapes are equal.
   Value sum_of_products(Value a, Value b);
   /// `shape` is the result's.

@@ -18,6 +18,8 @@ bool is_float(DType dtype);
 /// True for the signed and unsigned integers; bool is not one.
 bool is_integer(DType dtype);
 bool is_unsigned(DType dtype);
+/// int8 and uint8.
+inline bool is_byte(DType dtype) { return dtype == DType::I8 || dtype == DType::U8; }
 /// float16 and bfloat16, which are stored and converted but never computed in.
 bool is_half(DType dtype);
 

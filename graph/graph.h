@@ -99,14 +99,22 @@ struct ArgSort {
 };
 
 /// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes. A backend may narrow
-/// the operands of this and the next two nodes to float16 or bfloat16; the result stays float32.
-struct Matmul {};
+/// the operands of this and the next two nodes to float16 or bfloat16, or only the right operand of
+/// this and the next, also to int8; the result stays float32.
+///
+/// Both also take 8-bit integers, for an exact int32 result. A third input then may hold an int32
+/// for each column of the result, which is subtracted from the right operand.
+struct Matmul {
+  bool rounds_right = false;  ///< To bfloat16, as it is read.
+};
 
-/// float32, in PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.
+/// In PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.
 struct Conv {
   std::vector<std::int64_t> stride, padding, dilation, output_padding;
   std::int64_t groups = 1;
   bool transposed = false;
+  bool rounds_right = false;
+  int fill = 0;  ///< What pads an image of integers.
 };
 
 /// softmax(scale * q k^T + mask) v in float32; a row with every key masked gives zeros.
@@ -185,9 +193,10 @@ struct Node {
 
 /// The op of the user's program that a node came from.
 struct Origin {
-  std::string op;        ///< "aten.gelu.default"
-  std::string name;      ///< The host's name for its result.
-  std::string location;  ///< "model.py:12"
+  std::string op;                ///< "aten.gelu.default"
+  std::string name;              ///< The host's name for its result.
+  std::string location;          ///< "model.py:12"
+  bool keeps_precision = false;  ///< The option `quantize` leaves it alone.
 };
 
 /// A fresh tensor that the graph returns. Its elements do not overlap.

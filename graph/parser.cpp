@@ -91,10 +91,12 @@ NodeKind read_node_kind(TextReader& in) {
     return node::Scatter{read_map(in), combine};
   }
   if (in.accept("arg_sort")) return node::ArgSort{in.number(), in.boolean()};
-  if (in.accept("matmul")) return node::Matmul{};
+  if (in.accept("matmul")) return node::Matmul{in.accept("rounded")};
   if (in.accept("conv")) {
-    return node::Conv{read_integers(in), read_integers(in), read_integers(in),
-                      read_integers(in), in.integer(),      in.boolean()};
+    return node::Conv{read_integers(in),    read_integers(in),
+                      read_integers(in),    read_integers(in),
+                      in.integer(),         in.boolean(),
+                      in.accept("rounded"), in.accept("else") ? in.number() : 0};
   }
   if (in.accept("attention")) return read_attention(in);
   if (in.accept("side_result")) return node::SideResult{in.number()};

@@ -49,10 +49,14 @@ std::string to_string(const NodeKind& kind) {
                           map_text(n.map));
           },
           [](const node::ArgSort& n) { return format("arg_sort {} {}", n.axis, n.descending); },
-          [](const node::Matmul&) { return std::string("matmul"); },
+          [](const node::Matmul& n) {
+            return format("matmul{}", n.rounds_right ? " rounded" : "");
+          },
           [](const node::Conv& n) {
-            return format("conv {} {} {} {} {} {}", n.stride, n.padding, n.dilation,
-                          n.output_padding, n.groups, n.transposed);
+            return format("conv {} {} {} {} {} {}{}{}", n.stride, n.padding, n.dilation,
+                          n.output_padding, n.groups, n.transposed,
+                          n.rounds_right ? " rounded" : "",
+                          n.fill != 0 ? format(" else {}", n.fill) : "");
           },
           [](const node::Attention& n) {
             return format("attention {} {}{}{}{}{}", to_string(Scalar(n.scale)), n.causal,

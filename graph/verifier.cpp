@@ -117,10 +117,9 @@ class NodeVerifier {
     check(node_.type.dtype == DType::I64 && input(0).shape.size() == rank(), "wrong result type");
   }
 
-  void operator()(const node::Matmul& /*n*/) const {
-    check_count(2, 2);
+  void operator()(const node::Matmul& n) const {
     check(rank() >= 2, "a matrix has two axes");
-    check_float_operands(2);
+    check_factors(node_.type.shape.back(), n.rounds_right);
     check(may_equal(input(0).shape.back(), input(1).shape[rank() - 2]), "inner extents differ");
     Shape rows = input(0).shape;
     Shape columns = input(1).shape;
@@ -130,9 +129,10 @@ class NodeVerifier {
   }
 
   void operator()(const node::Conv& n) const {
-    check_count(2, 2);
     check(rank() >= 3 && rank() <= 5, "one to three spatial axes");
-    check_float_operands(2);
+    check_factors(node_.type.shape[1], n.rounds_right);
+    check(n.fill == 0 || (input(0).dtype == DType::U8 && n.fill <= UINT8_MAX),
+          "only an image of uint8 has a fill");
     for (const auto* setting : {&n.stride, &n.padding, &n.dilation}) {
       check(setting->size() == rank() - 2, "one setting per spatial axis");
     }
@@ -205,6 +205,22 @@ class NodeVerifier {
     const DType dtype = node_.type.dtype;
     check(accepts(op, dtype) && identity(op, dtype) && input(0).dtype == dtype,
           "the op cannot combine this dtype");
+  }
+  void check_factors(const Expr& columns, bool rounds_right) const {
+    const bool is_exact = node_.type.dtype == DType::I32;
+    check_count(2, is_exact ? 3 : 2);
+    check(input(0).shape.size() == rank() && input(1).shape.size() == rank(), "the ranks differ");
+    const DType left = input(0).dtype;
+    const DType right = input(1).dtype;
+    check(!rounds_right || right == DType::F32, "only float32 is rounded");
+    if (is_exact) {
+      check(is_byte(left) && is_byte(right), "an int32 result takes 8-bit integers");
+      check(count() == 2 || (input(2).dtype == DType::I32 && may_equal(input(2).shape, {columns})),
+            "an int32 zero for each column");
+      return;
+    }
+    check(node_.type.dtype == DType::F32, "the result is float32 or int32");
+    if (left != DType::F32 || !(is_half(right) || right == DType::I8)) check_float_operands(2);
   }
   void check_float_operands(std::size_t operands) const {
     for (std::size_t k = 0; k < operands; ++k) {

@@ -25,6 +25,11 @@ bool host_supports(Isa isa) {
   return false;
 }
 
+bool host_has_vnni(Isa isa) {
+  return (isa == Isa::Avx512 && __builtin_cpu_supports("avx512vnni") != 0) ||
+         (isa == Isa::Avx2 && __builtin_cpu_supports("avxvnni") != 0);
+}
+
 Isa host_isa() {
   for (const Isa isa : std::views::reverse(kAllIsas)) {
     if (host_supports(isa)) return isa;

@@ -14,6 +14,9 @@ inline constexpr std::array kAllIsas = {Isa::Sse42, Isa::Avx2, Isa::Avx512};
 /// Whether this processor and its operating system can run code for `isa`.
 bool host_supports(Isa isa);
 
+/// Whether the host has the 8-bit dot products of VNNI, for vectors of this level.
+bool host_has_vnni(Isa isa);
+
 /// The highest level that the host supports.
 Isa host_isa();
 

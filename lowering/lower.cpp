@@ -183,11 +183,18 @@ class Lowerer {
     const Shape& shape = graph_[id].type.shape;
     if (const auto* host = call.as<node::HostCall>())
       return operand_with_strides(id, host->strides[k]);
+    if (k == 2 && !call.as<node::Attention>()) return operand_with_strides(id, {1});
     if (call.as<node::Conv>() && (k == 0 || tuning_.channels_last_filters)) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {
       if (call.as<node::Matmul>()) return is_matrix(tensor);
+      // Only braze's own kernels take narrow filters, and those only in these layouts.
+      if (const auto* conv = call.as<node::Conv>();
+          conv && (conv->rounds_right || tensor.type.dtype != DType::F32)) {
+        return has_strides(tensor, row_major_strides(shape)) ||
+               has_strides(tensor, dense_strides(shape, channels_last_order(shape.size())));
+      }
       const auto* attention = call.as<node::Attention>();
       return attention == nullptr || has_unit_stride(tensor, 3) ||
              (k == attention->mask_among(call.inputs.size()) && tensor.strides[3] == 0);

@@ -146,7 +146,7 @@ class Placer {
     } else {
       use_in_memory(id, user, row_major_order(rank));
       if (!is_view(operand)) return;
-      if (auto order = order_for_view(operand, call.as<node::Matmul>() != nullptr))
+      if (auto order = order_for_view(operand, call.as<node::Matmul>() != nullptr && k < 2))
         use_in_memory(operand.inputs[0], user, std::move(*order));
     }
   }

@@ -93,8 +93,8 @@ std::string to_string(const Program& program) {
                     buffer.is_frozen_input ? " frozen" : "");
   }
   for (const node::Assert& fault : program.faults) text += to_string(NodeKind(fault)) + "\n";
-  for (const auto& [op, name, location] : program.origins)
-    text += fmt::format("origin {:?} {:?} {:?}\n", op, name, location);
+  for (const Origin& origin : program.origins)
+    text += fmt::format("origin {:?} {:?} {:?}\n", origin.op, origin.name, origin.location);
   for (const ProgramStep& step : program.steps) {
     text += to_string(step);
     if (!step.origins.empty()) text += fmt::format("  from {}\n", step.origins);

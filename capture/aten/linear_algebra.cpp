@@ -65,7 +65,8 @@ Value pair_distances(Call& c) {
 
 Lowerings linear_algebra_ops() {
   return {
-      {"mm bmm mv dot vdot _int_mm", [](Call& c) { return matmul(c, 0); }},
+      {"mm bmm mv dot vdot", [](Call& c) { return matmul(c, 0); }},
+      {"_int_mm", [](Call& c) { return c.builder().matmul(c.tensor(0), c.tensor(1), true); }},
       {"addmm baddbmm addmv", add_matmul},
       {"addbmm", [](Call& c) { return accumulate(c, sum(matmul(c, 1), {0})); }},
       {"_addmm_activation",

@@ -37,6 +37,7 @@ Lowerings loss_ops();
 Lowerings norm_ops();
 Lowerings pointwise_ops();
 Lowerings pooling_ops();
+Lowerings quantization_ops();
 Lowerings random_ops();
 Lowerings rearranging_ops();
 Lowerings recurrent_ops();

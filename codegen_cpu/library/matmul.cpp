@@ -67,7 +67,6 @@ bool prefers_sgemm(const BatchedProduct& product) {
 }
 
 std::optional<onednn::Primitive> make_primitive(const BatchedProduct& product) {
-  if (prefers_sgemm(product)) return std::nullopt;
   for (int axis = 0; axis < product.batch_rank(); ++axis) {
     if (product.a.strides[axis] == 0 && product.b.strides[axis] == 0) return std::nullopt;
   }
@@ -77,7 +76,8 @@ std::optional<onednn::Primitive> make_primitive(const BatchedProduct& product) {
   if (!a || !b || !out) return std::nullopt;
   const dnnl::matmul::primitive_desc description(onednn::engine(), *a, *b, *out,
                                                  onednn::attributes(), /*allow_empty=*/true);
-  if (!description || onednn::is_reference(description)) return std::nullopt;
+  const bool has_sgemm = product.a.dtype == DType::F32;
+  if (!description || (has_sgemm && onednn::is_reference(description))) return std::nullopt;
   log_debug("library", "matmul of {} and {}: {}", to_string(product.a), to_string(product.b),
             description.impl_info_str());
   return onednn::Primitive(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
@@ -95,8 +95,9 @@ class PrimitiveMatmul final : public BoundStep {
   void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
            std::byte* scratch) const override {
     const onednn::ScopedThreads scope(threads_);
-    primitive_.run({product_.a.data(frame), product_.b.data(frame), product_.out.data(frame)},
-                   scratch);
+    primitive_.run(
+        {product_.a.address(frame), product_.b.address(frame), product_.out.address(frame)},
+        scratch);
   }
 
  private:
@@ -169,8 +170,14 @@ std::unique_ptr<const BoundStep> bind_matmul(Operand a, Operand b, Operand out, 
   const double products = static_cast<double>(product.out.element_count()) * depth;
   threads = onednn::threads_for(products * std::max(1.0, kFewestRows / rows), threads);
   const onednn::ScopedThreads scope(threads);
-  if (std::optional<onednn::Primitive> primitive = make_primitive(product)) {
+  const bool has_sgemm = product.a.dtype == DType::F32 && product.b.dtype == DType::F32;
+  if (auto primitive =
+          has_sgemm && prefers_sgemm(product) ? std::nullopt : make_primitive(product)) {
     return std::make_unique<PrimitiveMatmul>(std::move(product), std::move(*primitive), threads);
+  }
+  if (!has_sgemm) {
+    fail(ErrorKind::Unsupported, "oneDNN cannot multiply {} by {}", to_string(product.a),
+         to_string(product.b));
   }
   log_debug("library", "matmul of {} and {}: sgemm", to_string(product.a), to_string(product.b));
   return std::make_unique<GemmMatmul>(std::move(product), threads);

@@ -20,7 +20,40 @@ struct DestroyMemory {
   void operator()(dnnl_memory_t memory) const { dnnl_memory_destroy(memory); }
 };
 
+dnnl::memory::data_type data_type_of(DType dtype) {
+  using enum dnnl::memory::data_type;
+  switch (dtype) {
+    case DType::BF16:
+      return bf16;
+    case DType::F16:
+      return f16;
+    case DType::U8:
+      return u8;
+    case DType::I8:
+      return s8;
+    case DType::I32:
+      return s32;
+    default:
+      return f32;
+  }
+}
+
+bool has(dnnl::cpu_isa level) {
+  const auto bits = static_cast<unsigned>(level);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
 }  // namespace
+
+bool is_faster(DType right, std::int64_t rows, Isa isa) {
+  constexpr std::int64_t kLeastRows = 32;
+  if (isa != Isa::Avx512 || rows < kLeastRows) return false;
+  if (right == DType::F16) return has(dnnl::cpu_isa::avx512_core_amx_fp16);
+  if (right != DType::I8 && right != DType::BF16) return false;
+  return has(dnnl::cpu_isa::avx512_core_amx) ||
+         (right == DType::BF16 && has(dnnl::cpu_isa::avx512_core_bf16) &&
+          __builtin_cpu_is("amd") != 0);
+}
 
 const dnnl::engine& engine() {
   // Never destroyed: primitives and streams may outlive the statics.
@@ -40,7 +73,7 @@ std::optional<dnnl::memory::desc> describe(const Layout& layout) {
   for (std::size_t k = 0; k < layout.sizes.size(); ++k) {
     if (layout.strides[k] <= 0) return std::nullopt;
   }
-  dnnl::memory::desc result(layout.sizes, dnnl::memory::data_type::f32, layout.strides,
+  dnnl::memory::desc result(layout.sizes, data_type_of(layout.dtype), layout.strides,
                             /*allow_empty=*/true);
   if (!result || result.is_zero()) return std::nullopt;
   return result;

@@ -7,11 +7,16 @@
 #include <optional>
 #include <vector>
 
+#include "jit/isa.h"
 #include "runtime/tensor.h"
 
 namespace braze::onednn {
 
 const dnnl::engine& engine();
+
+/// Whether a product of two such operands, with this many rows, gains from instructions that only
+/// oneDNN uses: AMX, or on AMD processors those for bfloat16.
+bool is_faster(DType right, std::int64_t rows, Isa isa);
 
 /// Exact float32 arithmetic, and scratch memory from the caller, so that calls may overlap.
 dnnl::primitive_attr attributes();

@@ -27,6 +27,9 @@ struct Operand : Layout {
   [[nodiscard]] T* data(const Frame& frame) const {
     return static_cast<T*>(frame.buffers[buffer]) + offset;
   }
+  [[nodiscard]] void* address(const Frame& frame, std::int64_t element = 0) const {
+    return static_cast<std::byte*>(frame.buffers[buffer]) + ((offset + element) * byte_size(dtype));
+  }
 };
 
 /// The offset of row-major position `flat` among the first `axes` axes of `layout`.

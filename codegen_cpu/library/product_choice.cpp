@@ -23,6 +23,9 @@ constexpr std::int64_t kStreamedFloats = 1 << 20;
 constexpr std::int64_t kStreamingColumns = 2048;
 constexpr std::int64_t kDepthwiseColumns = 192;
 constexpr std::int64_t kDepthwiseFloats = 2048;
+constexpr std::int64_t kIntegerRows = 204;
+constexpr std::int64_t kIntegerColumns = 64;
+constexpr std::int64_t kIntegerLeftBytes = 3 << 17;
 /// With fewer, the filters that Winograd transforms on each call outweigh the images.
 constexpr std::int64_t kFewestTilesOnEachCall = 32;
 
@@ -72,6 +75,7 @@ class RegionModel {
     if (way_.method == PackRight) return blocked(columns, rows);
     if (way_.method == PackLeft) return blocked(rows, columns);
     if (way_.method == Depthwise) return depthwise(rows, columns);
+    if (way_.method == Integer) return integer(rows, columns);
     if (tile_side(way_.method) > 0) return winograd(rows, columns);
     return {{way_.method, product_.channels, even_piece(columns, kStreamingColumns, 16), rows},
             real(depth_ * columns) * kWarmReadCost};
@@ -129,6 +133,16 @@ class RegionModel {
     return {blocking, multiplying + packing + copying + reading + finishing, reading};
   }
 
+  [[nodiscard]] Priced integer(std::int64_t rows, std::int64_t columns) const {
+    const std::int64_t lines =
+        even_piece(rows, std::min(kIntegerLeftBytes / depth_, kIntegerRows), kernel_.strip / 2);
+    const double width = real(round_up(columns, kernel_.panel));
+    const double weights =
+        width * real(divide_up(rows, lines)) * (way_.prepacked ? kCopyCost : kTransposeCost);
+    return {{Integer, product_.channels, kIntegerColumns, lines},
+            real(depth_) * (real(rows) * (width / real(2 * kernel_.panel) + kCopyCost) + weights)};
+  }
+
   [[nodiscard]] Priced depthwise(std::int64_t rows, std::int64_t columns) const {
     const std::int64_t width = even_piece(columns, kDepthwiseColumns, kernel_.panel);
     const double filtering = real(rows) * (vectors(columns) + 2) * real(depth_ + 8);
@@ -159,6 +173,7 @@ class RegionModel {
 std::vector<ProductWay> possible_ways(const ProductProblem& problem, Prepacking prepacking) {
   const Product& product = problem.product;
   const bool once = prepacking == Prepacking::Once;
+  if (problem.is_integer) return {{Integer, once}};
   if (problem.is_depthwise) return {{Depthwise, once}};
   const bool columns_are_contiguous = product.right_channel_stride == 1 || product.taps > 1;
   if (problem.rows <= ProductKernel::kMostStreamingRows && product.windows == nullptr &&
@@ -166,6 +181,8 @@ std::vector<ProductWay> possible_ways(const ProductProblem& problem, Prepacking 
     // Packing would not make the one pass over the weights any faster.
     return {{columns_are_contiguous ? DotProducts : ScaledRows, false}};
   }
+  // Packing widens, and a packed copy would undo what narrow weights save.
+  if (product.right_format != RightFormat::F32) return {{PackRight, false}};
   std::vector<ProductWay> ways{{PackRight, once}};
   if (columns_are_contiguous) ways.push_back({PackLeft, false});
   if (!problem.fits_winograd || prepacking == Prepacking::Never) return ways;
@@ -260,7 +277,7 @@ std::vector<ProductWay> rank_ways(const ProductProblem& problem, const ProductKe
 
 std::string_view name(ProductWay way) {
   constexpr std::array kNames = {"packed right", "packed left",  "dot products", "scaled rows",
-                                 "depthwise",    "Winograd 2x2", "Winograd 4x4"};
+                                 "depthwise",    "Winograd 2x2", "Winograd 4x4", "integers"};
   if (way == ProductWay{PackRight, true}) return "frozen weights";
   return kNames.at(static_cast<std::size_t>(way.method));
 }
@@ -273,7 +290,8 @@ std::string_view describe(ProductWay way) {
       "streaming scaled rows, as there are few rows",
       "depthwise, with channels in the lanes",
       "Winograd on 2x2 tiles, which needs 4/9 of the multiplications",
-      "Winograd on 4x4 tiles, which needs 1/4 of the multiplications"};
+      "Winograd on 4x4 tiles, which needs 1/4 of the multiplications",
+      "register tiles of 8-bit integers, with exact sums"};
   if (way == ProductWay{PackRight, true}) return "register tiles on frozen weights, packed once";
   return kReasons.at(static_cast<std::size_t>(way.method));
 }

@@ -36,20 +36,28 @@ struct Companions {
   std::int64_t strides[kMost];
 };
 
+/// How the elements of a right operand are stored.
+enum class RightFormat : std::uint8_t { F32, RoundedF32, BF16, F16, I8 };
+
 /// result[row, column] = the sum over taps and channels of left[row, tap, channel] *
 /// right[tap, channel, column]. A matrix product has one tap; a convolution's rows are pixels.
 /// Channels are contiguous in `left`, or else the rows of a matrix product are. Strides are in
 /// elements.
+///
+/// The integer kernels take uint8 and int8, and the floats that they pass on hold bits of int32.
 struct Product {
-  const float* left;
+  const void* left;
   std::int64_t left_row_stride;  ///< With windows, the usual distance between them.
   std::int64_t left_channel_stride;
   const Windows* windows;  ///< Null if rows are evenly spaced and have one tap.
   const Windows* tiles;    ///< For Winograd: the windows of its tiles.
-  const float* right;
+  const void* right;
+  RightFormat right_format;
   std::int64_t right_tap_stride, right_channel_stride, right_column_stride;
   const float* packed;  ///< What ProductKernel::pack made of `right`, or null.
   std::int64_t taps, channels, columns;
+  std::uint8_t left_fill;           ///< What pads integers.
+  const std::int32_t* right_zeros;  ///< To subtract from each column of integers, or null.
 
   /// Takes each finished part of the result, which starts at a multiple of a vector's lanes.
   void (*finish)(const void* context, const Region& region, const float* values,
@@ -69,6 +77,7 @@ enum class ProductMethod : std::uint8_t {
   Depthwise,    ///< Each column has one channel of its own.
   Winograd2,    ///< For 3x3 filters. A region's rows are tiles of 2x2 pixels.
   Winograd4,    ///< The same with 4x4 pixels.
+  Integer,      ///< The only method of the integer kernels.
 };
 
 /// How a thread cuts up its region. The *packed* axis is the one that lanes hold.
@@ -98,5 +107,12 @@ struct ProductKernel {
 extern const ProductKernel kProductSse42;
 extern const ProductKernel kProductAvx2;
 extern const ProductKernel kProductAvx512;
+
+/// Their `lanes` are a whole panel. Those for VNNI need that extension too.
+extern const ProductKernel kIntegerSse42;
+extern const ProductKernel kIntegerAvx2;
+extern const ProductKernel kIntegerAvx2Vnni;
+extern const ProductKernel kIntegerAvx512;
+extern const ProductKernel kIntegerAvx512Vnni;
 
 }  // namespace braze

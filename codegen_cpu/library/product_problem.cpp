@@ -42,19 +42,42 @@ std::span<const std::int64_t> spatial(const Operand& operand) {
 
 }  // namespace
 
-ProductKernel product_kernel(Isa isa) {
-  return for_isa(isa, kProductSse42, kProductAvx2, kProductAvx512);
+RightFormat ProductCall::right_format() const {
+  switch (right.type.dtype) {
+    case DType::BF16:
+      return RightFormat::BF16;
+    case DType::F16:
+      return RightFormat::F16;
+    case DType::I8:
+      return RightFormat::I8;
+    default:
+      return rounds_right ? RightFormat::RoundedF32 : RightFormat::F32;
+  }
+}
+
+ProductKernel product_kernel(const ProductCall& call, Isa isa) {
+  if (!call.is_integer()) return for_isa(isa, kProductSse42, kProductAvx2, kProductAvx512);
+  return host_has_vnni(isa) ? for_isa(isa, kIntegerSse42, kIntegerAvx2Vnni, kIntegerAvx512Vnni)
+                            : for_isa(isa, kIntegerSse42, kIntegerAvx2, kIntegerAvx512);
+}
+
+bool is_depthwise(const node::Conv& settings, const Shape& weight) {
+  return settings.groups > 1 && weight[0] == settings.groups && weight[1] == 1;
+}
+
+bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
+  const Expr taps = product(std::span(weight).subspan(2));
+  const bool groups_are_vectors = mod(weight[0], settings.groups * (vector_bytes(isa) / 4)) == 0;
+  return !settings.transposed &&
+         (settings.groups == 1 || is_depthwise(settings, weight) || groups_are_vectors) &&
+         provably_le(1, taps * weight[1]) && provably_le(taps, Windows::kMostTaps);
 }
 
 bool has_product_kernel(const ProductCall& call, Isa isa) {
   const Shape& right = call.right.type.shape;
+  if (is_half(call.left.type.dtype)) return false;
   if (!call.conv) return provably_le(1, call.left.type.shape.back());
-  const Expr taps = taps_of(call.right);
-  const std::int64_t groups = call.conv->groups;
-  const bool depthwise = right[0] == groups && right[1] == 1;
-  const bool groups_are_vectors = mod(right[0], groups * (vector_bytes(isa) / 4)) == 0;
-  return !call.conv->transposed && (groups == 1 || depthwise || groups_are_vectors) &&
-         provably_le(1, taps * right[1]) && provably_le(taps, Windows::kMostTaps) &&
+  return has_conv_kernel(*call.conv, right, isa) &&
          (has_taps_innermost(call.right) || has_filter_layout(call.right, right[1], 1));
 }
 
@@ -66,8 +89,12 @@ int tile_side(ProductMethod method) {
 ProductProblem::ProductProblem(const ProductCall& call, std::span<const std::int64_t> symbols)
     : operands{{call.left, symbols}, {call.right, symbols}, {call.out, symbols}},
       is_conv(call.conv),
+      is_integer(call.is_integer()),
       conv_(call.conv.value_or(node::Conv())) {
   if (operands.out.empty()) return;
+  if (call.right_zeros) right_zeros_.emplace(*call.right_zeros, symbols);
+  product.right_format = call.right_format();
+  product.left_fill = static_cast<std::uint8_t>(conv_.fill);
   if (is_conv) {
     describe_conv(has_taps_innermost(call.right));
   } else {
@@ -154,8 +181,9 @@ std::int64_t ProductProblem::rows_for(ProductMethod method) const {
 
 std::int64_t ProductProblem::packed_floats(ProductMethod method, std::int64_t lanes) const {
   const std::int64_t span = tile_side(method) + 2;
-  return divide_up(product.columns, lanes) * lanes * product.channels *
-         (tile_side(method) > 0 ? span * span : product.taps);
+  const std::int64_t columns = divide_up(product.columns, lanes) * lanes;
+  if (is_integer) return columns * (divide_up(product.channels * product.taps, 4) + 1);
+  return columns * product.channels * (tile_side(method) > 0 ? span * span : product.taps);
 }
 
 void ProductProblem::prepare_for(ProductMethod method) {
@@ -170,10 +198,11 @@ void ProductProblem::prepare_for(ProductMethod method) {
 Product ProductProblem::product_of(std::int64_t batch, const Frame& frame) const {
   const auto& [left, right, out] = operands;
   Product own = product;
-  own.left = left.data(frame) +
-             (is_conv ? batch * product.channels : offset_of(batch, left, operands.batch_rank()));
-  own.right = right.data(frame) + (is_conv ? first_column(batch) * product.right_column_stride
+  own.left = left.address(
+      frame, is_conv ? batch * product.channels : offset_of(batch, left, operands.batch_rank()));
+  own.right = right.address(frame, is_conv ? first_column(batch) * product.right_column_stride
                                            : offset_of(batch, right, operands.batch_rank()));
+  if (right_zeros_) own.right_zeros = right_zeros_->data<std::int32_t>(frame) + first_column(batch);
   return own;
 }
 

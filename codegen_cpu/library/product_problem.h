@@ -14,9 +14,18 @@ namespace braze {
 struct ProductCall {
   std::optional<node::Conv> conv;
   TensorRef left, right, out;
+  std::optional<TensorRef> right_zeros = {};
+  bool rounds_right = false;
+
+  [[nodiscard]] bool is_integer() const { return out.type.dtype == DType::I32; }
+  [[nodiscard]] RightFormat right_format() const;
 };
 
-ProductKernel product_kernel(Isa isa);
+ProductKernel product_kernel(const ProductCall& call, Isa isa);
+
+bool is_depthwise(const node::Conv& settings, const Shape& weight);
+/// Whether there is a kernel for a dense weight of this shape.
+bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa);
 
 /// Whether braze's own kernels can do this call. oneDNN does the rest.
 bool has_product_kernel(const ProductCall& call, Isa isa);
@@ -58,6 +67,7 @@ class ProductProblem {
   std::int64_t batches = 1;  ///< Of a convolution, its groups.
   std::int64_t rows = 0;     ///< 0 if the result is empty.
   bool is_conv = false;
+  bool is_integer = false;
   bool is_depthwise = false;
   bool fits_winograd = false;
 
@@ -75,6 +85,7 @@ class ProductProblem {
                                   std::span<const std::int64_t> steps) const;
 
   node::Conv conv_;
+  std::optional<Operand> right_zeros_;
   OwnedWindows pixels_, tiles_;
 };
 

@@ -11,7 +11,9 @@ class Prepared {
  public:
   Prepared(const ProductCall& call, const ProductSettings& settings,
            std::span<const std::int64_t> symbols, int threads)
-      : problem(call, symbols), kernel(product_kernel(settings.isa)), packed_(settings.packed) {
+      : problem(call, symbols),
+        kernel(product_kernel(call, settings.isa)),
+        packed_(settings.packed) {
     if (problem.rows == 0) return;
     const ProductWay way = way_for(settings.way);
     problem.prepare_for(way.method);
@@ -199,6 +201,7 @@ std::shared_ptr<const Step> packing_step(ProductCall call, ProductSettings setti
                                          std::vector<std::int64_t> hints) {
   // The left operand may have no memory yet, and is not read.
   call.left.buffer = call.right.buffer;
+  call.right_zeros.reset();
   return make_step([call = std::move(call), settings, hints = std::move(hints)](
                        std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
     return std::make_unique<BoundPacking>(call, settings, hints);

@@ -63,6 +63,10 @@ BZ_INLINE Vec<Stored<T>, N> narrow(Vec<Reg<T>, N> v) {
 // As x86 truncates: NaN and what does not fit give the lowest value.
 template <class To, class T, int N>
 BZ_INLINE Vec<To, N> truncate_to(Vec<T, N> v) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (__is_same(To, i32) && __is_same(T, f32) && N == kLanes)
+    return Vec<To, N>(__builtin_ia32_cvttps2dq256(Native<T, N>(v)));
+#endif
   constexpr T kLimit = sizeof(To) == 4 ? 0x1p31 : 0x1p63;
   return convert<To>(where(abs(v) < kLimit, v, -kLimit));
 }

@@ -95,12 +95,13 @@ class BlockedProduct {
       return {packed_at(first, channels), round_up(width, kPanelLanes) / kPanelLanes,
               depth * first.width(), product_.channels * product_.taps * kPanelLanes, uses};
     }
-    const float* corner = product_.right + column * product_.right_column_stride +
-                          channels.first * product_.right_channel_stride;
-    if (product_.right_column_stride == 1) {
-      return {corner, channels.count, width, product_.right_channel_stride, uses};
-    }
-    return {corner, width, depth, product_.right_column_stride, uses};
+    return with_right(product_, [&](const auto* right) -> Upcoming {
+      const auto* corner = right + column * product_.right_column_stride +
+                           channels.first * product_.right_channel_stride;
+      if (product_.right_column_stride == 1)
+        return {corner, channels.count, width, product_.right_channel_stride, uses};
+      return {corner, width, depth, product_.right_column_stride, uses};
+    });
   }
 
   /// The block after this one may lie past the region: it is likely to be this thread's next.
@@ -117,9 +118,10 @@ class BlockedProduct {
   }
 
   /// Row by row across the panels, which is the order of memory.
-  void copy_whole_panels(Range columns, Channels channels) const {
+  template <class T>
+  void copy_whole_panels(const T* right, Range columns, Channels channels) const {
     const Index stride = product_.right_channel_stride;
-    const float* row = product_.right + channels.first * stride + columns.begin;
+    const T* row = right + channels.first * stride + columns.begin;
     for (Index channel = 0; channel < channels.count; ++channel, row += stride) {
       float* to = scratch_ + channel * kPanelLanes;
       for (Index at = 0; at + kPanelLanes <= columns.size(); at += kPanelLanes) {
@@ -133,7 +135,7 @@ class BlockedProduct {
 
   void pack(Range packed, Channels channels) const {
     if (!packs_left_ && product_.right_column_stride == 1 && product_.taps == 1) {
-      copy_whole_panels(packed, channels);
+      with_right(product_, [&](const auto* right) { copy_whole_panels(right, packed, channels); });
       const Index done = packed.size() / kPanelLanes * kPanelLanes;
       if (done < packed.size())
         pack_right(product_, channels, panel_in(packed, packed.begin + done, channels));
@@ -174,7 +176,7 @@ class BlockedProduct {
   /// of its own, and all in the same few cache sets.
   void copy_strip(Range lines, Channels channels) {
     const Index stride = product_.left_channel_stride;
-    const float* from = product_.left + lines.begin + channels.first * stride;
+    const float* from = left_of(product_) + lines.begin + channels.first * stride;
     float* copy = scratch_ + parts_.strip;
     const Index group = group_floats(channels.count);
     const auto copy_rows = [&](Index count) __attribute__((always_inline)) {
@@ -205,7 +207,8 @@ class BlockedProduct {
       return;
     }
     const Index stride = packs_left_ ? product_.right_column_stride : product_.left_row_stride;
-    const float* first = (packs_left_ ? product_.right : product_.left) + lines.begin * stride;
+    const float* first = static_cast<const float*>(packs_left_ ? product_.right : product_.left) +
+                         lines.begin * stride;
     for (Index k = 0; k < lines.size(); ++k) strip_.lines[k] = {first + k * stride, ~0ULL};
   }
 
@@ -239,7 +242,7 @@ class BlockedProduct {
                                      Index uses) const {
     if (!strip_.is_interleaved || lines.end == streamed.end) return {};
     const Index stride = product_.left_channel_stride;
-    return {product_.left + lines.end + channels.first * stride, channels.count, kStrip, stride,
+    return {left_of(product_) + lines.end + channels.first * stride, channels.count, kStrip, stride,
             uses};
   }
 

@@ -24,17 +24,19 @@ struct Channels {
 };
 
 /// Lane j of the vector at to + k * stride is lines[j][k].
-[[gnu::noinline]] inline void transpose_into(const float* const (&lines)[kLanes], Index length,
-                                             float* to, Index stride) {
+template <class T>
+[[gnu::noinline]] void transpose_into(const T* const (&lines)[kLanes], Index length, float* to,
+                                      Index stride) {
   transpose_lines(lines, length, [=](Index k, Floats vector) { store(to + k * stride, vector); });
 }
 
 /// Rows of the panel run over channels within taps.
-inline void pack_right(const Product& product, Channels channels, const Panel& panel) {
+template <class T>
+void pack_right(const Product& product, const T* right, Channels channels, const Panel& panel) {
   const Index width = panel.width();
   const Index tap_rows = channels.count * width;
-  const float* corner = product.right + channels.first * product.right_channel_stride +
-                        panel.first * product.right_column_stride;
+  const T* corner = right + channels.first * product.right_channel_stride +
+                    panel.first * product.right_column_stride;
   if (product.right_column_stride == 1 && product.taps == 1) {
     const Index stride = product.right_channel_stride;
     for (Index lane = 0; lane < width; lane += kLanes) {
@@ -44,7 +46,7 @@ inline void pack_right(const Product& product, Channels channels, const Panel& p
     return;
   }
   for (Index lane = 0; lane < width; lane += kLanes) {
-    const float* lines[kLanes];
+    const T* lines[kLanes];
     const auto point_at = [&](Index offset) {
       for (int k = 0; k < kLanes; ++k) {
         lines[k] =
@@ -70,13 +72,17 @@ inline void pack_right(const Product& product, Channels channels, const Panel& p
   }
 }
 
+inline void pack_right(const Product& product, Channels channels, const Panel& panel) {
+  with_right(product, [&](const auto* right) { pack_right(product, right, channels, panel); });
+}
+
 /// Rows of the panel are in the order of the right operand's memory.
 inline void pack_left(const Product& product, Channels channels, const Panel& panel,
                       const float* zeros) {
   const Index width = panel.width();
   if (const Index stride = product.left_channel_stride; stride != 1) {
     for (Index lane = 0; lane < width; lane += kLanes) {
-      copy_column(product.left + channels.first * stride + panel.first + lane, stride,
+      copy_column(left_of(product) + channels.first * stride + panel.first + lane, stride,
                   channels.count, panel.count - lane, panel.data + lane, width);
     }
     return;

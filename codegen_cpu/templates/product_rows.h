@@ -1,22 +1,27 @@
 #pragma once
 
-#include "codegen_cpu/library/product_kernel.h"
-#include "codegen_cpu/templates/simd.h"
+#include "codegen_cpu/templates/narrow_loads.h"
 
 namespace braze::simd::BRAZE_ISA {
 
 /// One row of a product's left operand.
-struct Row {
-  const float* start;
+template <class T>
+struct RowOf {
+  const T* start;
   std::uint64_t taps;  ///< A bit for each tap that is not padding.
 };
+using Row = RowOf<float>;
 
 /// Walks the rows of the left operand without dividing.
-class RowCursor {
+template <class T>
+class CursorOf {
  public:
-  RowCursor(const Product& product, Index row) : RowCursor(product, product.windows, row) {}
-  RowCursor(const Product& product, const Windows* windows, Index row)
-      : product_(product), windows_(windows), outer_(row) {
+  CursorOf(const Product& product, Index row) : CursorOf(product, product.windows, row) {}
+  CursorOf(const Product& product, const Windows* windows, Index row)
+      : product_(product),
+        left_(static_cast<const T*>(product.left)),
+        windows_(windows),
+        outer_(row) {
     if (windows == nullptr) return;
     for (int axis = kLast; axis >= 0; --axis) {
       at_[axis] = outer_ % windows->sizes[axis];
@@ -25,9 +30,9 @@ class RowCursor {
     start_line();
   }
 
-  BRAZE_INLINE Row next() {
+  BRAZE_INLINE RowOf<T> next() {
     const Windows* windows = windows_;
-    if (windows == nullptr) return {product_.left + outer_++ * product_.left_row_stride, 1};
+    if (windows == nullptr) return {left_ + outer_++ * product_.left_row_stride, 1};
     if (at_[kLast] == windows->sizes[kLast]) next_line();
     const Index x = at_[kLast]++;
     return {line_.start + x * windows->steps[kLast], line_.taps & windows->inside[kLast][x]};
@@ -47,7 +52,7 @@ class RowCursor {
 
   void start_line() {
     const Windows& windows = *windows_;
-    line_ = {product_.left + outer_ * windows.image_stride, ~std::uint64_t{0}};
+    line_ = {left_ + outer_ * windows.image_stride, ~std::uint64_t{0}};
     for (int axis = 0; axis < kLast; ++axis) {
       line_.start += at_[axis] * windows.steps[axis];
       line_.taps &= windows.inside[axis][at_[axis]];
@@ -55,17 +60,19 @@ class RowCursor {
   }
 
   const Product& product_;
+  const T* left_;
   const Windows* windows_;
   Index outer_;  ///< The row, or with windows the image.
   Index at_[Windows::kAxes] = {};
-  Row line_ = {};
+  RowOf<T> line_ = {};
 };
+using RowCursor = CursorOf<float>;
 
 BRAZE_INLINE Index tap_offset(const Product& product, Index tap) {
   return product.windows != nullptr ? product.windows->tap_offsets[tap] : 0;
 }
 
-BRAZE_INLINE void prefetch(const float* address) { __builtin_prefetch(address, 0, 2); }
+BRAZE_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 inline constexpr Index kLineFloats = 16;
 

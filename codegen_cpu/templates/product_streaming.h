@@ -9,16 +9,17 @@ namespace braze::simd::BRAZE_ISA {
 
 /// Columns that are read side by side lie far apart, so that each is part of a long run of memory.
 /// Hardware prefetchers follow those better than software can.
-template <int Rows>
-void dot_products(const Product& product, const Region& region, float* sums, Index stride) {
+template <int Rows, class T>
+void dot_products(const Product& product, const T* all_right, const Region& region, float* sums,
+                  Index stride) {
   constexpr int kRuns = Rows * 4 <= (kLanes == 16 ? 16 : 8) ? 4 : 2;
-  const float* left = product.left + region.row_begin * product.left_row_stride;
-  const float* right = product.right + region.column_begin * product.right_column_stride;
+  const float* left = left_of(product) + region.row_begin * product.left_row_stride;
+  const T* right = all_right + region.column_begin * product.right_column_stride;
   const Index length = product.channels;
   const Index width = region.column_end - region.column_begin;
   const Index run = round_up(width, kRuns) / kRuns;
   for (Index first = 0; first < run; ++first) {
-    const float* columns[kRuns];
+    const T* columns[kRuns];
     Floats tile[Rows][kRuns] = {};
     BRAZE_UNROLL
     for (int j = 0; j < kRuns; ++j) {
@@ -46,15 +47,16 @@ void dot_products(const Product& product, const Region& region, float* sums, Ind
   }
 }
 
-template <int Rows>
-void scaled_rows(const Product& product, const Region& region, float* sums, Index stride) {
+template <int Rows, class T>
+void scaled_rows(const Product& product, const T* all_right, const Region& region, float* sums,
+                 Index stride) {
   constexpr Index kTogether = 8;
-  const float* left = product.left + region.row_begin * product.left_row_stride;
+  const float* left = left_of(product) + region.row_begin * product.left_row_stride;
   const Index width = region.column_end - region.column_begin;
   const Index down = product.right_channel_stride;
   for (Index first = 0; first < product.channels; first += kTogether) {
     const Index depth = smaller(kTogether, product.channels - first);
-    const float* right = product.right + first * down + region.column_begin;
+    const T* right = all_right + first * down + region.column_begin;
     for (Index column = 0; column < width; column += kLanes) {
       Floats tile[Rows] = {};
       for (Index k = 0; k < depth; ++k) {
@@ -82,11 +84,13 @@ inline void stream_product(const Product& product, const Blocking& blocking, Reg
     region.column_end = smaller(region.column_begin + blocking.packed, end);
     with_constant<ProductKernel::kMostStreamingRows>(
         region.row_end - region.row_begin, [&]<int Rows>() {
-          if (blocking.method == ProductMethod::DotProducts) {
-            dot_products<Rows>(product, region, sums, blocking.packed);
-          } else {
-            scaled_rows<Rows>(product, region, sums, blocking.packed);
-          }
+          with_right(product, [&](const auto* right) {
+            if (blocking.method == ProductMethod::DotProducts) {
+              dot_products<Rows>(product, right, region, sums, blocking.packed);
+            } else {
+              scaled_rows<Rows>(product, right, region, sums, blocking.packed);
+            }
+          });
         });
     product.finish(product.context, region, sums, blocking.packed);
   }

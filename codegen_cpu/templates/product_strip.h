@@ -31,17 +31,15 @@ class Upcoming {
  public:
   Upcoming() = default;
   /// Meanwhile as many other weights are each multiplied with `uses` values.
-  Upcoming(const float* first, Index runs, Index length, Index stride, Index uses)
-      : at_(first),
-        run_end_(first + length),
-        runs_(runs),
-        length_(length),
-        stride_(stride),
-        pace_(smaller(kPanelLanes * tile_lines(kPanelVectors) * 9 / 16 / uses + 1, 12)) {
-    if (length != stride) return;
-    run_end_ = first + runs * length;
-    runs_ = 1;
-  }
+  template <class T>
+  Upcoming(const T* first, Index runs, Index length, Index stride, Index uses)
+      : at_(reinterpret_cast<const char*>(first)),
+        runs_(length == stride ? 1 : runs),
+        length_((length == stride ? runs * length : length) * Index{sizeof(T)}),
+        stride_(stride * Index{sizeof(T)}),
+        run_end_(at_ + length_),
+        pace_(smaller(
+            kPanelLanes * tile_lines(kPanelVectors) * 9 * Index{sizeof(T)} / 64 / uses + 1, 12)) {}
 
   [[nodiscard]] bool is_done() const { return at_ == nullptr; }
 
@@ -50,8 +48,8 @@ class Upcoming {
     Index pairs = pace_;
     do {
       prefetch(at_);
-      prefetch(at_ + kLineFloats);
-      at_ += 2 * kLineFloats;
+      prefetch(at_ + kLineBytes);
+      at_ += 2 * kLineBytes;
     } while (--pairs > 0);
     if (at_ < run_end_) [[likely]]
       return;
@@ -61,11 +59,13 @@ class Upcoming {
   }
 
  private:
-  const float* at_ = nullptr;
-  const float* run_end_ = nullptr;
+  static constexpr Index kLineBytes = kLineFloats * sizeof(float);
+
+  const char* at_ = nullptr;
   Index runs_ = 0;
   Index length_ = 0;
   Index stride_ = 0;
+  const char* run_end_ = nullptr;
   Index pace_ = 0;
 };
 

@@ -210,18 +210,6 @@ BRAZE_INLINE Floats exp_nonpositive(Floats x) {
   return one[0];
 }
 
-/// Copies one vector of each of `rows` rows, padding its `lanes` lanes with zeros.
-BRAZE_INLINE void copy_column(const float* from, Index from_stride, Index rows, Index lanes,
-                              float* to, Index to_stride) {
-  const auto copy = [&](Index count) __attribute__((always_inline)) {
-    _Pragma("GCC unroll 4") for (; rows > 0; --rows, from += from_stride, to += to_stride) {
-      store(to, load_first(from, count));
-    }
-  };
-  if (lanes >= kLanes) return copy(kLanes);
-  copy(lanes);
-}
-
 /// Calls `action.template operator()<count>()`, for a count from 1 to Most.
 template <int Most, class Action>
 BRAZE_INLINE void with_constant(Index count, const Action& action) {

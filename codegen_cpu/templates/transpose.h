@@ -1,6 +1,8 @@
 #pragma once
 
-#include "codegen_cpu/templates/simd.h"
+#include <type_traits>
+
+#include "codegen_cpu/templates/narrow_loads.h"
 
 namespace braze::simd::BRAZE_ISA {
 
@@ -35,30 +37,50 @@ BRAZE_INLINE void transpose(Floats (&rows)[kLanes]) {
 }
 
 /// The transpose of the square whose rows start at lines[k] + at.
-BRAZE_INLINE void load_transposed(const float* const (&lines)[kLanes], Index at,
+template <class T>
+BRAZE_INLINE void load_transposed(const T* const (&lines)[kLanes], Index at,
                                   Floats (&rows)[kLanes]) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  // Loading halves saves the slow shuffles across them.
-  BRAZE_UNROLL
-  for (int k = 0; k < kLanes; ++k) {
-    rows[k] = _mm256_loadu2_m128(lines[k % 4 + 4] + at + k / 4 * 4, lines[k % 4] + at + k / 4 * 4);
+  if constexpr (std::is_same_v<T, float>) {
+    // Loading halves saves the slow shuffles across them.
+    BRAZE_UNROLL
+    for (int k = 0; k < kLanes; ++k) {
+      rows[k] =
+          _mm256_loadu2_m128(lines[k % 4 + 4] + at + k / 4 * 4, lines[k % 4] + at + k / 4 * 4);
+    }
+    return transpose<2>(rows);
   }
-  transpose<2>(rows);
-#else
+#endif
   BRAZE_UNROLL
   for (int k = 0; k < kLanes; ++k) rows[k] = load(lines[k] + at);
   transpose(rows);
-#endif
 }
 
 /// Calls `use(k, vector)`, where lane j of the vector is lines[j][k], for each k below `length`.
-template <class Use>
-BRAZE_INLINE void transpose_lines(const float* const (&lines)[kLanes], Index length, Use use) {
-  const float* own[kLanes];  // A copy, which the stores of `use` cannot be thought to change.
+template <class T, class Use>
+BRAZE_INLINE void transpose_lines(const T* const (&lines)[kLanes], Index length, Use use) {
+  const T* own[kLanes];  // A copy, which the stores of `use` cannot be thought to change.
   BRAZE_UNROLL
   for (int lane = 0; lane < kLanes; ++lane) own[lane] = lines[lane];
   Floats vectors[kLanes];
   Index first = 0;
+  if constexpr (std::is_same_v<T, BFloat16> || std::is_same_v<T, std::int8_t>) {
+    // Whole words are transposed and then taken apart, which needs fewer shuffles.
+    constexpr int kParts = sizeof(float) / sizeof(T);
+    const float* words[kLanes];
+    BRAZE_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane)
+      words[lane] = reinterpret_cast<const float*>(own[lane]);
+    for (; first + kLanes * kParts <= length; first += kLanes * kParts) {
+      load_transposed(words, first / kParts, vectors);
+      BRAZE_UNROLL
+      for (int k = 0; k < kLanes; ++k) {
+        BRAZE_UNROLL
+        for (int part = 0; part < kParts; ++part)
+          use(first + k * kParts + part, part_of_words<T>(vectors[k], part));
+      }
+    }
+  }
   for (; first + kLanes <= length; first += kLanes) {
     load_transposed(own, first, vectors);
     BRAZE_UNROLL

@@ -40,8 +40,8 @@ class GraphBuilder {
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
-  void set_origin(std::string op, std::string name, std::string location) {
-    builder_.set_origin({std::move(op), std::move(name), std::move(location)});
+  void set_origin(std::string op, std::string name, std::string location, bool keeps_precision) {
+    builder_.set_origin({std::move(op), std::move(name), std::move(location), keeps_precision});
   }
 
   /// The int that is in `slot` before the first step, or with `late`, after a new host call.

@@ -61,6 +61,9 @@ void bind_errors(nb::module_& module) {
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def_ro("freeze", &Options::freeze)
+      .def_prop_ro("quantizes",
+                   [](const Options& self) { return self.quantize != Quantization::None; })
+      .def_ro("quantize_skip", &Options::quantize_skip)
       .def_ro("autotune", &Options::autotune)
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)

@@ -37,8 +37,11 @@ def compile(
     import torch
 
     from braze.backend import backend
+    from braze.quantization import refuse_unknown_names
 
-    parse_options(options)  # A bad option fails here, not at the first call.
+    parsed = parse_options(options)  # A bad option fails here, not at the first call.
+    if isinstance(model, torch.nn.Module) and "quantize_skip" in options:
+        refuse_unknown_names(model, parsed)
     return torch.compile(
         model, backend=backend, dynamic=dynamic, fullgraph=fullgraph, options=options
     )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _core, in_place, nodes, tensors, torch_private, training
+from braze import _core, in_place, nodes, quantization, tensors, torch_private, training
 from braze.aliasing import Assumptions
 from braze.decompose import decompose
 from braze.errors import FallbackWarning, UnsupportedError
@@ -48,6 +48,11 @@ def compile_module(
     if options.disable:
         return module.forward
     torch_private.drop_pregraph_markers()
+    if options.quantizes and torch.is_grad_enabled():
+        message = "braze quantizes nothing while gradients are on; use torch.no_grad()"
+        warnings.warn(message, stacklevel=1)
+    if options.quantizes and options.verify:
+        raise ValueError("verify cannot check what quantize has rounded on purpose; use only one")
     # These look at each stage, or name source lines, which are no part of a key.
     is_watched = on_graph is not None or options.verify or options.dump_dir is not None
     entry = GraphEntry(module, inputs, options, is_used=options.cache and not is_watched)
@@ -114,6 +119,8 @@ def _trace(
         traced.ops = _op_names(graph)
         for weight in tracing.weights(graph, inputs) if freezes else ():
             nodes.freeze(weight)
+        if freezes and options.quantizes:
+            quantization.mark_exceptions(module, graph, options)
         traced.forward = compiler.compile(graph)
         return traced.forward
 

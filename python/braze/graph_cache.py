@@ -10,7 +10,8 @@ from typing import Any
 from torch.fx import GraphModule
 
 from braze import _core, devices, torch_private
-from braze.graph_key import key_parts
+from braze.graph_key import digest, key_parts
+from braze.quantization import names_in
 from braze.slots import Boxed
 from braze.torch_private.context import Guards, Restart, SavedGuards
 from braze.torch_private.wrappers import Wrappers
@@ -45,6 +46,8 @@ class GraphEntry:
             return
         try:
             parts = key_parts(module, inputs)
+            if options.quantize_skip:
+                parts["names of layers"] = digest(" ".join(names_in(module)).encode())
             self._guards = Guards(inputs)
             self._entry = _core.GraphEntry(self._name, parts, options)
         except Exception as problem:

@@ -18,7 +18,7 @@ from torch.fx import GraphModule, Node
 from braze import tensors, torch_private
 from braze.torch_private import context
 
-_OP_NAMESPACES = ("aten", "prims", *torch_private.COLLECTIVE_NAMESPACES)
+_OP_NAMESPACES = ("aten", "prims", "quantized_decomposed", *torch_private.COLLECTIVE_NAMESPACES)
 # Their subgraphs hold all that they do.
 _HIGHER_ORDER_OPS = (
     "autograd_function_apply",
@@ -44,7 +44,7 @@ def key_parts(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
         raise NoKeyError(reason)
     parts = {name: str(value) for name, value in context.settings().items()}
     parts["adapter"] = _adapter_digest()
-    parts["graph"] = _digest("\n".join(_lines_of(module)).encode(errors="backslashreplace"))
+    parts["graph"] = digest("\n".join(_lines_of(module)).encode(errors="backslashreplace"))
     owners: dict[int, int] = {}
     placeholders = module.graph.find_nodes(op="placeholder")
     for position, (node, value) in enumerate(zip(placeholders, inputs, strict=True)):
@@ -56,14 +56,14 @@ def key_parts(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
     return parts
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
 @functools.cache
 def _adapter_digest() -> str:
     files = sorted(Path(__file__).parent.rglob("*.py"))
-    return _digest(b"".join(file.read_bytes() for file in files))
+    return digest(b"".join(file.read_bytes() for file in files))
 
 
 def _lines_of(module: GraphModule) -> Iterator[str]:

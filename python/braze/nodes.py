@@ -102,6 +102,15 @@ def is_frozen(node: Node) -> bool:
     return "frozen" in node.meta
 
 
+def keep_precision(node: Node) -> None:
+    node.meta["keeps_precision"] = True
+
+
+def keeps_precision(node: Node) -> bool:
+    """Whether `quantize` leaves this op alone."""
+    return "keeps_precision" in node.meta
+
+
 def location(node: Node) -> str:
     """The user's source line, such as "model.py:12"."""
     return _innermost_user_frame(original(node).meta.get("stack_trace") or "")

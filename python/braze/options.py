@@ -24,4 +24,6 @@ def parse_options(options: Mapping[str, object], mode: str | None = None) -> _co
 
 
 def _encode(value: object) -> bytes:
+    if isinstance(value, list | tuple | set | frozenset):
+        return b",".join(sorted(map(_encode, value)))
     return os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))

@@ -14,7 +14,8 @@ _CHARACTER = 7.3
 _MOST_LANES_WIDTH = 240
 
 _FALLBACK_COLOUR = "#ff8f8f"
-_GOLDEN_ANGLE = 137.5
+_HUES = 280
+_GOLDEN_SHARE = 0.382
 
 
 def page_of(report: Report) -> str:
@@ -39,7 +40,7 @@ White ones are inputs, or need no work.</p>{"".join(calls)}</header>
 
 def _colour(number: int) -> str:
     """Neighbours differ a lot, and none is red."""
-    return f"hsl({35 + number * _GOLDEN_ANGLE % 280:.0f} 70% 82%)"
+    return f"hsl({35 + number * _GOLDEN_SHARE % 1 * _HUES:.0f} 70% 82%)"
 
 
 def _section(graph: int, view: GraphView, total: float) -> str:

@@ -165,7 +165,9 @@ class Translator:
             return "the size of its result depends on data"
 
         source = nodes.original(node)
-        self._builder.set_origin(nodes.op_name(source), source.name, nodes.location(node))
+        self._builder.set_origin(
+            nodes.op_name(source), source.name, nodes.location(node), nodes.keeps_precision(source)
+        )
         arguments = [
             self._argument(node.args[k] if k < len(node.args) else node.kwargs.get(name, default))
             for k, (name, default) in enumerate(torch_private.parameters(op))

@@ -19,6 +19,9 @@ foreach(folder ${folders})
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "${sanitizer_options}")
 endforeach()
 
+set_source_files_properties(codegen_cpu/library_integer_test.cpp PROPERTIES
+  COMPILE_OPTIONS -march=x86-64-v2)
+
 # It has the real library's name, so braze takes it for a copy that the host has loaded.
 add_library(hip_double SHARED hip_double/hip_double.cpp)
 set_target_properties(hip_double PROPERTIES OUTPUT_NAME amdhip64 VERSION double)

@@ -178,3 +178,37 @@ def test_fine_tuning_follows_the_losses_of_eager():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "fallbacks: 0" in done.stdout
+
+
+TEXT = (Path(__file__).parent / "sample_text.txt").read_text()
+
+
+@slow
+@torch.no_grad()
+def test_int8_keeps_sentence_embeddings():
+    folder = pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model, inputs = transformers.AutoModel.from_pretrained(folder), tokens(folder, TEXT.split(". "))
+
+    def embeddings(run):
+        return (run(**inputs)[0] * inputs["attention_mask"][..., None]).sum(1)
+
+    quantized = embeddings(braze.compile(model, quantize="int8", fallback=False))
+    cosines = torch.cosine_similarity(quantized, embeddings(model))
+    print(f"{len(cosines)} cosines: least {cosines.min():.4f}, mean {cosines.mean():.4f}")
+    assert 0.99 <= cosines.min() < 1
+
+
+@slow
+@torch.no_grad()
+def test_int8_weights_keep_the_perplexity():
+    folder = pretrained("distilbert/distilgpt2")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    ids = tokens(folder, [TEXT])["input_ids"]
+
+    def perplexity(run):
+        return float(run(ids, labels=ids, use_cache=False).loss.exp())
+
+    before = perplexity(model)
+    after = perplexity(braze.compile(model, quantize="int8-weights", fallback=False))
+    print(f"perplexity of {ids.numel()} tokens: {before:.3f}, then {after:.3f}")
+    assert before != after < 1.02 * before

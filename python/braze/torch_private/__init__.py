@@ -122,6 +122,13 @@ def drop_pregraph_markers() -> None:
     restore.enter_context(config.patch(record_runtime_overhead=False))
 
 
+def sources_of(node: Node) -> list[str]:
+    """Python expressions for an input of Dynamo's graph, or for the modules that called an op."""
+    if source := getattr(node, "_dynamo_source", None):
+        return [source.name]
+    return [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+
+
 def dynamo_value(node: Node) -> object:
     return node.meta.get("example_value")
 

@@ -160,14 +160,24 @@ def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
     return positions(sources), positions(merged)
 
 
+def positions_of_inputs(forward: GraphModule) -> dict[Node, int]:
+    """The inputs of an ATen graph that are Dynamo's own, with their positions among those."""
+    return {
+        node: source.idx
+        for node in forward.graph.find_nodes(op="placeholder")
+        if isinstance(source := node.meta.get("desc"), descriptors.PlainAOTInput)
+    }
+
+
 def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
     """The parameters and buffers among an ATen graph's inputs, if PyTorch counts writes to them."""
     metadata: Any = TracingContext.get().fw_metadata
     placeholders = forward.graph.find_nodes(op="placeholder")
+    static = {placeholders[k] for k in metadata.static_input_indices}
     return [
         node
-        for node in (placeholders[k] for k in metadata.static_input_indices)
-        if isinstance(source := node.meta.get("desc"), descriptors.PlainAOTInput)
-        and isinstance(tensor := inputs[source.idx], torch.Tensor)
+        for node, position in positions_of_inputs(forward).items()
+        if node in static
+        and isinstance(tensor := inputs[position], torch.Tensor)
         and not tensor.is_inference()
     ]

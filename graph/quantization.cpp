@@ -1,0 +1,105 @@
+#include "graph/quantization.h"
+
+#include <limits>
+#include <numeric>
+
+#include "graph/frozen_nodes.h"
+#include "graph/narrowing.h"
+#include "graph/rewriting.h"
+
+namespace braze {
+namespace {
+
+/// Up to here the time goes to reading the weights, so rounding the rows would gain nothing.
+constexpr int kFewRows = 4;
+
+class RowRounder {
+ public:
+  explicit RowRounder(Value rows) : builder_(*rows.builder), rows_(rows) {}
+
+  /// With `by_pairs`, the sum of each two neighbours fits in 8 bits too. Processors without VNNI
+  /// can then multiply the bytes themselves, and nothing saturates.
+  [[nodiscard]] Value symmetric(bool by_pairs) const {
+    const auto largest = [&](Value x) { return extreme(Op::Maximum, apply(Op::Abs, {x})); };
+    Value range = largest(rows_);
+    if (const Expr pairs = floor_div(rows_.size(-1), 2); by_pairs && pairs != 0) {
+      const auto half = [&](int first) {
+        return builder_.slice(rows_, rows_.rank() - 1, first, pairs, 2);
+      };
+      range = apply(Op::Maximum, {range, largest(apply(Op::Add, {half(0), half(1)}))});
+    }
+    const Value scale = step(range, 127);
+    const Value stored =
+        builder_.cast(apply(Op::Round, {apply(Op::Div, {rows_, scale})}), DType::I8);
+    return apply(Op::Mul, {builder_.cast(stored, DType::F32), scale});
+  }
+
+  /// With 254 steps, rounding both ends outwards still fits in 8 bits, so nothing is clamped.
+  [[nodiscard]] Value asymmetric() const {
+    const Value low = apply(Op::Minimum, {extreme(Op::Minimum, rows_), number(0)});
+    const Value high = apply(Op::Maximum, {extreme(Op::Maximum, rows_), number(0)});
+    const Value scale = apply(Op::Add, {step(high, 254), step(apply(Op::Neg, {low}), 254)});
+    const Value inverse = apply(Op::Div, {number(1), scale});
+    const auto steps = [&](Value x) { return apply(Op::Round, {apply(Op::Mul, {x, inverse})}); };
+    const Value zero = builder_.cast(apply(Op::Neg, {steps(low)}), DType::I32);
+    const Value whole = apply(Op::Add, {builder_.cast(steps(rows_), DType::I32), zero});
+    const Value stored = builder_.cast(builder_.cast(whole, DType::U8), DType::I32);
+    return apply(Op::Mul, {builder_.cast(apply(Op::Sub, {stored, zero}), DType::F32), scale});
+  }
+
+ private:
+  [[nodiscard]] Value apply(Op op, std::vector<Value> operands) const {
+    return builder_.pointwise(op, std::move(operands));
+  }
+  [[nodiscard]] Value number(double value) const { return builder_.literal(value, DType::F32); }
+  [[nodiscard]] Value extreme(Op op, Value x) const {
+    return builder_.reduce(op, x, {x.rank() - 1}, true);
+  }
+  /// Never so small that its inverse overflows. A NaN stays, and spreads to the row's results.
+  [[nodiscard]] Value step(Value range, double steps) const {
+    return apply(Op::Maximum, {apply(Op::Div, {range, number(steps)}),
+                               number(std::numeric_limits<float>::min())});
+  }
+
+  Builder& builder_;
+  Value rows_;
+};
+
+Value transposed(Value x) {
+  std::vector<int> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[x.rank() - 2], order.back());
+  return x.builder->permute(x, order);
+}
+
+/// The source of a broadcast along batch axes is frozen, even where their sizes are symbolic.
+bool is_weight(const Graph& graph, NodeId id, const std::vector<bool>& frozen) {
+  while (!frozen[id] && is_view(graph[id])) id = graph[id].inputs[0];
+  return frozen[id];
+}
+
+}  // namespace
+
+Graph quantize_layers(Graph graph, Quantization mode) {
+  if (mode == Quantization::None) return graph;
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  return rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
+    const Node& node = graph[id];
+    if (!node.as<node::Matmul>() || node.type.dtype != DType::F32 || frozen[node.inputs[0]] ||
+        !is_weight(graph, node.inputs[1], frozen) ||
+        (node.origin >= 0 && graph.origins[node.origin].keeps_precision)) {
+      return std::nullopt;
+    }
+    Value left = copies[node.inputs[0]];
+    const Value weight = compacted(copies[node.inputs[1]], 2);
+    if (!product(weight.shape()).is_constant() || as_quantized(weight)) return std::nullopt;
+    const Shape shape = left.shape();
+    const Expr rows = product(std::span(shape).first(shape.size() - 1));
+    const bool rounds_left = mode == Quantization::Int8 && !provably_le(rows, kFewRows);
+    if (rounds_left) left = RowRounder(left).asymmetric();
+    const Value rounded = RowRounder(transposed(weight)).symmetric(rounds_left);
+    return left.builder->matmul(left, transposed(rounded));
+  });
+}
+
+}  // namespace braze
