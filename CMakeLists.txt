@@ -17,16 +17,21 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+# Installed files find each other, and their libraries where they were when built.
+set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder support graph capture lowering cache jit runtime codegen codegen_cpu codegen_gpu api
-               tools)
+foreach(folder support graph capture lowering cache jit runtime formats codegen codegen_cpu
+               codegen_gpu api deploy tools)
   add_subdirectory(${folder})
 endforeach()
 if(BRAZE_PYTHON)
   add_subdirectory(python)
 endif()
+include(cmake/install.cmake)
 if(BRAZE_TESTS)
   enable_testing()
   add_subdirectory(tests/core)

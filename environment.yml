@@ -24,6 +24,8 @@ dependencies:
   - ninja
   - ccache
   - scikit-build-core
+  - patchelf>=0.19
+  - wheel
   - pip
   # Tests, models and lint
   - gtest

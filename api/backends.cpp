@@ -13,12 +13,14 @@ GpuTarget hardware_target(const Options& options, std::optional<DLDevice> memory
   if (!memory && !wanted.empty()) return {parse_architecture(wanted)};
   const bool on_device = memory && memory->device_type != kDLCPU;
   const Gpu gpu = on_device ? gpu_at(memory->device_id) : current_gpu();
-  const Architecture architecture = parse_architecture(gpu.architecture);
+  Architecture architecture = parse_architecture(gpu.architecture);
   if (!memory) return {architecture};
   if (!wanted.empty() && parse_architecture(wanted).processor() != architecture.processor()) {
     fail(ErrorKind::InvalidArgument, "the target is {}, but GPU {} is a {}", wanted, gpu.ordinal,
          architecture.processor());
   }
+  // Code for a bare processor runs whatever its features, so an exported model's is found.
+  if (wanted == architecture.processor()) architecture = parse_architecture(wanted);
   if (!on_device && !gpu.reaches_host_memory) {
     fail(ErrorKind::Unsupported,
          "the tensors are in host memory, which GPU {} ({}) cannot reach; move them to it, or on "
@@ -31,7 +33,7 @@ GpuTarget hardware_target(const Options& options, std::optional<DLDevice> memory
 }  // namespace
 
 std::unique_ptr<Backend> choose_backend(const Options& options, std::optional<DLDevice> memory,
-                                        const Store* cache) {
+                                        const CodeStore* cache) {
   using enum Target::Kind;
   const Target& target = options.target;
   const bool on_device = memory && memory->device_type != kDLCPU;

@@ -11,6 +11,6 @@ namespace braze {
 /// The backend for tensors in `memory`. Without that, its code is only to be listed, and a target
 /// that names an architecture needs no GPU. `cache` may be null.
 std::unique_ptr<Backend> choose_backend(const Options& options, std::optional<DLDevice> memory,
-                                        const Store* cache);
+                                        const CodeStore* cache);
 
 }  // namespace braze

@@ -44,11 +44,12 @@ void dump_sources(const Dump& dump, const Backend& backend,
 /// One run of the pipeline, or of a part of it.
 class Pipeline {
  public:
-  Pipeline(const Options& options, std::optional<DLDevice> memory)
+  Pipeline(const Options& options, std::optional<DLDevice> memory, const CodeStore* store = nullptr)
       : options_(options),
         dump_(options.dump_dir),
         cache_(options.store()),
-        backend_(choose_backend(options, memory, options.cache ? &cache_ : nullptr)) {
+        backend_(
+            choose_backend(options, memory, store == nullptr && options.cache ? &cache_ : store)) {
     set_log_levels(options.log);
     if (options.perf_map) start_perf_map();
   }
@@ -80,6 +81,7 @@ class Pipeline {
   }
 
   Compiled to_executable(const Program& program, std::string text) {
+    ensure(host_supports(options_.isa), "this processor cannot run {}", name(options_.isa));
     Code code = backend_->generate(program, step_names(program));
     std::vector<KernelReport> kernels = kernel_reports(program, code);
     dump_sources(dump_, *backend_, kernels);
@@ -122,8 +124,12 @@ std::string assembly_text(Graph graph, const Options& options) {
   return Pipeline(options, std::nullopt).to_listing(std::move(graph), Listing::Assembly);
 }
 
-Compiled compile(Graph graph, const Options& options, DLDevice memory) {
-  Pipeline pipeline(options, memory);
+void store_code(Graph graph, const Options& options, const CodeStore& store) {
+  Pipeline(options, std::nullopt, &store).to_listing(std::move(graph), Listing::Source);
+}
+
+Compiled compile(Graph graph, const Options& options, DLDevice memory, const CodeStore* store) {
+  Pipeline pipeline(options, memory, store);
   const Program program = pipeline.to_loops(std::move(graph));
   return pipeline.to_executable(program, to_string(program));
 }

@@ -36,8 +36,12 @@ struct Compiled {
 };
 
 /// The whole pipeline, from a graph to machine code. It may run on several threads at once.
-/// `memory` is where the graph's tensors will be.
-Compiled compile(Graph graph, const Options& options, DLDevice memory = {kDLCPU, 0});
+/// `memory` is where the graph's tensors will be. A `store` takes the place of the cache.
+Compiled compile(Graph graph, const Options& options, DLDevice memory = {kDLCPU, 0},
+                 const CodeStore* store = nullptr);
+
+/// Only puts the code that compile() would look for in `store`. This machine need not run it.
+void store_code(Graph graph, const Options& options, const CodeStore& store);
 
 /// The same from the `loops` of an earlier compilation with these options, which skips lowering.
 Compiled compile_loops(std::string loops, const Options& options, DLDevice memory = {kDLCPU, 0});

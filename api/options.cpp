@@ -130,13 +130,14 @@ constexpr std::array kOptions = {
     option<&Options::target, parse_target>(
         "target", OnCode, "auto, cpu, hip[:gfxNNN], hip-emu[:gfxNNN]",
         "What to generate code for. `auto` follows the tensors' device. `hip-emu` runs the GPU's "
-        "kernels on CPU tensors."),
+        "kernels on CPU tensors. `braze.export` takes a list."),
     option<&Options::emulator_seed, parse_seed>(
         "emulator_seed", Incidental, "1, or any whole number",
         "Seeds the order in which `hip-emu` runs blocks and threads. With 0 they run in order."),
     option<&Options::isa, parse_runnable_isa>(
         "isa", OnCode, "native, sse4.2, avx2, avx512",
-        "The x86 level to generate code for. The processor must support it."),
+        "The x86 level to generate code for. The processor must support it, except in "
+        "`braze.export`, which takes a list."),
     option<&Options::disable>("disable", Incidental, "false, true",
                               "Compile nothing, and run every graph in PyTorch."),
     option<&Options::fuse>("fuse", OnCode, "true, false",
@@ -212,14 +213,15 @@ std::string OptionSpec::variable() const { return std::string(kVariablePrefix) +
 
 std::span<const OptionSpec> option_table() { return kOptions; }
 
-Options parse_options(const std::map<std::string, std::string>& arguments) {
+Options parse_options(const std::map<std::string, std::string>& arguments,
+                      const Options& defaults) {
   const std::vector<std::string> keys = names_of_options(&OptionSpec::key);
   for (const std::string& key : std::views::keys(arguments)) {
     if (std::ranges::count(keys, key) > 0) continue;
     fail(ErrorKind::InvalidArgument, "unknown option {:?} (the nearest is {}); the options are {}",
          key, nearest_word(key, keys), fmt::join(keys, ", "));
   }
-  Options options;
+  Options options = defaults;
   for (const OptionSpec& spec : kOptions) {
     const auto given = arguments.find(std::string(spec.key));
     const char* from_variable = std::getenv(spec.variable().c_str());

@@ -56,8 +56,9 @@ struct OptionSpec {
 
 std::span<const OptionSpec> option_table();
 
-/// Takes each option from `arguments`, or else from its variable, or else its default. An empty
+/// Takes each option from `arguments`, or else from its variable, or else from `defaults`. An empty
 /// text is no value. A variable that starts with BRAZE_ and names no option gets one warning.
-Options parse_options(const std::map<std::string, std::string>& arguments);
+Options parse_options(const std::map<std::string, std::string>& arguments,
+                      const Options& defaults = {});
 
 }  // namespace braze

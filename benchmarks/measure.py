@@ -3,6 +3,7 @@
 import copy
 import importlib
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 import torch._inductor.config
 from torch.utils._pytree import tree_leaves
 
+import braze
 from references import REFERENCES
 from runtimes import RUNTIMES
 from workloads import Workload, build_workload
@@ -31,10 +33,17 @@ COMPILERS: dict[str, dict[str, Any]] = {
     "zentorch": {"backend": "zentorch"},
     "aot_eager": {"backend": "aot_eager"},
 }
-CONTENDERS = [*COMPILERS, "eager", *RUNTIMES, *REFERENCES]
+CONTENDERS = [*COMPILERS, "eager", "braze_exported", *RUNTIMES, *REFERENCES]
 ON_GPU = {"braze", "braze_tuned", "inductor", "inductor_frozen", "eager"}
 # These need not see a write through `.data`.
-FROZEN = {"braze_frozen", "inductor_frozen", "inductor_tuned", "zentorch", *RUNTIMES}
+FROZEN = {
+    "braze_frozen",
+    "braze_exported",
+    "inductor_frozen",
+    "inductor_tuned",
+    "zentorch",
+    *RUNTIMES,
+}
 
 SAMPLE_SECONDS = 0.03
 MIN_SAMPLES = 7
@@ -58,6 +67,10 @@ def prepare(work: Workload, contender: str) -> tuple[torch.nn.Module, Step]:
     fn: Callable[..., Any] = module
     if contender in COMPILERS:
         fn = torch.compile(module, fullgraph=True, **COMPILERS[contender])
+    if contender == "braze_exported":
+        with tempfile.NamedTemporaryFile() as file:
+            braze.export(module, work.args, file.name)
+            fn = braze.load(file.name)
 
     def infer() -> Any:
         with torch.no_grad():

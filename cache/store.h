@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cache/entry.h"
+#include "cache/code_store.h"
 #include "cache/trusted_files.h"
 #include "support/hash.h"
 
@@ -31,7 +31,7 @@ struct Removed {
 /// Entries hold code, so the store uses only a folder and files that nobody untrusted can write.
 /// A cache only saves time: get() and put() warn once about a folder they cannot use, and go on.
 /// The other methods serve commands, and throw.
-class Store {
+class Store final : public CodeStore {
  public:
   static constexpr std::uintmax_t kDefaultLimit = std::uintmax_t{2} << 30;
   static constexpr std::uintmax_t kNoLimit = std::numeric_limits<std::uintmax_t>::max();
@@ -53,9 +53,9 @@ class Store {
   }
 
   /// The payload stored under `key`, which now counts as used. A damaged entry counts as absent.
-  [[nodiscard]] std::optional<std::string> get(const Digest& key) const;
+  [[nodiscard]] std::optional<std::string> get(const Digest& key) const override;
   /// Stores or replaces an entry. Readers see all of it or none. Others may go to make room.
-  void put(const Digest& key, EntryLabel label, std::string_view payload) const;
+  void put(const Digest& key, EntryLabel label, std::string_view payload) const override;
 
   /// Why the folder cannot be trusted, if it exists and cannot be.
   [[nodiscard]] std::optional<std::string> distrust_reason() const;

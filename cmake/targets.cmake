@@ -2,13 +2,14 @@ function(braze_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${BRAZE_WERROR}>:-Werror>)
 endfunction()
 
-# Makes the current folder the library braze_<folder>, of every source under it.
+# Makes the current folder the library braze_<folder>, of every source under it but main.cpp.
 # Its headers may use the libraries in USES; only its sources may use those in PRIVATE.
 function(braze_library)
   cmake_parse_arguments(PARSE_ARGV 0 arg "SHARED" "" "USES;PRIVATE;GENERATED")
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
   set(target braze_${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   if(arg_SHARED)
     add_library(${target} SHARED ${sources} ${arg_GENERATED})
   else()

@@ -93,7 +93,7 @@ class Generator {
     code_.notes[position] = std::move(notes);
   }
 
-  Code finish(const Store* cache) && {
+  Code finish(const CodeStore* cache) && {
     loaded_ = load_kernels(sources_, isa_, cache);
     code_.counts = loaded_.counts;
     Plan& plan = code_.plan;

@@ -10,7 +10,7 @@ namespace braze {
 class CpuBackend final : public Backend {
  public:
   /// `cache` may be null.
-  CpuBackend(Isa isa, bool autotune, Quantization quantization, const Store* cache)
+  CpuBackend(Isa isa, bool autotune, Quantization quantization, const CodeStore* cache)
       : isa_(isa), quantization_(quantization), cache_(cache), selector_(isa, autotune, cache) {}
 
   [[nodiscard]] Graph adapt_graph(Graph graph) const override;
@@ -23,7 +23,7 @@ class CpuBackend final : public Backend {
  private:
   Isa isa_;
   Quantization quantization_;
-  const Store* cache_;
+  const CodeStore* cache_;
   ProductSelector selector_;
 };
 

@@ -22,7 +22,7 @@ struct Unit {
   std::shared_ptr<const LoadedCode> code;
 };
 
-std::shared_ptr<const LoadedCode> load_cached(const Unit& unit, const Store& cache) {
+std::shared_ptr<const LoadedCode> load_cached(const Unit& unit, const CodeStore& cache) {
   const std::optional<std::string> object = cache.get(unit.key);
   if (!object) return nullptr;
   try {
@@ -41,7 +41,7 @@ const Header& prelude_for(Isa isa) {
   return preludes.at(isa);
 }
 
-std::shared_ptr<const LoadedCode> compile(const Unit& unit, Isa isa, const Store* cache) {
+std::shared_ptr<const LoadedCode> compile(const Unit& unit, Isa isa, const CodeStore* cache) {
   const KernelSource& source = *unit.source;
   const Header& prelude = prelude_for(isa);
   const auto start = std::chrono::steady_clock::now();
@@ -61,7 +61,7 @@ std::shared_ptr<const LoadedCode> compile(const Unit& unit, Isa isa, const Store
 
 }  // namespace
 
-LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const Store* cache) {
+LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const CodeStore* cache) {
   const std::string context = digest_parts({compiler_fingerprint(isa), prelude_source()}).hex();
   std::unordered_map<std::string_view, Unit> units;
   std::vector<Unit*> missing;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/store.h"
+#include "cache/code_store.h"
 #include "codegen/backend.h"
 #include "jit/isa.h"
 #include "jit/loaded_code.h"
@@ -27,6 +27,6 @@ struct LoadedKernels {
 };
 
 /// Loads each kernel from `cache`, which may be null, and compiles the rest in parallel.
-LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const Store* cache);
+LoadedKernels load_kernels(std::span<const KernelSource> sources, Isa isa, const CodeStore* cache);
 
 }  // namespace braze

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cache/store.h"
+#include "cache/code_store.h"
 #include "codegen_cpu/library/product_choice.h"
 #include "lowering/loop_ir.h"
 
@@ -26,7 +26,7 @@ std::optional<ProductCall> as_product(const Call& call);
 class ProductSelector {
  public:
   /// `cache` keeps the winners of timings, and may be null.
-  ProductSelector(Isa isa, bool autotune, const Store* cache)
+  ProductSelector(Isa isa, bool autotune, const CodeStore* cache)
       : isa_(isa), autotune_(autotune), cache_(cache) {}
 
   /// Calls that are alike get the same answer. One with an epilogue is always ours, even if it
@@ -39,7 +39,7 @@ class ProductSelector {
 
   Isa isa_;
   bool autotune_;
-  const Store* cache_;
+  const CodeStore* cache_;
   std::map<std::string, Selection> known_;
   Selection for_epilogue_{.reason = "register tiles, as oneDNN applies no epilogue"};
 };

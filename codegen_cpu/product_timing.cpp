@@ -138,7 +138,7 @@ bool read_seconds(const std::optional<std::string>& stored, std::span<Timing> ti
 
 std::vector<Timing> time_product(ProductCall call, std::span<const std::int64_t> hints,
                                  std::span<const ProductWay> ways, Prepacking prepacking, Isa isa,
-                                 const std::string& description, const Store* cache) {
+                                 const std::string& description, const CodeStore* cache) {
   std::vector<Timing> timings;
   std::string context =
       fmt::format("{} {} {:x} {} {}", build_id(), name(isa), processor_signature(),

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/store.h"
+#include "cache/code_store.h"
 #include "codegen_cpu/library/product_choice.h"
 
 namespace braze {
@@ -18,6 +18,6 @@ struct Timing {
 /// first. `description` tells the call from all others.
 std::vector<Timing> time_product(ProductCall call, std::span<const std::int64_t> hints,
                                  std::span<const ProductWay> ways, Prepacking prepacking, Isa isa,
-                                 const std::string& description, const Store* cache);
+                                 const std::string& description, const CodeStore* cache);
 
 }  // namespace braze

@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "cache/store.h"
+#include "cache/code_store.h"
 #include "codegen/backend.h"
 #include "codegen_gpu/architecture.h"
 #include "codegen_gpu/driver/gpu.h"
@@ -22,7 +22,8 @@ struct GpuTarget {
 class GpuBackend final : public Backend {
  public:
   /// `cache` may be null.
-  GpuBackend(GpuTarget target, const Store* cache) : target_(std::move(target)), cache_(cache) {}
+  GpuBackend(GpuTarget target, const CodeStore* cache)
+      : target_(std::move(target)), cache_(cache) {}
 
   [[nodiscard]] Graph adapt_graph(Graph graph) const override;
   [[nodiscard]] Tuning tuning() const override;
@@ -42,7 +43,7 @@ class GpuBackend final : public Backend {
                bool for_emulator) const;
 
   GpuTarget target_;
-  const Store* cache_;
+  const CodeStore* cache_;
 };
 
 }  // namespace braze

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <variant>
 
-namespace braze {
+#include "braze/dtype.h"
 
-enum class DType : std::uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64 };
+namespace braze {
 
 /// The short name used in IR text and generated code: "bool", "i64", "bf16".
 std::string_view dtype_name(DType dtype);

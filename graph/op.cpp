@@ -10,7 +10,7 @@ namespace {
 constexpr std::array kOps = {
 #define BRAZE_OP(enumerator, name, operands, accepts, result, cost) \
   OpInfo{#name, operands, OpInfo::Accepts::accepts, OpInfo::Result::result, cost},
-#include "graph/ops.def"
+#include "braze/ops.def"
 #undef BRAZE_OP
 };
 

@@ -11,7 +11,7 @@ namespace braze {
 
 enum class Op : std::uint8_t {
 #define BRAZE_OP(enumerator, ...) enumerator,
-#include "graph/ops.def"
+#include "braze/ops.def"
 #undef BRAZE_OP
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 namespace braze {
 
@@ -20,7 +21,9 @@ class Device {
   [[nodiscard]] virtual bool is_synchronous() const = 0;
 
   virtual void wait(void* stream) const = 0;
-  /// From device memory to device memory, in the stream's order.
+  /// For callers that have no allocator of their own. Freeing it waits for the device.
+  [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) const = 0;
+  /// In the stream's order. Either end may be in host memory.
   virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) const = 0;
 };
 

@@ -66,6 +66,11 @@ bool may_sum_to(std::span<const Multiples> terms, std::int64_t reach, std::int64
 
 }  // namespace
 
+bool has_negative_stride(const DLTensor& tensor) {
+  return std::any_of(tensor.strides, tensor.strides + tensor.ndim,
+                     [](std::int64_t stride) { return stride < 0; });
+}
+
 AddressRange address_range(const DLTensor& tensor) {
   if (tensor.data == nullptr) return {};
   std::int64_t elements = 1;

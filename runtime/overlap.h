@@ -12,6 +12,8 @@ struct AddressRange {
   std::uintptr_t end = 0;
 };
 
+bool has_negative_stride(const DLTensor& tensor);
+
 /// Strides must be present and not negative, here and in may_overlap().
 AddressRange address_range(const DLTensor& tensor);
 

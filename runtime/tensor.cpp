@@ -92,6 +92,39 @@ std::int64_t Layout::byte_span() const {
   return span;
 }
 
+Layout row_major(DType dtype, std::vector<std::int64_t> sizes) {
+  demand(std::ranges::none_of(sizes, [](std::int64_t size) { return size < 0; }),
+         "a tensor cannot have the shape {}", sizes);
+  Layout layout{dtype, std::move(sizes), {}};
+  layout.strides.resize(layout.sizes.size());
+  std::int64_t stride = 1;
+  for (std::size_t k = layout.sizes.size(); k-- > 0;) {
+    layout.strides[k] = stride;
+    if (__builtin_mul_overflow(stride, layout.sizes[k], &stride)) too_large(layout);
+  }
+  return layout;
+}
+
+Layout layout_of(const DLTensor& tensor) {
+  const std::optional<DType> dtype = from_dlpack(tensor.dtype);
+  demand(dtype.has_value(), "braze has no dtype with the DLPack code {} and {} bits",
+         tensor.dtype.code, tensor.dtype.bits);
+  demand(tensor.ndim == 0 || (tensor.ndim > 0 && tensor.shape != nullptr), "a tensor has no shape");
+  Layout layout = row_major(*dtype, {tensor.shape, tensor.shape + tensor.ndim});
+  if (tensor.strides != nullptr) std::copy_n(tensor.strides, tensor.ndim, layout.strides.begin());
+  return layout;
+}
+
+DLTensor view_of(const Layout& layout, const void* data, DLDevice memory) {
+  return {const_cast<void*>(data),
+          memory,
+          static_cast<int>(layout.sizes.size()),
+          to_dlpack(layout.dtype),
+          const_cast<std::int64_t*>(layout.sizes.data()),
+          const_cast<std::int64_t*>(layout.strides.data()),
+          0};
+}
+
 Layout evaluate_layout(const TensorType& type, const Strides& strides,
                        std::span<const std::int64_t> symbols) {
   ensure(strides.size() == type.shape.size(), "a tensor needs one stride for each axis");

@@ -28,6 +28,12 @@ struct Layout {
   [[nodiscard]] std::int64_t byte_span() const;
 };
 
+/// An unknown dtype or a negative size is ErrorKind::InvalidArgument. Null strides mean row-major.
+Layout layout_of(const DLTensor& tensor);
+Layout row_major(DType dtype, std::vector<std::int64_t> sizes);
+/// It points into `layout`.
+DLTensor view_of(const Layout& layout, const void* data, DLDevice memory = {kDLCPU, 0});
+
 /// A negative size is ErrorKind::Runtime.
 Layout evaluate_layout(const TensorType& type, const Strides& strides,
                        std::span<const std::int64_t> symbols);

@@ -41,6 +41,7 @@ lint() {
   fi
   if ((${#cpp_files[@]})); then
     clang-format --dry-run --Werror "${cpp_files[@]}" || failed+=(clang-format)
+    python "$root/scripts/check_includes.py" || failed+=(includes)
     build release build.ninja
     # The environment's GCC finds these headers by itself, so the build's flags leave them out.
     local tidy=(clang-tidy --quiet -p "$release" --extra-arg="-isystem$prefix/include")

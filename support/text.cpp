@@ -73,6 +73,12 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
 std::string lower_case(std::string_view text) { return with_letters_moved(text, 'A', 'a'); }
 
 std::string upper_case(std::string_view text) { return with_letters_moved(text, 'a', 'A'); }

@@ -8,6 +8,8 @@
 namespace braze {
 
 std::string_view trimmed(std::string_view text);
+/// Removes the first line from `text`, and returns it.
+std::string_view take_line(std::string_view& text);
 std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);
 

@@ -1,5 +1,4 @@
 #include <fmt/ostream.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -7,6 +6,7 @@
 
 #include "cache/bundle.h"
 #include "support/error.h"
+#include "support/files.h"
 #include "support/text.h"
 #include "tools/cache_listing.h"
 #include "tools/output.h"
@@ -32,23 +32,6 @@ void prune_and_report(const CommandContext& context, std::uintmax_t limit,
   const std::string folder = store.folder();
   report(context, {{"folder", folder}, {"removed", entries}, {"bytes", bytes}},
          fmt::format("removed {} ({}) from {}", entries_text(entries), size_text(bytes), folder));
-}
-
-/// A file that is there already stays whole unless `write` succeeds.
-void replace_file(const fs::path& path, const std::function<void(std::ostream&)>& write) {
-  if (fs::exists(path) && !fs::is_regular_file(path))
-    fail(ErrorKind::Io, "cannot write {:?}: it is not a regular file", path.string());
-  const fs::path partial = fmt::format("{}{}{}", path.string(), kPartialSuffix, getpid());
-  try {
-    std::ofstream out(partial, std::ios::binary);
-    if (out) write(out);
-    out.close();
-    if (!out) fail(ErrorKind::Io, "cannot write {:?}: {}", path.string(), std::strerror(errno));
-    fs::rename(partial, path);
-  } catch (...) {
-    unlink(partial.c_str());
-    throw;
-  }
 }
 
 }  // namespace

@@ -20,7 +20,6 @@ using Command = void (*)(const CommandContext&);
 
 struct Request : Arguments {
   Command command = nullptr;
-  std::map<std::string, std::string> options;
 };
 
 CLI::App* add_command(CLI::App& parent, Request& request, const char* name, const char* help,
@@ -33,7 +32,7 @@ CLI::App* add_command(CLI::App& parent, Request& request, const char* name, cons
 void add_report_flags(CLI::App& command, Request& request) {
   command.add_flag("--json", request.json, "Print JSON");
   command.add_option_function<std::string>(
-      "--cache-dir", [&request](const std::string& path) { request.options["cache_dir"] = path; },
+      "--cache-dir", [&request](const std::string& path) { request.settings["cache_dir"] = path; },
       "The cache's folder, in place of BRAZE_CACHE_DIR or the default");
 }
 
@@ -93,18 +92,35 @@ void declare_cache_commands(CLI::App& cache, Request& request) {
       ->required();
 }
 
+void add_target_flags(CLI::App& command, Request& request) {
+  command.add_option_function<std::string>(
+      "--target", [&request](const std::string& target) { request.settings["target"] = target; },
+      "What to generate for, such as hip:gfx942, in place of BRAZE_TARGET or the CPU");
+  command.add_option_function<std::string>(
+      "--isa", [&request](const std::string& isa) { request.settings["isa"] = isa; },
+      "The x86 level to generate for, in place of BRAZE_ISA or this processor's");
+}
+
 void add_compile_flags(CLI::App& command, Request& request) {
   command.add_option("GRAPH", request.file, "A graph's text, such as 1_graph.txt under dump_dir")
       ->required();
   command.add_option("--emit", request.emit, "The stage to print")
       ->check(CLI::IsMember({"graph", "loops", "source", "asm"}))
       ->capture_default_str();
-  command.add_option_function<std::string>(
-      "--target", [&request](const std::string& target) { request.options["target"] = target; },
-      "What to generate for, such as hip:gfx942, in place of BRAZE_TARGET or the CPU");
-  command.add_option_function<std::string>(
-      "--isa", [&request](const std::string& isa) { request.options["isa"] = isa; },
-      "The x86 level to generate for, in place of BRAZE_ISA or this processor's");
+  add_target_flags(command, request);
+}
+
+void add_run_flags(CLI::App& command, Request& request) {
+  command.add_option("MODEL", request.file, "A file from braze.export: trust it like a program")
+      ->required();
+  command.add_option(
+      "INPUT", request.inputs,
+      "A .npy or safetensors file. NAME=FILE names the input; else they go in order");
+  command.add_option("-o,--output", request.output,
+                     "The .safetensors file for the results, or a .npy file if there is one");
+  command.add_option("--threads", request.threads, "How many, in place of OpenMP's number");
+  add_target_flags(command, request);
+  add_report_flags(command, request);
 }
 
 void declare_commands(CLI::App& app, Request& request) {
@@ -120,6 +136,12 @@ void declare_commands(CLI::App& app, Request& request) {
   add_compile_flags(*add_command(app, request, "compile",
                                  "Compile a dumped graph and print one stage", compile_graph),
                     request);
+  add_run_flags(*add_command(app, request, "run", "Run an exported model once", run_model),
+                request);
+  CLI::App& inspect =
+      *add_command(app, request, "inspect", "Describe an exported model", inspect_model);
+  inspect.add_option("MODEL", request.file, "A file from braze.export")->required();
+  inspect.add_flag("--json", request.json, "Print JSON");
   add_command(app, request, "options", "Describe every option", describe_options);
 }
 
@@ -140,7 +162,7 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
     return kBadUsage;
   }
   try {
-    const Options options = parse_options(request.options);
+    const Options options = parse_options(request.settings);
     set_log_levels(options.log);
     request.command({request, options, out, host});
     return 0;

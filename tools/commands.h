@@ -12,6 +12,10 @@ namespace braze {
 struct Arguments {
   bool json = false;
   std::string file;
+  std::vector<std::string> inputs;
+  std::string output;
+  int threads = 0;
+  std::map<std::string, std::string> settings;  ///< The options, as they were given.
   std::string emit = "source";
   std::string key;
   std::string kind, isa, match;  ///< Filters.
@@ -40,6 +44,10 @@ void import_cache(const CommandContext& context);
 
 /// Reads a graph's text from `file`, and prints the stage that `emit` names.
 void compile_graph(const CommandContext& context);
+
+/// These two read an exported model from `file`.
+void run_model(const CommandContext& context);
+void inspect_model(const CommandContext& context);
 
 /// Describes the installation, and checks that it can compile and run code.
 void doctor(const CommandContext& context);

@@ -91,15 +91,6 @@ Layout with_plain_unit_strides(Layout layout) {
   return layout;
 }
 
-Layout row_major(Layout layout) {
-  std::int64_t stride = 1;
-  for (std::size_t k = layout.sizes.size(); k-- > 0;) {
-    layout.strides[k] = stride;
-    stride *= layout.sizes[k];
-  }
-  return layout;
-}
-
 /// Copies a weight to the layout that a primitive wants.
 class WeightPacker {
  public:
@@ -107,8 +98,8 @@ class WeightPacker {
       : weight_(weight), packed_bytes_(aligned_size(static_cast<std::int64_t>(wanted.get_size()))) {
     std::optional<dnnl::memory::desc> given = onednn::describe(with_plain_unit_strides(weight));
     if (!given) {
-      dense_bytes_ = aligned_size(row_major(weight).byte_span());
-      given = onednn::describe(row_major(weight));
+      dense_bytes_ = aligned_size(row_major(weight.dtype, weight.sizes).byte_span());
+      given = onednn::describe(row_major(weight.dtype, weight.sizes));
     }
     const dnnl::reorder::primitive_desc description(onednn::engine(), given.value(),
                                                     onednn::engine(), wanted, onednn::attributes());

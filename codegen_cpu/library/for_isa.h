@@ -1,16 +1,12 @@
 #pragma once
 
 #include "jit/isa.h"
-#include "support/error.h"
 
 namespace braze {
 
 /// The one of a template's three builds that is for `isa`.
 template <class Kernel>
 Kernel for_isa(Isa isa, const Kernel& sse42, const Kernel& avx2, const Kernel& avx512) {
-  if (!host_supports(isa)) {
-    fail(ErrorKind::Unsupported, "this processor cannot run code for {}", name(isa));
-  }
   if (isa == Isa::Avx512) return avx512;
   return isa == Isa::Avx2 ? avx2 : sse42;
 }

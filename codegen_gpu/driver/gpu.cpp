@@ -26,7 +26,7 @@ static_assert(offsetof(Properties, pageable_memory_access) == 672);
 static_assert(offsetof(Properties, architecture) == 1160 && sizeof(Properties) == 1472);
 
 constexpr int kOutOfMemory = 2;
-constexpr int kCopyDeviceToDevice = 3;
+constexpr int kCopyByAddresses = 4;
 constexpr unsigned kPortableMappedCoherent = 0x1 | 0x2 | 0x40000000;
 
 /// The declarations of hip/hip_runtime_api.h. A result of 0 is success.
@@ -46,6 +46,8 @@ struct Hip {
   int (*wait)(void* stream) = library["hipStreamSynchronize"];
   int (*copy)(void* to, const void* from, std::size_t bytes, int kind,
               void* stream) = library["hipMemcpyAsync"];
+  int (*allocate)(void** memory, std::size_t bytes) = library["hipMalloc"];
+  int (*free)(void* memory) = library["hipFree"];
   int (*allocate_pinned)(void** memory, std::size_t bytes,
                          unsigned flags) = library["hipHostMalloc"];
 };
@@ -142,9 +144,16 @@ class GpuDevice final : public Device {
     check(hip().wait(stream), "finish its kernels");
   }
 
+  [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override {
+    const CurrentGpu current(ordinal_);
+    void* memory = nullptr;
+    check(hip().allocate(&memory, bytes), fmt::format("allocate {} bytes", bytes));
+    return {static_cast<std::byte*>(memory), hip().free};
+  }
+
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override {
     const CurrentGpu current(ordinal_);
-    check(hip().copy(to, from, bytes, kCopyDeviceToDevice, stream), "copy a tensor");
+    check(hip().copy(to, from, bytes, kCopyByAddresses, stream), "copy a tensor");
   }
 
  private:

@@ -2,9 +2,14 @@
 
 #include <nanobind/nanobind.h>
 
+#include "braze/settings.h"
+
 namespace braze {
 
 namespace nb = nanobind;
+
+/// Options cross as bytes, because a path need not be valid UTF-8.
+Settings settings_of(const nb::dict& encoded);
 
 /// Each adds one part of the module `braze._core`.
 void bind_cache(nb::module_& module);
@@ -12,6 +17,7 @@ void bind_cli(nb::module_& module);
 void bind_compiled_graph(nb::module_& module);
 void bind_expr(nb::module_& module);
 void bind_framework(nb::module_& module);
+void bind_model(nb::module_& module);
 void bind_overlap_check(nb::module_& module);
 void bind_graph_builder(nb::module_& module);
 

@@ -13,12 +13,6 @@
 namespace braze {
 namespace {
 
-Layout layout_of(const DLTensor& tensor) {
-  return {from_dlpack(tensor.dtype).value(),
-          {tensor.shape, tensor.shape + tensor.ndim},
-          {tensor.strides, tensor.strides + tensor.ndim}};
-}
-
 bool lacks_memory(const DLTensor& tensor) {
   return tensor.data == nullptr &&
          std::find(tensor.shape, tensor.shape + tensor.ndim, 0) == tensor.shape + tensor.ndim;

@@ -12,6 +12,7 @@ void bind_expr(nb::module_& module) {
   nb::class_<Expr>(module, "Expr")
       .def(nb::init_implicit<std::int64_t>())
       .def(nb::self + nb::self)
+      .def(nb::self - nb::self)  // NOLINT(misc-redundant-expression)
       .def(nb::self * nb::self)
       .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
       .def("__floordiv__", &floor_div)

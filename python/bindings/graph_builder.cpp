@@ -104,12 +104,13 @@ class GraphBuilder {
     builder_.update(input.value, builder_.broadcast(cast, input.value.shape()));
   }
 
-  /// Ends this builder's life.
+  /// Each of these two ends this builder's life.
+  Graph finish() { return std::move(builder_).finish(); }
   CompiledGraph compile(nb::handle script, const Framework& framework, const Options& options) {
     Compiled compiled;
     {
       const nb::gil_scoped_release unlocked;
-      compiled = braze::compile(std::move(builder_).finish(), options, framework.memory());
+      compiled = braze::compile(finish(), options, framework.memory());
     }
     return {std::move(compiled), std::move(signature_), Script(script), framework, options.profile};
   }
@@ -150,6 +151,7 @@ void bind_arguments(nb::module_& module) {
 
 void bind_graph_builder(nb::module_& module) {
   bind_arguments(module);
+  const nb::class_<Graph> graph(module, "Graph");
   nb::class_<GraphBuilder>(module, "GraphBuilder")
       .def(nb::init<>())
       .def("set_origin", &GraphBuilder::set_origin)
@@ -160,6 +162,7 @@ void bind_graph_builder(nb::module_& module) {
       .def("lower", &GraphBuilder::lower)
       .def("output", &GraphBuilder::output)
       .def("update", &GraphBuilder::update)
+      .def("finish", &GraphBuilder::finish)
       .def("compile", &GraphBuilder::compile);
 }
 

@@ -73,11 +73,8 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("dump_dir", [](const Options& self) {
         return self.dump_dir.empty() ? std::nullopt : std::optional(self.dump_dir);
       });
-  module.def("parse_options", [](const std::map<std::string, nb::bytes>& encoded) {
-    std::map<std::string, std::string> arguments;
-    for (const auto& [key, value] : encoded) arguments[key].assign(value.c_str(), value.size());
-    return parse_options(arguments);
-  });
+  module.def("parse_options",
+             [](const nb::dict& encoded) { return parse_options(settings_of(encoded)); });
 }
 
 void bind_stats(nb::module_& module) {
@@ -90,6 +87,14 @@ void bind_stats(nb::module_& module) {
 }
 
 }  // namespace
+
+Settings settings_of(const nb::dict& encoded) {
+  Settings settings;
+  for (const auto& [key, value] : nb::cast<std::map<std::string, nb::bytes>>(encoded))
+    settings[key].assign(value.c_str(), value.size());
+  return settings;
+}
+
 }  // namespace braze
 
 NB_MODULE(_core, module) {
@@ -110,5 +115,6 @@ NB_MODULE(_core, module) {
   braze::bind_compiled_graph(module);
   braze::bind_overlap_check(module);
   braze::bind_graph_builder(module);
+  braze::bind_model(module);
   braze::bind_cli(module);
 }

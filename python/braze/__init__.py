@@ -1,7 +1,8 @@
 """A just-in-time compiler for PyTorch. Importing it does not import PyTorch."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from braze import _core
@@ -17,6 +18,8 @@ __all__ = [
     "VerificationError",
     "compile",
     "explain",
+    "export",
+    "load",
     "profile",
     "release_memory",
     "stats",
@@ -87,6 +90,31 @@ def explain(
         with open(html, "w", encoding="utf-8", errors="replace") as page:
             page.write(report.html())
     return report
+
+
+def export(
+    model: Callable[..., Any],
+    args: Sequence[Any],
+    path: str | os.PathLike[str],
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    """Writes `model(*args, **kwargs)`, for inference, as one file with its weights and code.
+
+    `dynamic_shapes` is as in `torch.export.export`. The options `isa` and `target` take lists.
+    """
+    from braze.exporting import export_model
+
+    export_model(model, args, dict(kwargs or {}), Path(path), dynamic_shapes, options)
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Callable[..., Any]:
+    """Opens a file from `export`, to be called as the model was. Trust it like a program."""
+    from braze.loading import load_model
+
+    return load_model(Path(path), options)
 
 
 def release_memory() -> None:

@@ -120,7 +120,7 @@ def _trace(
         for weight in tracing.weights(graph, inputs) if freezes else ():
             nodes.freeze(weight)
         if freezes and options.quantizes:
-            quantization.mark_exceptions(module, graph, options)
+            quantization.mark_exceptions(quantization.names_of_inputs(module), graph, options)
         traced.forward = compiler.compile(graph)
         return traced.forward
 

@@ -14,7 +14,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from braze import _core, devices, nodes, tensors
-from braze.sizes import SYMBOLIC, Sizes
+from braze.sizes import SYMBOLIC, Sizes, product
 from braze.slots import EPILOGUE, PROLOGUE, ScriptBuilder, Slot
 
 aten = torch.ops.aten
@@ -128,9 +128,7 @@ class Boundary:
         span = 1
         for stride, size in self._hinted_axes(value):
             if stride < span:
-                shape = [self._sizes.in_core(size) for size in value.shape]
-                strides = [_product(shape[axis + 1 :]) for axis in range(len(shape))]
-                return _core.Layout(tensors.DTYPES[value.dtype], shape, strides, 0)
+                return self._sizes.row_major_layout(value)
             span += (size - 1) * stride
         return self._sizes.layout(value)
 
@@ -147,7 +145,7 @@ class Boundary:
             return False
         convert = self._sizes.in_core
         axes = [
-            (_product([convert(stride)]), _product([convert(size)]))
+            (product([convert(stride)]), product([convert(size)]))
             for stride, size in zip(value.stride(), value.shape, strict=True)
         ]
         axes = [axis for axis in axes if axis[1] != _core.Expr(1)]
@@ -157,13 +155,6 @@ class Boundary:
             count *= innermost[1]
         return (
             not axes
-            and count == _product([convert(size) for size in nodes.traced_value(owner).shape])
-            and _product([convert(value.storage_offset())]) == _core.Expr(0)
+            and count == product([convert(size) for size in nodes.traced_value(owner).shape])
+            and product([convert(value.storage_offset())]) == _core.Expr(0)
         )
-
-
-def _product(factors: Sequence[int | _core.Expr]) -> _core.Expr:
-    result = _core.Expr(1)
-    for factor in factors:
-        result *= factor
-    return result

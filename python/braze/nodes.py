@@ -102,6 +102,15 @@ def is_frozen(node: Node) -> bool:
     return "frozen" in node.meta
 
 
+def set_weight(node: Node, weight: torch.Tensor) -> None:
+    node.meta["weight"] = weight
+
+
+def weight_of(node: Node) -> torch.Tensor | None:
+    """The real tensor behind an input of a graph that is being exported."""
+    return node.meta.get("weight")
+
+
 def keep_precision(node: Node) -> None:
     node.meta["keeps_precision"] = True
 

@@ -18,9 +18,14 @@ MODES: dict[str, dict[str, object]] = {
 def parse_options(options: Mapping[str, object], mode: str | None = None) -> _core.Options:
     if mode is not None and mode not in MODES:
         raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(MODES)}")
+    return _core.parse_options(encode_options(options, MODES[mode or "default"]))
+
+
+def encode_options(
+    options: Mapping[str, object], defaults: Mapping[str, object] | None = None
+) -> dict[str, bytes]:
     given = {str(key): value for key, value in options.items() if value is not None}
-    given = MODES[mode or "default"] | given
-    return _core.parse_options({key: _encode(value) for key, value in given.items()})
+    return {key: _encode(value) for key, value in {**(defaults or {}), **given}.items()}
 
 
 def _encode(value: object) -> bytes:

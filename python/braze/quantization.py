@@ -11,6 +11,7 @@ from braze import _core, nodes, torch_private
 from braze.torch_private import tracing
 
 _WORD = re.compile(r"\w+")
+_ROOT = re.compile(r"^\W*\w+\['\w+'\]")  # L['self']
 _CONTAINERS = {"_modules", "_parameters", "_buffers"}
 
 
@@ -26,17 +27,22 @@ def refuse_unknown_names(model: torch.nn.Module, options: _core.Options) -> None
             raise ValueError(f"quantize_skip names {pattern!r}, but the model has no such layer")
 
 
-def mark_exceptions(module: GraphModule, graph: GraphModule, options: _core.Options) -> None:
+def names_of_inputs(module: GraphModule) -> list[list[str]]:
+    return [_names_of(node) for node in module.graph.find_nodes(op="placeholder")]
+
+
+def mark_exceptions(
+    input_names: list[list[str]], graph: GraphModule, options: _core.Options
+) -> None:
     """Marks the ops of the ATen graph that are convolutions, or in a layer that is left out.
 
     An op is in a layer if that was being called, or if it reads one of its weights.
     """
     patterns = _patterns(options)
-    inputs = module.graph.find_nodes(op="placeholder")
     weights = {
         node
         for node, position in tracing.positions_of_inputs(graph).items()
-        if _matches(patterns, _names_of(inputs[position]))
+        if _matches(patterns, input_names[position])
     }
     for node in graph.graph.nodes:
         reads_weight = not weights.isdisjoint(node.all_input_nodes)
@@ -54,7 +60,7 @@ def _patterns(options: _core.Options) -> list[str]:
 def _names_of(node: Node) -> list[str]:
     """Dotted paths, made of expressions such as L['self']._modules['head'] that Dynamo keeps."""
     return [
-        ".".join(word for word in _WORD.findall(source)[2:] if word not in _CONTAINERS)
+        ".".join(word for word in _WORD.findall(_ROOT.sub("", source)) if word not in _CONTAINERS)
         for source in torch_private.sources_of(node)
     ]
 

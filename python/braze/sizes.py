@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -20,6 +20,13 @@ type Size = int | _core.Expr
 
 class UnknownSizeError(NotImplementedError):
     pass
+
+
+def product(factors: Sequence[Size]) -> _core.Expr:
+    result = _core.Expr(1)
+    for factor in factors:
+        result *= factor
+    return result
 
 
 class _Formula:
@@ -88,6 +95,11 @@ class Sizes:
             [self.in_core(stride) for stride in tensor.stride()],
             self.in_core(tensor.storage_offset()),
         )
+
+    def row_major_layout(self, tensor: torch.Tensor) -> _core.Layout:
+        shape = [self.in_core(size) for size in tensor.shape]
+        strides = [product(shape[axis + 1 :]) for axis in range(len(shape))]
+        return _core.Layout(tensors.DTYPES[tensor.dtype], shape, strides, 0)
 
     def _expression(self, value: torch_private.Symbolic) -> sympy.Basic:
         self._environment = torch_private.shape_environment(value)

@@ -35,6 +35,8 @@ _DTYPE_ARGUMENTS = {dtype: _core.Argument.dtype(name) for dtype, name in tensors
 
 
 class Translator:
+    _sizes_type = Sizes
+
     def __init__(
         self,
         module: GraphModule,
@@ -50,7 +52,7 @@ class Translator:
         self._compile_subgraph = functools.cache(compile_subgraph)
         self._builder = _core.GraphBuilder()
         self._script = ScriptBuilder()
-        self._sizes = Sizes(self._builder, self._script)
+        self._sizes = self._sizes_type(self._builder, self._script)
         self._values = Boundary(self._builder, self._script, self._sizes, self._device)
         self._arguments: dict[Node, Slot] = {}
         self._writes: dict[Node, Node] = {}  # The last copy_ into each input.
@@ -62,6 +64,15 @@ class Translator:
         inputs_may_be_lazy: bool,
         frees_arguments: bool = False,
     ) -> _core.CompiledGraph:
+        self._walk(graph)
+        results = self._values.results(torch_private.leaves(graph.output_node().args[0]))
+        lazy = inputs_may_be_lazy or self._values.met_lazy_input
+        script = self._script.finish(
+            len(self._arguments), results, lazy, frees_arguments, self._device
+        )
+        return self._builder.compile(script, devices.framework_for(self._device), options)
+
+    def _walk(self, graph: Graph) -> None:
         self._take_arguments(graph)
         for node in collectives.with_late_waits(graph):
             if node.op == "get_attr":
@@ -71,12 +82,6 @@ class Translator:
             elif node.op not in ("placeholder", "output"):
                 raise NotImplementedError(f"the graph has a {node.op} node")
         self._write_inputs()
-        results = self._values.results(torch_private.leaves(graph.output_node().args[0]))
-        lazy = inputs_may_be_lazy or self._values.met_lazy_input
-        script = self._script.finish(
-            len(self._arguments), results, lazy, frees_arguments, self._device
-        )
-        return self._builder.compile(script, devices.framework_for(self._device), options)
 
     def _take_arguments(self, graph: Graph) -> None:
         self._arguments = {node: self._script.slot() for node in graph.find_nodes(op="placeholder")}

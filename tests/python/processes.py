@@ -6,10 +6,10 @@ import subprocess
 import sys
 
 
-def run(*command, **variables):
+def run(*command, timeout=600, **variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr
     return done
 
 

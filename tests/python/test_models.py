@@ -1,10 +1,9 @@
-"""Whole models against eager. Pretrained weights come from the Hugging Face hub, or its cache."""
+"""Whole models against eager."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-import huggingface_hub
 import pytest
 import timm
 import torch
@@ -13,18 +12,10 @@ import transformers
 
 import braze
 from eager import assert_close_at_scale
+from hub import pretrained
 
 SENTENCES = ["A compiler turns the model into machine code.", "It rains."]
 slow = pytest.mark.slow
-
-
-def pretrained(name):
-    """The model's folder."""
-    try:
-        patterns = ["*.json", "*.txt", "model.safetensors"]
-        return huggingface_hub.snapshot_download(name, allow_patterns=patterns, etag_timeout=5)
-    except OSError as problem:
-        pytest.skip(f"cannot download {name}: {problem}")
 
 
 def tokens(folder, texts=SENTENCES):

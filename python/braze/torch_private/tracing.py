@@ -160,6 +160,15 @@ def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
     return positions(sources), positions(merged)
 
 
+def returns_only_results(forward: GraphModule) -> bool:
+    """Whether an ATen graph leaves no change to an input for AOTAutograd to make."""
+    results = forward.graph.output_node().meta.get("desc", ())
+    metadata: Any = TracingContext.get().fw_metadata
+    return all(isinstance(result, descriptors.PlainAOTOutput) for result in results) and not any(
+        info.mutates_metadata for info in metadata.input_info
+    )
+
+
 def positions_of_inputs(forward: GraphModule) -> dict[Node, int]:
     """The inputs of an ATen graph that are Dynamo's own, with their positions among those."""
     return {

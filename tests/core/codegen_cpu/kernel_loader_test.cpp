@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "cache/store.h"
 #include "tests/core/scratch.h"
 
 namespace braze {

@@ -95,6 +95,17 @@ int hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int /*kind*/, 
   return result_of(__func__);
 }
 
+int hipMalloc(void** memory, std::size_t bytes) {
+  const int error = result_of(__func__);
+  if (error == 0) *memory = std::calloc(bytes, 1);
+  return error;
+}
+
+int hipFree(void* memory) {
+  std::free(memory);
+  return result_of(__func__);
+}
+
 int hipHostMalloc(void** memory, std::size_t bytes, unsigned /*flags*/) {
   *memory = std::malloc(bytes);
   return result_of(__func__);

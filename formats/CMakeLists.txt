@@ -1,0 +1,1 @@
+braze_library(USES braze_runtime PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "braze/compile.h"
+#include "braze/layers.h"
+#include "braze/model.h"
+#include "braze/pointwise.h"

@@ -1,0 +1,120 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "deploy/exporting.h"
+#include "deploy/loaded_model.h"
+#include "python/bindings/framework.h"
+
+namespace braze {
+namespace {
+
+/// One call of a loaded model. It is made and destroyed with the GIL held.
+class PythonCaller final : public Caller {
+ public:
+  PythonCaller(const Framework& framework, nb::handle draw_seed, std::size_t result_count)
+      : results(result_count), framework_(framework), draw_seed_(draw_seed) {}
+
+  [[nodiscard]] int threads() const override { return framework_.thread_count(); }
+  std::int64_t draw_seed() override { return nb::cast<std::int64_t>(draw_seed_()); }
+  void* stream() override { return framework_.stream(); }
+  // With no host call in the graph, these two come before begin_steps().
+  void* allocate_output(int index, const Layout& layout) override {
+    return data_of(framework_.borrow(results[index] = framework_.allocate(layout, 0)).tensor);
+  }
+  std::byte* allocate_on_device(std::int64_t bytes) override {
+    arena_ = framework_.allocate({DType::U8, {bytes}, {1}}, 0);
+    return static_cast<std::byte*>(data_of(framework_.borrow(arena_).tensor));
+  }
+  void begin_steps() noexcept override { thread_state_ = PyEval_SaveThread(); }
+  void end_steps() noexcept override { PyEval_RestoreThread(thread_state_); }
+
+  std::vector<nb::object> results;
+
+ private:
+  const Framework& framework_;
+  nb::handle draw_seed_;
+  nb::object arena_;
+  PyThreadState* thread_state_ = nullptr;
+};
+
+/// It has been compiled when the model was loaded.
+const Runner& general(const LoadedModel& model) { return model.general_runner(1); }
+
+std::vector<nb::object> run(const LoadedModel& model, const nb::tuple& arguments,
+                            const Framework& framework, nb::handle draw_seed) {
+  std::vector<DLTensor> views;
+  std::vector<nb::object> keepers;
+  views.reserve(arguments.size());
+  for (nb::handle argument : arguments) {
+    if (!framework.is_plain(argument)) {
+      throw nb::type_error(fmt::format("input {} is of type {}, but must be a plain tensor",
+                                       views.size(), nb::type_name(argument.type()).c_str())
+                               .c_str());
+    }
+    if (framework.is_lazy(argument)) {
+      demand(!general(model).changes(static_cast<int>(views.size())),
+             "input {} is changed by the call, so it may not be a negated view", views.size());
+      argument = keepers.emplace_back(argument.attr("clone")());
+    }
+    BorrowedTensor borrowed = framework.borrow(argument);
+    views.push_back(borrowed.tensor);
+    if (borrowed.keeper) keepers.push_back(std::move(borrowed.keeper));
+  }
+  PythonCaller caller(framework, draw_seed, model.file().results.size());
+  model.runner_for(views, caller.threads()).run(views, caller);
+  return std::move(caller.results);
+}
+
+/// A graph, its weights, among which None stands for a seed, and its guards.
+using TracedGraph = std::tuple<Graph, nb::list, std::vector<std::pair<Expr, std::string>>>;
+
+void export_graphs(const std::vector<TracedGraph>& graphs,
+                   const std::vector<std::string>& arguments, std::vector<std::string> results,
+                   std::string calling, const std::vector<Options>& variants,
+                   const std::filesystem::path& path, const Framework& framework) {
+  ModelFile model{{}, std::move(results), std::move(calling)};
+  std::vector<BorrowedTensor> borrowed;
+  for (const auto& [graph, weights, guards] : graphs) {
+    ClosedGraph& closed = model.graphs.emplace_back(ClosedGraph{graph, arguments, {}, {}});
+    for (const auto& [margin, text] : guards) closed.guards.push_back({margin, text});
+    for (const nb::handle weight : weights) {
+      std::optional<Tensor>& stored = closed.weights.emplace_back();
+      if (!weight.is_none()) stored = borrowed.emplace_back(framework.borrow(weight)).tensor;
+    }
+  }
+  const nb::gil_scoped_release unlocked;
+  export_model(std::move(model), variants, path);
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  module.def("export_graphs", &export_graphs);
+  module.def("parse_export_options",
+             [](const nb::dict& encoded) { return parse_export_options(settings_of(encoded)); });
+  nb::class_<LoadedModel>(module, "LoadedModel")
+      .def_static("load",
+                  [](const std::filesystem::path& path, const nb::dict& encoded, int threads) {
+                    const Settings settings = settings_of(encoded);
+                    const nb::gil_scoped_release unlocked;
+                    auto model = std::make_unique<LoadedModel>(OpenedModel(path), settings);
+                    model->general_runner(threads);
+                    return model;
+                  })
+      .def("run", &run)
+      .def_prop_ro("calling", [](const LoadedModel& self) { return self.file().calling; })
+      .def("changes",
+           [](const LoadedModel& self, int input) { return general(self).changes(input); })
+      .def_prop_ro("input_count",
+                   [](const LoadedModel& self) { return general(self).closed().arguments.size(); })
+      .def_prop_ro("gpu", [](const LoadedModel& self) -> nb::object {
+        if (general(self).device() == nullptr) return nb::none();
+        return nb::int_(general(self).memory().device_id);
+      });
+}
+
+}  // namespace braze

@@ -1,0 +1,89 @@
+"""The wheel and the git install, each used outside the checkout. They download PyTorch."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from manual import ROOT
+from processes import run
+
+# The libraries are listed after a product in oneDNN, and a parallel op in each of the two.
+PROBE = """
+import json, runpy, braze, torch
+runpy.run_path("demo.py", run_name="__main__")
+conv, x = torch.nn.Conv2d(6, 6, 9, groups=2), torch.randn(4, 6, 50, 50)
+with torch.no_grad():
+    assert "oneDNN" in str(braze.explain(conv, x))
+    torch.testing.assert_close(braze.compile(conv)(x), conv(x))
+    braze.export(conv, (x,), "conv.braze")
+    torch.testing.assert_close(braze.load("conv.braze")(x), conv(x))
+try:
+    braze.compile(lambda x, i: x[i])(x, torch.tensor([7]))
+except IndexError:
+    files = {line.split()[-1] for line in open("/proc/self/maps") if ".so" in line}
+    print(json.dumps({"package": braze.__file__, "files": sorted(files), **braze.stats()}))
+"""
+
+
+def probe(python, folder, **variables):
+    shutil.copy(ROOT / "examples/demo.py", folder)
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "CONDA", "CXX"))}
+    done = subprocess.run(
+        [python, "-c", PROBE],
+        cwd=folder,
+        env=kept | {"BRAZE_CACHE_DIR": str(folder / "cache")} | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    print(done.stdout.rpartition("{")[0])
+    report = json.loads(done.stdout.splitlines()[-1])
+    assert report["kernels_compiled"] > 0 and report["fallbacks"] == 0
+    assert report["package"].startswith(str(folder))
+    assert not [file for file in report["files"] if file.startswith(str(ROOT))]
+    return report
+
+
+@pytest.fixture(scope="module")
+def wheel():
+    run(ROOT / "dev", "wheel", timeout=3600)
+    return max(ROOT.glob("dist/*.whl"), key=os.path.getmtime)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["2.13", "2.14"])
+def test_the_wheel_runs_beside_pypis_pytorch_with_no_compiler(wheel, tmp_path, release):
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if "omp.so" in name]
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    packages = [wheel, f"torch=={release}.*", "transformers"]
+    run(python, "-m", "pip", "install", "--no-compile", *packages, PYTHONPATH="", timeout=3600)
+
+    files = probe(python, tmp_path, PATH=str(python.parent))["files"]
+    openmp = [file for file in files if "omp" in os.path.basename(file).split(".")[0][:8]]
+    assert len(openmp) == 1, openmp
+    inside = run("ldd", *tmp_path.glob("venv/lib/*/site-packages/braze/*.so*")).stdout
+    assert sys.prefix not in inside and "not found" not in inside
+    assert "torch/lib" in run(python.parent / "braze", "doctor", PATH="", PYTHONPATH="").stdout
+    shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.mark.slow
+def test_pip_installs_from_git_in_the_projects_environment(tmp_path):
+    source = f"git+file://{ROOT}"
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site"]
+    run(*install, source, PYTHONPATH="", TMPDIR=tmp_path, CCACHE_BASEDIR=tmp_path, timeout=3600)
+    probe(sys.executable, tmp_path, PYTHONPATH=str(tmp_path / "site"))
+
+
+def test_missing_libraries_are_named_with_how_to_get_them(tmp_path):
+    nowhere = [f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY" for kind in ("INCLUDE", "PACKAGE")]
+    command = ["cmake", "-S", ROOT, "-B", tmp_path, f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", *nowhere]
+    done = subprocess.run([*command, "-G", "Ninja"], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert all(word in done.stderr for word in ("conda install", "llvmdev=19", "onednn", "spdlog"))
