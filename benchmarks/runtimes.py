@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-type Step = Callable[[], Any]
+Step = Callable[[], Any]
 
 
 def as_onnx(module: torch.nn.Module, args: tuple[Any, ...]) -> bytes:

@@ -4,7 +4,7 @@ import importlib.util
 import platform
 import sys
 
-if platform.python_version_tuple()[:2] != ("3", "12"):
+if sys.version_info < (3, 12):
     sys.exit(f"{sys.executable} is Python {platform.python_version()}")
 needed = ("torch", "pytest", "hypothesis", "transformers", "timm")
 if missing := [name for name in needed if importlib.util.find_spec(name) is None]:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 PREFIX = Path(sys.prefix)
 FROM_THE_HOST = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|gomp))\.so.*")
+COMPILED_IN = {"llvmdev", "clangdev", "cli11", "nlohmann_json", "nanobind", "dlpack"}
 SEARCH_PATH = "$ORIGIN:$ORIGIN/../torch/lib"
 
 
@@ -60,11 +61,9 @@ def rename(binaries: list[Path], copies: dict[str, Path], table: Path) -> None:
 
 def copy_licences(libraries: list[str], folder: Path) -> None:
     """Those of the packages that are inside, as libraries or as code that was compiled in."""
-    compiled_in = ("libLLVMSupport.a", "libclangBasic.a", "CLI.hpp", "json.hpp", "nanobind.h")
-    wanted = {*libraries, *compiled_in, "dlpack.h"}
     for record in (PREFIX / "conda-meta").glob("*.json"):
         package = json.loads(record.read_text())
-        if any(file.rpartition("/")[2] in wanted for file in package["files"]):
+        if package["name"] in COMPILED_IN or {f"lib/{n}" for n in libraries} & {*package["files"]}:
             own = folder / package["name"]
             own.mkdir(parents=True)
             (own / "LICENSE.id").write_text(f"{package['version']}: {package['license']}\n")
@@ -75,7 +74,8 @@ def copy_licences(libraries: list[str], folder: Path) -> None:
 
 def platform_tag(binaries: list[Path]) -> str:
     versions = "".join(run("llvm-readelf", "--version-info", binary) for binary in binaries)
-    return f"manylinux_2_{max(map(int, re.findall(r'GLIBC_2\.(\d+)', versions)))}_x86_64"
+    newest = max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions)))
+    return f"manylinux_2_{newest}_x86_64"
 
 
 def main(wheel: Path, destination: Path) -> None:

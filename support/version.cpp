@@ -3,37 +3,47 @@
 #include <fmt/ranges.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstring>
 #include <span>
-
-// The linker defines it.
-extern "C" const unsigned char
-    __ehdr_start[];  // NOLINT(*-c-arrays,*-reserved-identifier,*-identifier-naming)
 
 namespace braze {
 namespace {
 
-std::string find_build_id() {
-  const unsigned char* base = __ehdr_start;
-  const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(base);
-  const std::span segments(reinterpret_cast<const Elf64_Phdr*>(base + header.e_phoff),
-                           header.e_phnum);
+using Segments = std::span<const Elf64_Phdr>;
+
+std::string build_id_in(Segments segments, Elf64_Addr base) {
   for (const Elf64_Phdr& segment : segments) {
+    const auto* notes = reinterpret_cast<const unsigned char*>(base + segment.p_vaddr);
     const auto padded = [&](std::size_t at) {
       return (at + segment.p_align - 1) & -segment.p_align;
     };
     for (std::size_t at = 0; segment.p_type == PT_NOTE && at < segment.p_filesz;) {
       Elf64_Nhdr note;
-      std::memcpy(&note, base + segment.p_offset + at, sizeof note);
+      std::memcpy(&note, notes + at, sizeof note);
       at = padded(at + sizeof note + note.n_namesz);
-      if (note.n_type == NT_GNU_BUILD_ID) {
-        const std::span bytes(base + segment.p_offset + at, note.n_descsz);
-        return fmt::format("{:02x}", fmt::join(bytes, ""));
-      }
+      if (note.n_type == NT_GNU_BUILD_ID)
+        return fmt::format("{:02x}", fmt::join(std::span(notes + at, note.n_descsz), ""));
       at = padded(at + note.n_descsz);
     }
   }
   return BRAZE_VERSION;
+}
+
+/// The loader is asked, as tools that make wheels move the headers and the notes.
+std::string find_build_id() {
+  const auto visit = [](dl_phdr_info* module, std::size_t /*size*/, void* found) {
+    const Segments segments(module->dlpi_phdr, module->dlpi_phnum);
+    const Elf64_Addr own = reinterpret_cast<Elf64_Addr>(&build_id_in) - module->dlpi_addr;
+    const bool is_ours = std::ranges::any_of(segments, [&](const Elf64_Phdr& segment) {
+      return segment.p_type == PT_LOAD && own - segment.p_vaddr < segment.p_memsz;
+    });
+    if (is_ours) *static_cast<std::string*>(found) = build_id_in(segments, module->dlpi_addr);
+    return is_ours ? 1 : 0;
+  };
+  std::string found;
+  dl_iterate_phdr(visit, &found);
+  return found;
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ class Invocation final : public Host {
   void end_steps() noexcept override { PyEval_RestoreThread(thread_state_); }
 
  private:
-  [[nodiscard]] nb::handle get(Slot slot) const { return PyList_GET_ITEM(slots_.ptr(), slot); }
+  [[nodiscard]] nb::handle get(Slot slot) const { return PyList_GetItem(slots_.ptr(), slot); }
   void set(Slot slot, nb::object value) {
     PyList_SetItem(slots_.ptr(), slot, value.release().ptr());
   }
@@ -219,7 +219,7 @@ void Invocation::call(const Call& call) {
       std::memcpy(copy, data_of(call.arguments[k]), layout.byte_span());
     }
   }
-  run_python(PyTuple_GET_ITEM(script_.host_calls.ptr(), call.id));
+  run_python(PyTuple_GetItem(script_.host_calls.ptr(), call.id));
   if (signature.defines) call.defined[0] = bind(*signature.defines);
   if (signature.result && call.wanted.empty()) set(*signature.result, nb::none());
 }

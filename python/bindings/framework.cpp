@@ -13,7 +13,7 @@ nb::object tuple_of(const std::vector<std::int64_t>& numbers) {
   nb::object tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
   if (!tuple.is_valid()) nb::raise_python_error();
   for (Py_ssize_t k = 0; k < std::ssize(numbers); ++k) {
-    PyTuple_SET_ITEM(tuple.ptr(), k, nb::int_(numbers[k]).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), k, nb::int_(numbers[k]).release().ptr());
   }
   return tuple;
 }

@@ -21,7 +21,7 @@ std::string_view compared_bytes(const DLTensor& tensor) {
   return {static_cast<const char*>(data_of(tensor)), static_cast<std::size_t>(bytes)};
 }
 
-bool is_dead(nb::handle reference) { return PyWeakref_GET_OBJECT(reference.ptr()) == Py_None; }
+bool is_dead(nb::handle reference) { return PyWeakref_GetObject(reference.ptr()) == Py_None; }
 
 /// A weight as it was when last frozen.
 class Snapshot {

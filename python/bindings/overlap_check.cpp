@@ -28,7 +28,7 @@ class OverlapCheck {
     extents.reserve(watched_.size());
     for (const Watched& watched : watched_) {
       if (watched.position >= arguments.size()) throw nb::index_error("too few arguments");
-      const nb::handle tensor = PyTuple_GET_ITEM(arguments.ptr(), watched.position);
+      const nb::handle tensor = PyTuple_GetItem(arguments.ptr(), watched.position);
       if (!framework_.is_plain(tensor)) continue;
       extents.push_back({address_range(framework_.borrow(tensor).tensor), tensor, &watched});
     }

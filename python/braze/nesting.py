@@ -14,7 +14,7 @@ import torch
 
 from braze.errors import UnsupportedError
 
-type Form = list[Any]
+Form = list[Any]
 
 TENSOR: Form = ["tensor"]
 

@@ -15,7 +15,7 @@ from braze.slots import ScriptBuilder, Slot
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _HINT_FOR_UNKNOWN_SIZES = 64
 
-type Size = int | _core.Expr
+Size = int | _core.Expr
 
 
 class UnknownSizeError(NotImplementedError):

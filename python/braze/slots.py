@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-type Boxed = Callable[[list[Any]], Any]
+Boxed = Callable[[list[Any]], Any]
 
 PROLOGUE = 0
 EPILOGUE = sys.maxsize

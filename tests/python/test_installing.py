@@ -52,7 +52,7 @@ def probe(python, folder, **variables):
 @pytest.fixture(scope="module")
 def wheel():
     run(ROOT / "dev", "wheel", timeout=3600)
-    return max(ROOT.glob("dist/*.whl"), key=os.path.getmtime)
+    return max(ROOT.glob("dist/*abi3*.whl"), key=os.path.getmtime)
 
 
 @pytest.mark.slow
@@ -69,7 +69,8 @@ def test_the_wheel_runs_beside_pypis_pytorch_with_no_compiler(wheel, tmp_path, r
     assert len(openmp) == 1, openmp
     inside = run("ldd", *tmp_path.glob("venv/lib/*/site-packages/braze/*.so*")).stdout
     assert sys.prefix not in inside and "not found" not in inside
-    assert "torch/lib" in run(python.parent / "braze", "doctor", PATH="", PYTHONPATH="").stdout
+    doctor = run(python.parent / "braze", "doctor", "--json", PATH="", PYTHONPATH="").stdout
+    assert "torch/lib" in json.loads(doctor)["openmp"] and len(json.loads(doctor)["build"]) == 40
     shutil.rmtree(tmp_path / "venv")
 
 

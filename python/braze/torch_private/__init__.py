@@ -79,7 +79,7 @@ MINIMA = (functions.Min, sympy.Min)
 MAXIMA = (functions.Max, sympy.Max)
 POWERS = (functions.PowByNatural, sympy.Pow)
 
-type Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
 def current_stream(gpu: int) -> int:

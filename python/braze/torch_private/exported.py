@@ -14,7 +14,7 @@ from torch.utils import _pytree
 
 from braze.errors import UnsupportedError
 
-type Axes = list[tuple[int, int]]  # Each is a position among the tensors, and one of its axes.
+Axes = list[tuple[int, int]]  # Each is a position among the tensors, and one of its axes.
 
 
 @contextlib.contextmanager

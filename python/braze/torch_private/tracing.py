@@ -26,7 +26,7 @@ _INTERPOLATIONS = (
     aten.upsample_bicubic2d,
 )
 
-type _Rules = dict[Any, dict[Any, Any]]  # For each op, by dispatch key.
+_Rules = dict[Any, dict[Any, Any]]  # For each op, by dispatch key.
 
 
 def trace_to_aten(
