@@ -17,10 +17,6 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-# Installed files find each other, and their libraries where they were when built.
-set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../lib)
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
-
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 

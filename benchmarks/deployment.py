@@ -23,8 +23,9 @@ from run import describe_machine, print_row
 from runtimes import as_onnx
 from workloads import Call, Workload
 
-ROUNDS = 7
-CALLS = 9
+CALL_ROUNDS = 11
+START_ROUNDS = 3
+CALLS = 7
 # It prints the time from after the imports, as if ONNX Runtime were started from C++.
 ONNX_PROGRAM = """
 import sys, time, onnxruntime, safetensors.numpy
@@ -81,16 +82,21 @@ def measure(work: Workload, dynamic_shapes: Any, command: Path, folder: Path) ->
     onnx.write_bytes(as_onnx(work.module, work.args))
     save_file({f"input_{k}": tensor for k, tensor in enumerate(work.args)}, inputs)
     compiled = braze.compile(work.module, freeze=True, fallback=False, dynamic=False)
-    samples = []
-    for _ in range(ROUNDS):
+    calls = []
+    for _ in range(CALL_ROUNDS):
         in_python = [seconds_per_call(lambda: compiled(*work.args), 1) for _ in range(CALLS // 2)]
         time.sleep(0.3)  # Until this process's threads have stopped spinning.
         in_cpp = run(folder / "run_model", model, inputs, outputs, CALLS)[1]
+        calls.append([float(in_cpp), statistics.median(in_python)])
+    starts = []
+    for _ in range(START_ROUNDS):
         ours = run(command, "run", model, inputs, "--output", outputs)[0]
         theirs = run(sys.executable, "-c", ONNX_PROGRAM, onnx, inputs, torch.get_num_threads())[1]
-        samples.append([float(in_cpp), statistics.median(in_python), ours, float(theirs)])
+        starts.append([ours, float(theirs)])
     compare(work, "braze run", load_file(outputs)["output"], work.module(*work.args))
-    return [statistics.median(column) for column in zip(*samples, strict=True)]
+    return [
+        statistics.median(column) for rows in (calls, starts) for column in zip(*rows, strict=True)
+    ]
 
 
 def main() -> None:

@@ -36,6 +36,9 @@ def programs(prefix, tmp_path_factory):
         "EXAMPLES": shutil.copytree(ROOT / "examples/cpp", folder / "examples"),
         "FROM_DOCS": ";".join(f"docs_{k}" for k in range(len(DOCS))),
     }
+    # A user has the compiler of the system, which is older than that of the environment.
+    if system := shutil.which("g++", path=os.defpath):
+        settings["CMAKE_CXX_COMPILER"] = system
     flags = [f"-D{name}={value}" for name, value in settings.items()]
     run("cmake", "-S", source, "-B", folder / "build", "-G", "Ninja", *flags)
     run("cmake", "--build", folder / "build")
@@ -45,6 +48,7 @@ def programs(prefix, tmp_path_factory):
 def test_the_installed_command_needs_neither_python_nor_pytorch(prefix):
     libraries = run("ldd", prefix / "bin/braze", *prefix.glob("lib/libbraze.so")).stdout
     assert str(prefix) in libraries and str(ROOT) not in libraries
+    assert all(str(prefix) in line for line in libraries.splitlines() if "libdnnl" in line)
     assert not any(name in libraries for name in ("libpython", "libtorch", "libLLVM", "not found"))
     assert "compiler" in run(prefix / "bin/braze", "doctor", PATH="").stdout
 

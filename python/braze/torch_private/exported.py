@@ -50,7 +50,7 @@ class Call:
         def cut(tensor: torch.Tensor) -> torch.Tensor:
             spec = specs[id(tensor)]
             for axis in [axis for k, axis in axes if k == positions[id(tensor)]]:
-                tensor, spec[axis] = tensor.narrow(axis, 0, 1), None
+                tensor, spec[axis] = tensor.narrow(axis, 0, 1), torch.export.Dim.STATIC
             shapes[tensor] = spec
             return tensor
 
