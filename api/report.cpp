@@ -3,9 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
+#include "api/step_cost.h"
 #include "lowering/printer.h"
 
 namespace braze {
@@ -21,78 +21,6 @@ std::string short_name(const std::string& op) {
   std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   return name.substr(std::min(name.find_first_not_of('_'), name.size()), 32);
 }
-
-/// Counts at the hinted sizes.
-class Meter {
- public:
-  explicit Meter(const Program& program) : program_(program) {}
-
-  void measure(const Kernel& kernel, KernelReport& report) const {
-    std::map<std::pair<BufferId, bool>, double> touched;
-    double flops = 0;
-    for (const Stage& stage : kernel.stages) {
-      double iterations = 1;
-      for (const auto* loops : {&kernel.outer, &stage.loops}) {
-        for (const Loop& loop : *loops) iterations *= size(loop.extent());
-      }
-      for (const Instr& instr : stage.body) {
-        if (instr.kind == Instr::Kind::Apply || instr.accumulates()) flops += iterations;
-        if (instr.accesses()) touched[{instr.buffer, instr.writes()}] += iterations;
-      }
-    }
-    double bytes = 0;
-    for (const auto& [key, count] : touched) {
-      const Buffer& buffer = program_.buffers[key.first];
-      if (buffer.kind == Buffer::Kind::Local) continue;
-      bytes += std::min(count, elements(buffer.type.shape)) * byte_size(buffer.type.dtype);
-    }
-    record(flops, bytes, report);
-  }
-
-  void measure(const Call& call, KernelReport& report) const {
-    double bytes = 0;
-    for (const auto* tensors : {&call.arguments, &call.results}) {
-      for (const TensorRef& tensor : *tensors) {
-        const double span = size(span_of(tensor.type.shape, tensor.strides));
-        bytes += std::min(span, elements(tensor.type.shape)) * byte_size(tensor.type.dtype);
-      }
-    }
-    record(2 * multiply_adds(call), bytes, report);
-  }
-
- private:
-  static void record(double flops, double bytes, KernelReport& report) {
-    report.flops = static_cast<std::int64_t>(std::min(flops, 0x1p62));
-    report.bytes = static_cast<std::int64_t>(std::min(bytes, 0x1p62));
-  }
-
-  [[nodiscard]] double size(const Expr& expr) const {
-    return std::max(static_cast<double>(expr.evaluate(program_.hints)), 0.0);
-  }
-
-  [[nodiscard]] double elements(std::span<const Expr> shape) const {
-    double count = 1;
-    for (const Expr& extent : shape) count *= size(extent);
-    return count;
-  }
-
-  [[nodiscard]] double multiply_adds(const Call& call) const {
-    const Shape& first = call.arguments.front().type.shape;
-    const Shape& second =
-        call.arguments.at(std::min<std::size_t>(1, call.arguments.size() - 1)).type.shape;
-    const double results = elements(call.results.front().type.shape);
-    if (std::holds_alternative<node::Matmul>(call.callee)) return results * size(first.back());
-    if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
-      if (!attention->gradient) return (elements(first) + results) * size(second[2]);
-      return (3 * results + 2 * elements(call.arguments[3].type.shape)) * size(second[2]);
-    }
-    const auto* conv = std::get_if<node::Conv>(&call.callee);
-    if (conv == nullptr) return 0;
-    return (conv->transposed ? elements(first) : results) * elements(std::span(second).subspan(1));
-  }
-
-  const Program& program_;
-};
 
 void add_sibling(KernelReport& report, const KernelReport& sibling) {
   if (report.kind != "generated") {
@@ -140,7 +68,9 @@ std::vector<KernelReport> kernel_reports(const Program& program, const Code& cod
                         .origins = {},
                         .step = notes.position};
     for (const int origin : step.origins) report.origins.push_back(program.origins[origin]);
-    std::visit([&](const auto& action) { Meter(program).measure(action, report); }, step.action);
+    const StepCost cost = cost_of(step, program);
+    report.flops = cost.flops;
+    report.bytes = cost.bytes;
     if (!reports.empty() && reports.back().step == report.step) {
       add_sibling(reports.back(), report);
     } else {

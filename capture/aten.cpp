@@ -80,7 +80,7 @@ aten::Values run(const aten::Lowering& lowering, aten::Call& call) {
   bool all_empty = true;
   for (int i = 0; i < call.result_count(); ++i) {
     any_wanted |= call.wants(i);
-    all_empty &= !call.wants(i) || aten::is_empty(call.shape(i));
+    all_empty &= !call.wants(i) || is_empty(call.shape(i));
   }
   if (any_wanted && all_empty) return {};
   return lowering.one != nullptr ? aten::Values{lowering.one(call)} : lowering.many(call);
@@ -118,7 +118,7 @@ std::optional<AtenResults> Importer::lower(const AtenCall& call) {
   for (int i = 0; i < view.result_count(); ++i) {
     if (!view.wants(i)) continue;
     const auto& [type, strides, offset] = view.result(i);
-    const Value value = aten::is_empty(type.shape) ? view.filled(0, i) : values[i];
+    const Value value = is_empty(type.shape) ? view.filled(0, i) : values[i];
     ensure(value.builder != nullptr, "{} gave no result {}", call.op, i);
     results[i] = AtenTensor::owning(with_shape(aten::cast(value, type.dtype), type.shape, call.op),
                                     strides, offset);

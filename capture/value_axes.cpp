@@ -1,16 +1,9 @@
 #include "capture/value_axes.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 namespace braze::aten {
-
-Axes axis_range(int first, int end) {
-  Axes axes(std::max(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
 
 Axes all_axes(Value x) { return axis_range(0, x.rank()); }
 
@@ -27,8 +20,6 @@ Expr count(Value x, const Axes& axes) {
   for (const int axis : axes) elements *= x.size(axis);
   return elements;
 }
-
-bool is_empty(const Shape& shape) { return product(shape) == 0; }
 
 Shape with_extent(Shape shape, int axis, const Expr& extent) {
   shape.at(axis) = extent;

@@ -10,14 +10,11 @@ namespace braze::aten {
 
 using Axes = std::vector<int>;
 
-/// first, first + 1, ..., end - 1.
-Axes axis_range(int first, int end);
 Axes all_axes(Value x);
 Axes axes_except(Value x, int axis);
 /// The number of elements, in all or along `axes`.
 Expr count(Value x);
 Expr count(Value x, const Axes& axes);
-bool is_empty(const Shape& shape);
 Shape with_extent(Shape shape, int axis, const Expr& extent);
 Shape joined(Shape front, const Shape& back);
 /// The entries from `first` up to `end`.

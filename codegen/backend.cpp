@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "lowering/step_order.h"
+
 namespace braze {
 
 Plan empty_plan(const Program& program) {
@@ -18,10 +20,10 @@ Plan empty_plan(const Program& program) {
 PlannedStep planned_step(const ProgramStep& step, const std::string& name) {
   Footprint footprint = footprint_of(step);
   PlannedStep planned{name, {}, std::move(footprint.reads), std::move(footprint.writes)};
-  const auto* call = std::get_if<Call>(&step.action);
-  if (const auto* host = call != nullptr ? std::get_if<node::HostCall>(&call->callee) : nullptr) {
-    HostStep action{host->id, call->arguments, {}, host->defines};
-    for (const TensorRef& result : call->results) action.results.push_back(result.buffer);
+  if (const node::HostCall* host = host_call_of(step)) {
+    const auto& call = std::get<Call>(step.action);
+    HostStep action{host->id, call.arguments, {}, host->defines};
+    for (const TensorRef& result : call.results) action.results.push_back(result.buffer);
     planned.action = std::move(action);
   }
   return planned;

@@ -4,11 +4,11 @@
 
 #include "codegen_cpu/stage_emitter.h"
 #include "lowering/expression_printer.h"
+#include "runtime/arena.h"
 
 namespace braze {
 namespace {
 
-constexpr std::int64_t kCacheLine = 64;
 /// A Local buffer this small is an array on the stack, which LLVM may keep in registers.
 constexpr std::int64_t kMaxStackBytes = 256;
 

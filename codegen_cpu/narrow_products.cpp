@@ -1,7 +1,6 @@
 #include "codegen_cpu/narrow_products.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "codegen_cpu/library/onednn.h"
 #include "codegen_cpu/library/product_problem.h"
@@ -19,12 +18,6 @@ constexpr std::int64_t kDeepestIntegerSum = 1 << 15;
 constexpr std::int64_t kFewPixels = 128;
 
 bool is_float32(DType dtype) { return dtype == DType::F32; }
-
-std::vector<int> axes_from(int first, int end) {
-  std::vector<int> axes(end - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
 
 /// One Matmul or Conv, whose inputs are in the new graph.
 class Narrower {
@@ -56,7 +49,7 @@ class Narrower {
            std::max<std::int64_t>(builder_.hint(columns()), 1);
   }
   [[nodiscard]] std::vector<int> summed_in_right() const {
-    return conv() ? axes_from(1, rank()) : std::vector{rank() - 2};
+    return conv() ? axis_range(1, rank()) : std::vector{rank() - 2};
   }
   [[nodiscard]] Value apply(Op op, Value a, Value b) const {
     return builder_.pointwise(op, {a, b});
@@ -89,7 +82,7 @@ class Narrower {
   /// Something with a value for each column of the right operand, as the result needs it.
   [[nodiscard]] Value by_column(Value x, DType dtype) const {
     x = builder_.cast(compacted(x), dtype);
-    std::vector<int> order = axes_from(0, rank());
+    std::vector<int> order = axis_range(0, rank());
     if (conv() != nullptr) std::swap(order[0], order[1]);
     return builder_.permute(x, order);
   }
@@ -100,7 +93,7 @@ class Narrower {
 
   /// The kernel takes off the right operand's zero. The left's is taken off the sums.
   [[nodiscard]] std::optional<Value> with_integers(const Quantized& right) const {
-    auto left = quantized(0, axes_from(conv() ? 1 : rank() - 1, rank()));
+    auto left = quantized(0, axis_range(conv() ? 1 : rank() - 1, rank()));
     if (!left || !(is_exact() || provably_le(depth(), kDeepestIntegerSum))) return std::nullopt;
     left = left->stored_as(DType::U8);
     Node exact = node_;

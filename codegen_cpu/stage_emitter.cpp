@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lowering/expression_printer.h"
+#include "runtime/arena.h"
 
 namespace braze {
 namespace {
@@ -16,8 +17,6 @@ constexpr int kChains = kVectorsTogether;
 /// A column reduction reads this many rows side by side, few enough for hardware prefetchers.
 constexpr std::int64_t kBlockRows = 16;
 constexpr std::int64_t kStripColumns = 1024;
-
-constexpr int kLineBytes = 64;
 
 using Contents = std::function<void()>;
 
@@ -217,9 +216,9 @@ class StageEmitter {
   void emit_body(int chains = 1) {
     const ExpressionPrinter print = printer();
     for (const Prefetch& ahead : plan_.prefetches) {
-      const int per_line =
-          kLineBytes / byte_size(schedule_.detached.buffers[ahead.buffer].type.dtype);
-      for (int lane = 0; lane < lanes_; lane += per_line) {
+      const std::int64_t per_line =
+          kCacheLine / byte_size(schedule_.detached.buffers[ahead.buffer].type.dtype);
+      for (std::int64_t lane = 0; lane < lanes_; lane += per_line) {
         out_.line("__builtin_prefetch(b{} + ({}), 0, 2);", ahead.buffer,
                   to_string(ahead.offset + lane));
       }

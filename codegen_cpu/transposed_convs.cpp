@@ -1,7 +1,6 @@
 #include "codegen_cpu/transposed_convs.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "codegen_cpu/library/product_kernel.h"
 #include "graph/conv_terms.h"
@@ -68,8 +67,7 @@ Value as_product_and_sum(const node::Conv& settings, Value image, Value weight,
   map.indices.erase(map.indices.begin() + 1);
   map.indices.push_back(axes[1]);
   map.indices.insert(map.indices.end(), term.begin(), term.end() - 1);
-  std::vector<int> taps(settings.stride.size());
-  std::iota(taps.begin(), taps.end(), static_cast<int>(result.size()));
+  const auto taps = axis_range(static_cast<int>(result.size()), static_cast<int>(shape.size()));
   return builder.reduce(Op::Add, builder.reindex(builder.reshape(products, spread), shape, map),
                         taps);
 }

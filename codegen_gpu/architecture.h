@@ -8,8 +8,6 @@
 
 namespace braze {
 
-inline constexpr std::int64_t kMostLdsBytes = 65536;
-
 /// The values of BZ_CORES in the prelude.
 enum class MatrixCores : std::uint8_t { None, Mfma, WmmaGfx11, WmmaGfx12 };
 

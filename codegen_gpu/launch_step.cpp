@@ -76,27 +76,14 @@ class BoundLaunch final : public BoundStep {
   std::vector<Argument> arguments_;
 };
 
-class LaunchStep final : public Step {
- public:
-  LaunchStep(GpuKernel kernel, std::shared_ptr<const Module> module, int number)
-      : kernel_(std::move(kernel)), module_(std::move(module)), number_(number) {}
-
-  [[nodiscard]] std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
-                                                      int /*threads*/) const override {
-    return std::make_unique<BoundLaunch>(kernel_, module_, number_, symbols);
-  }
-
- private:
-  GpuKernel kernel_;
-  std::shared_ptr<const Module> module_;
-  int number_;
-};
-
 }  // namespace
 
 std::shared_ptr<const Step> launch_step(GpuKernel kernel, std::shared_ptr<const Module> module,
                                         int number) {
-  return std::make_shared<LaunchStep>(std::move(kernel), std::move(module), number);
+  return make_step([kernel = std::move(kernel), module = std::move(module), number](
+                       std::span<const std::int64_t> symbols, int /*threads*/) {
+    return std::make_unique<BoundLaunch>(kernel, module, number, symbols);
+  });
 }
 
 }  // namespace braze

@@ -1,7 +1,5 @@
 #include "codegen_gpu/product_rewrites.h"
 
-#include <numeric>
-
 #include "graph/conv_terms.h"
 #include "graph/narrowing.h"
 #include "graph/rewriting.h"
@@ -55,9 +53,8 @@ Value conv_as_reduction(const ConvTerms& conv, Value image, Value weight, const 
       Op::Mul,
       {builder.reindex(image, shape, conv.in_image(group, place, term)),
        builder.reindex(weight, shape, conv.in_weight(group, mod(axes[1], conv.filters()), term))});
-  std::vector<int> summed(term.size());
-  std::iota(summed.begin(), summed.end(), static_cast<int>(result.size()));
-  return builder.reduce(Op::Add, products, summed);
+  return builder.reduce(Op::Add, products,
+                        axis_range(static_cast<int>(result.size()), products.rank()));
 }
 
 }  // namespace

@@ -258,6 +258,14 @@ Factored factor_out(const Expr& expr, const Atom& atom) {
           Expr::from_terms(std::move(without), expr.constant_term())};
 }
 
+bool is_empty(std::span<const Expr> shape) { return std::ranges::count(shape, Expr(0)) > 0; }
+
+std::vector<int> axis_range(int first, int end) {
+  std::vector<int> axes;
+  for (int axis = first; axis < end; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 Expr product(std::span<const Expr> factors) {
   Expr result = 1;
   for (const Expr& factor : factors) result *= factor;

@@ -109,6 +109,10 @@ Expr max(const Expr& a, const Expr& b);
 /// a / b, if b is a single product that divides every term of a, or a is a multiple of b.
 std::optional<Expr> exact_div(const Expr& a, const Expr& b);
 Expr product(std::span<const Expr> factors);
+/// Whether an extent is 0 whatever the symbols are.
+bool is_empty(std::span<const Expr> shape);
+/// first, first + 1, ..., end - 1.
+std::vector<int> axis_range(int first, int end);
 
 /// True only if it holds for every value of every symbol and variable.
 bool provably_le(const Expr& a, const Expr& b);

@@ -9,8 +9,6 @@ namespace {
 /// Composing views can double an expression each time.
 constexpr int kMaxVariableMentions = 48;
 
-bool is_empty(const Shape& shape) { return std::ranges::find(shape, Expr(0)) != shape.end(); }
-
 bool is_short(std::span<const Expr> exprs) {
   int mentions = 0;
   for (const Expr& expr : exprs) expr.for_each_variable([&](const Atom&) { ++mentions; });

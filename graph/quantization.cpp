@@ -1,7 +1,6 @@
 #include "graph/quantization.h"
 
 #include <limits>
-#include <numeric>
 
 #include "graph/frozen_nodes.h"
 #include "graph/narrowing.h"
@@ -66,8 +65,7 @@ class RowRounder {
 };
 
 Value transposed(Value x) {
-  std::vector<int> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = axis_range(0, x.rank());
   std::swap(order[x.rank() - 2], order.back());
   return x.builder->permute(x, order);
 }

@@ -6,7 +6,7 @@
 
 namespace braze {
 
-/// The inverse of to_string(program), less the origins. The program is verified. Malformed text is
+/// The inverse of to_string(program). The program is verified. Malformed text is
 /// an InvalidArgument error that names the line.
 Program parse_program(std::string_view text);
 

@@ -15,8 +15,6 @@ std::size_t operand_count(const Instr& instr) {
   return instr.has_effect() || instr.accumulates() || instr.kind == Instr::Kind::Clamp ? 1 : 0;
 }
 
-bool is_empty(const Buffer& buffer) { return std::ranges::count(buffer.type.shape, Expr(0)) > 0; }
-
 class ProgramVerifier {
  public:
   explicit ProgramVerifier(const Program& program)
@@ -87,7 +85,8 @@ class ProgramVerifier {
 
   [[nodiscard]] bool holds_values(BufferId id) const {
     const Buffer& buffer = program_.buffers[id];
-    return first_writer_[id] >= 0 || buffer.kind == Buffer::Kind::Input || is_empty(buffer);
+    return first_writer_[id] >= 0 || buffer.kind == Buffer::Kind::Input ||
+           is_empty(buffer.type.shape);
   }
 
   const Buffer& access(BufferId id, DType dtype, bool writes) {
@@ -96,7 +95,8 @@ class ProgramVerifier {
     ensure(buffer.type.dtype == dtype, "b{} holds {}", id, dtype_name(buffer.type.dtype));
     ensure(writes || holds_values(id), "b{} is read before it is written", id);
     if (writes && first_writer_[id] < 0) first_writer_[id] = step_;
-    ensure(buffer.kind != Buffer::Kind::Local || first_writer_[id] == step_ || is_empty(buffer),
+    ensure(buffer.kind != Buffer::Kind::Local || first_writer_[id] == step_ ||
+               is_empty(buffer.type.shape),
            "b{} is local to another kernel", id);
     return buffer;
   }

@@ -9,16 +9,12 @@
 namespace braze {
 namespace {
 
-DLTensor view_of(const TensorRef& ref, Layout& layout, std::span<void* const> buffers,
-                 std::span<const std::int64_t> symbols, DLDevice memory) {
+DLTensor view_in_buffers(const TensorRef& ref, const Layout& layout, std::span<void* const> buffers,
+                         std::span<const std::int64_t> symbols, DLDevice memory) {
   const std::int64_t offset = layout.empty() ? 0 : ref.offset.evaluate(symbols);
-  return {.data = static_cast<std::byte*>(buffers[ref.buffer]) + offset * byte_size(layout.dtype),
-          .device = memory,
-          .ndim = static_cast<std::int32_t>(layout.sizes.size()),
-          .dtype = to_dlpack(layout.dtype),
-          .shape = layout.sizes.data(),
-          .strides = layout.strides.data(),
-          .byte_offset = 0};
+  return view_of(layout,
+                 static_cast<std::byte*>(buffers[ref.buffer]) + (offset * byte_size(layout.dtype)),
+                 memory);
 }
 
 bool overlap(const void* a, const Layout& a_layout, const void* b, const Layout& b_layout) {
@@ -43,7 +39,7 @@ void run_host_step(const Plan& plan, const PlannedStep& step, Host& host, std::s
   for (std::size_t k = 0; k < arguments.size(); ++k) {
     const TensorRef& ref = call.arguments[k];
     layouts[k] = evaluate_layout(ref.type, ref.strides, symbols);
-    arguments[k] = view_of(ref, layouts[k], buffers, symbols, plan.memory());
+    arguments[k] = view_in_buffers(ref, layouts[k], buffers, symbols, plan.memory());
   }
   std::vector<int> wanted(call.results.size());
   std::ranges::transform(call.results, wanted.begin(),

@@ -39,25 +39,15 @@ class BoundSideBySide final : public BoundStep {
   Work work_{.units = 0};
 };
 
-class SideBySide final : public Step {
- public:
-  explicit SideBySide(std::vector<std::shared_ptr<const Step>> steps) : steps_(std::move(steps)) {}
-
-  [[nodiscard]] std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
-                                                      int threads) const override {
-    auto bound = std::make_unique<BoundSideBySide>();
-    for (const auto& step : steps_) bound->add(step->bind(symbols, threads));
-    return bound;
-  }
-
- private:
-  std::vector<std::shared_ptr<const Step>> steps_;
-};
-
 }  // namespace
 
 std::shared_ptr<const Step> side_by_side(std::vector<std::shared_ptr<const Step>> steps) {
-  return steps.size() == 1 ? steps[0] : std::make_shared<SideBySide>(std::move(steps));
+  if (steps.size() == 1) return steps[0];
+  return make_step([steps = std::move(steps)](std::span<const std::int64_t> symbols, int threads) {
+    auto bound = std::make_unique<BoundSideBySide>();
+    for (const auto& step : steps) bound->add(step->bind(symbols, threads));
+    return bound;
+  });
 }
 
 }  // namespace braze

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
 namespace braze {
 
@@ -48,5 +49,22 @@ class Step {
   [[nodiscard]] virtual std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
                                                               int threads) const = 0;
 };
+
+/// The step whose bind() is `bind(symbols, threads)`.
+template <class Bind>
+std::shared_ptr<const Step> make_step(Bind bind) {
+  class Made final : public Step {
+   public:
+    explicit Made(Bind bind) : bind_(std::move(bind)) {}
+    [[nodiscard]] std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
+                                                        int threads) const override {
+      return bind_(symbols, threads);
+    }
+
+   private:
+    Bind bind_;
+  };
+  return std::make_shared<const Made>(std::move(bind));
+}
 
 }  // namespace braze

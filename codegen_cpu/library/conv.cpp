@@ -15,10 +15,6 @@ using Dims = dnnl::memory::dims;
 
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 
-bool all_equal(std::span<const std::int64_t> values, std::int64_t value) {
-  return std::ranges::count(values, value) == std::ssize(values);
-}
-
 /// The weight in oneDNN's axis order: [groups, if several,] outputs, inputs, spatial axes.
 Operand in_onednn_order(Operand weight, const node::Conv& settings) {
   weight.sizes[0] /= settings.groups;

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <utility>
 
 #include "runtime/step.h"
 #include "runtime/tensor.h"
@@ -37,27 +37,14 @@ std::int64_t offset_of(std::int64_t flat, const Layout& layout, int axes);
 
 inline std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
+inline bool all_equal(std::span<const std::int64_t> values, std::int64_t value) {
+  return std::ranges::count(values, value) == std::ssize(values);
+}
+
 /// An estimate for BoundStep::Work, which saturates.
 std::int64_t as_cycles(double estimate);
 
 /// Fills a dense float32 tensor, which may be empty, with zeros: the sum of no products.
 std::unique_ptr<const BoundStep> bind_zeros(const Operand& out);
-
-/// The step whose bind() is `bind(symbols, threads)`.
-template <class Bind>
-std::shared_ptr<const Step> make_step(Bind bind) {
-  class Made final : public Step {
-   public:
-    explicit Made(Bind bind) : bind_(std::move(bind)) {}
-    [[nodiscard]] std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
-                                                        int threads) const override {
-      return bind_(symbols, threads);
-    }
-
-   private:
-    Bind bind_;
-  };
-  return std::make_shared<const Made>(std::move(bind));
-}
 
 }  // namespace braze

@@ -28,10 +28,6 @@ bool has_taps_innermost(const TensorRef& weight) {
   return has_filter_layout(weight, 1, taps_of(weight));
 }
 
-bool all_are(std::span<const std::int64_t> values, std::int64_t value) {
-  return std::ranges::count(values, value) == std::ssize(values);
-}
-
 std::int64_t product_of_all(std::span<const std::int64_t> factors) {
   return std::reduce(factors.begin(), factors.end(), std::int64_t{1}, std::multiplies());
 }
@@ -130,10 +126,10 @@ void ProductProblem::describe_conv(bool taps_innermost) {
   product.right_column_stride = weight.strides[0];
   product.left_row_stride = image.sizes[1] * conv_.stride.back();
   product.left_channel_stride = 1;
-  const bool is_dense = all_are(conv_.stride, 1);
-  fits_winograd = !is_depthwise && is_dense && all_are(conv_.dilation, 1) && weight.rank() == 4 &&
-                  all_are(spatial(weight), 3);
-  if (product.taps > 1 || is_depthwise || !is_dense || !all_are(conv_.padding, 0)) {
+  const bool is_dense = all_equal(conv_.stride, 1);
+  fits_winograd = !is_depthwise && is_dense && all_equal(conv_.dilation, 1) && weight.rank() == 4 &&
+                  all_equal(spatial(weight), 3);
+  if (product.taps > 1 || is_depthwise || !is_dense || !all_equal(conv_.padding, 0)) {
     product.windows = describe_windows(pixels_, spatial(out), spatial(weight), conv_.stride);
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// The text that precedes every generated CPU kernel. Clang parses it once per compilation, without
-// system headers, so it holds little but templates. docs/numerics.md states what they compute.
+// The text that precedes every generated CPU kernel. It is parsed without system headers, so
+// it holds little but templates. docs/numerics.md states what they compute.
 
 #include "codegen_cpu/prelude/arithmetic.h"
 #include "codegen_cpu/prelude/convert.h"

@@ -47,7 +47,7 @@ class ClosedSizes(Sizes):
         sizes = {
             (k, axis): self._expression(size)
             for k, tensor in enumerate(arguments)
-            for axis, size in enumerate(tensor.shape)
+            for axis, size in enumerate[object](tensor.shape)
             if isinstance(size, torch.SymInt)
         }
         hints = {symbol: self._hint(symbol) for symbol in self._names}

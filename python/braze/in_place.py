@@ -34,7 +34,7 @@ def refuse_writes_through_unfold(module: GraphModule, functional: GraphModule) -
     """Functionalization writes such a view back with zeros between its windows."""
     unfolds = module.graph.find_nodes(op="call_method", target="unfold")
     write_back = torch.ops.aten.unfold_backward.default
-    changed = any(torch_private.was_changed(torch_private.example(node)) for node in unfolds)
+    changed = any(torch_private.was_changed(torch_private.dynamo_value(node)) for node in unfolds)
     if changed and functional.graph.find_nodes(op="call_function", target=write_back):
         raise UnsupportedError("it writes to a view that unfold made")
 
@@ -53,7 +53,7 @@ def _may_change_strides(node: Node) -> bool:
         tags = {torch.Tag.pointwise} if node.target in _OPERATORS else None
     if tags is None or torch.Tag.inplace_view in tags or not isinstance(node.args[0], Node):
         return False
-    tensor = torch_private.example(node.args[0])
+    tensor = torch_private.dynamo_value(node.args[0])
     if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
         return False
     # A pointwise op's result follows a dense operand, and any op's result a contiguous one.

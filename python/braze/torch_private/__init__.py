@@ -129,7 +129,8 @@ def sources_of(node: Node) -> list[str]:
     return [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
 
 
-def dynamo_value(node: Node) -> object:
+def dynamo_value(node: Node) -> Any:
+    """The fake value of a node of Dynamo's graph, as it is at the graph's end."""
     return node.meta.get("example_value")
 
 
@@ -145,11 +146,6 @@ def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
 
     call._boxed_call = True  # type: ignore[attr-defined]
     return call
-
-
-def example(node: torch.fx.Node) -> Any:
-    """The fake value of a node of Dynamo's graph, as it is at the graph's end."""
-    return node.meta.get("example_value")
 
 
 def was_changed(tensor: torch.Tensor) -> bool:

@@ -95,7 +95,7 @@ class Program:
             if spec.kind is InputKind.USER_INPUT and not isinstance(spec.arg, SymIntArgument):
                 self.arguments += [position] * isinstance(spec.arg, TensorArgument)
             elif type(weight := held.get(spec.target or "")) in (torch.Tensor, torch.nn.Parameter):
-                self.weights[position] = weight  # type: ignore[assignment]
+                self.weights[position] = weight
             else:
                 raise UnsupportedError(
                     f"braze cannot export {spec.target or spec.arg.name}: it is no plain tensor"
