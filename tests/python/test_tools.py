@@ -79,7 +79,9 @@ def test_a_long_compile_shows_progress_on_a_terminal(tmp_path):
         preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
     )
     os.write(terminal, b"end")
-    shown = os.read(ours, 1 << 16).decode()
+    shown = ""
+    while not shown.endswith("end"):
+        shown += os.read(ours, 1 << 16).decode()
     assert "braze: compiling kernels: " in shown
     assert shown.endswith(" \rend")
 
