@@ -142,7 +142,7 @@ TEST_F(Functions, NameWhatIsWrong) {
   expect_error([](Traced x) { return x.permute({0, 0}); }, "each of 2 axes once");
   expect_error([](Traced x) { return x.select(0, 2); }, "no position 2");
   expect_error([](Traced x) { return x.expand({2, 1}); }, "cannot become");
-  expect_error([](Traced x) { return x & x; }, "does not take f32");
+  expect_error([](Traced x) { return x & -x; }, "does not take f32");
   expect_error([](Traced x) { return conv(x, x); }, "conv of");
   expect_error([](Traced x) { return attention(x, x, x); }, "attention of");
   expect_error([](Traced x) { return embedding(x.to(DType::I64), x); }, "index out of range");
