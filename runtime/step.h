@@ -6,6 +6,8 @@
 #include <span>
 #include <utility>
 
+#include "support/memory_runs.h"
+
 namespace braze {
 
 /// What a step sees of one call.
@@ -15,6 +17,8 @@ struct Frame {
   /// 0 until an Assert fails; then 1 + its position in Executable's faults.
   std::int32_t* status = nullptr;
   void* stream = nullptr;  ///< Of the plan's device.
+  /// The weights that this thread needs next, for a step that streams weights to fetch as it ends.
+  MemoryRuns upcoming = {};
 };
 
 /// A step whose sizes are known. It is kept and shared by every call with those sizes, concurrent
@@ -32,6 +36,8 @@ class BoundStep {
     bool self_threaded = false;
     /// Neighbouring units read memory together, so each thread should get a single range.
     bool needs_long_ranges = false;
+    /// The step has first_weights(), and fetches Frame::upcoming.
+    bool streams_weights = false;
   };
 
   virtual ~BoundStep() = default;
@@ -39,6 +45,11 @@ class BoundStep {
   /// Does units [begin, end). It may throw only if it is self-threaded.
   virtual void run(const Frame& frame, std::int64_t begin, std::int64_t end,
                    std::byte* scratch) const = 0;
+  /// What a run of these units would wait for at its start.
+  [[nodiscard]] virtual MemoryRuns first_weights(const Frame& /*frame*/, std::int64_t /*begin*/,
+                                                 std::int64_t /*end*/) const {
+    return {};
+  }
 };
 
 /// One piece of native work in an executable: a generated kernel or a library call.

@@ -26,6 +26,8 @@ constexpr std::int64_t kBalancedCyclesPerThread = 1 << 17;
 constexpr std::int64_t kChunksPerShare = 16;
 constexpr std::int64_t kSparePart = 3;
 constexpr int kMostHelped = 4;
+/// Weights that are fetched further ahead would be out of the cache again.
+constexpr std::size_t kMostStepsAhead = 3;
 
 /// OpenMP's own barrier cannot leave out the threads that a region has no work for.
 class Barrier {
@@ -101,26 +103,57 @@ class alignas(kCacheLine) Claims {
   std::atomic<int> taken_ = 0;
 };
 
-void run_share(const Task& task, int thread, int members, Claims* claims, const Frame& frame,
-               std::byte* scratch) {
-  const int sharers = std::min(task.threads, members);
-  if (thread >= sharers) return;
-  const std::int64_t each = task.units / sharers;
-  const std::int64_t extra = task.units % sharers;
-  const auto start_of = [&](int owner) {
+/// How a task's units are divided: a share for each thread, whose last chunks are spare.
+struct Shares {
+  Shares(const Task& task, int members)
+      : count(std::min(task.threads, members)),
+        each(task.units / count),
+        extra(task.units % count),
+        chunk(std::max<std::int64_t>(each / kChunksPerShare, 1)),
+        spare(task.balanced ? each / chunk / kSparePart : 0) {}
+
+  [[nodiscard]] std::int64_t start_of(int owner) const {
     return owner * each + std::min<std::int64_t>(owner, extra);
+  }
+  [[nodiscard]] std::int64_t spare_start(int owner, std::int64_t position) const {
+    return start_of(owner + 1) - (spare - position) * chunk;
+  }
+
+  int count;
+  std::int64_t each, extra, chunk, spare;
+};
+
+/// The weights that `thread` needs first in the tasks after the first of `tasks`.
+MemoryRuns later_weights(std::span<const Task> tasks, int thread, int members, const Frame& frame) {
+  if (!tasks.front().streams_weights) return {};
+  for (const Task& task : tasks.subspan(1, std::min(tasks.size() - 1, kMostStepsAhead))) {
+    if (!task.streams_weights) continue;
+    const Shares shares(task, members);
+    if (thread >= shares.count) break;
+    return task.step->first_weights(frame, shares.start_of(thread), shares.spare_start(thread, 0));
+  }
+  return {};
+}
+
+/// Does this thread's part of the first of `tasks`.
+void run_share(std::span<const Task> tasks, int thread, int members, Claims* claims,
+               const Frame& frame, std::byte* scratch) {
+  const Task& task = tasks.front();
+  const Shares shares(task, members);
+  if (thread >= shares.count) return;
+  const auto run = [&](std::int64_t begin, std::int64_t end, bool is_own) {
+    Frame own = frame;
+    own.upcoming = is_own && end < shares.start_of(thread + 1)
+                       ? task.step->first_weights(frame, end, end + shares.chunk)
+                       : later_weights(tasks, thread, members, frame);
+    task.step->run(own, begin, end, scratch + thread * task.scratch_per_thread);
   };
-  const auto run = [&](std::int64_t begin, std::int64_t end) {
-    task.step->run(frame, begin, end, scratch + thread * task.scratch_per_thread);
-  };
-  const std::int64_t chunk = std::max<std::int64_t>(each / kChunksPerShare, 1);
-  const std::int64_t spare = task.balanced ? each / chunk / kSparePart : 0;
-  run(start_of(thread), start_of(thread + 1) - spare * chunk);
-  for (int next = 0; spare > 0 && next < std::min(sharers, 1 + kMostHelped); ++next) {
-    const int owner = (thread + next) % sharers;
-    for (std::int64_t claim = 0; (claim = claims[owner].take(next == 0, spare)) >= 0;) {
-      const std::int64_t begin = start_of(owner + 1) - (spare - claim) * chunk;
-      run(begin, begin + chunk);
+  run(shares.start_of(thread), shares.spare_start(thread, 0), true);
+  for (int next = 0; shares.spare > 0 && next < std::min(shares.count, 1 + kMostHelped); ++next) {
+    const int owner = (thread + next) % shares.count;
+    for (std::int64_t claim = 0; (claim = claims[owner].take(next == 0, shares.spare)) >= 0;) {
+      const std::int64_t begin = shares.spare_start(owner, claim);
+      run(begin, begin + shares.chunk, next == 0);
     }
   }
 }
@@ -136,7 +169,7 @@ void run_as_member(std::span<const Task> tasks, int thread, int members, Barrier
     if (k + 1 < tasks.size() && tasks[k + 1].balanced) claims[(k + 1) % 2 * half + thread].reset();
     // Threads may notice a fault at different steps, so all of them go on to meet at each barrier.
     if (faulted(frame)) continue;
-    run_share(tasks[k], thread, members, claims.data() + k % 2 * half, frame, scratch);
+    run_share(tasks.subspan(k), thread, members, claims.data() + k % 2 * half, frame, scratch);
   }
 }
 
@@ -156,6 +189,7 @@ Task::Task(std::unique_ptr<const BoundStep> bound, int position, int available_t
   const BoundStep::Work work = step->work();
   units = work.units;
   self_threaded = work.self_threaded;
+  streams_weights = work.streams_weights;
   scratch_per_thread = aligned_size(static_cast<std::int64_t>(work.scratch_bytes));
   if (!self_threaded && units > 1) {
     threads = static_cast<int>(
@@ -167,9 +201,10 @@ Task::Task(std::unique_ptr<const BoundStep> bound, int position, int available_t
 
 void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::byte* scratch) {
   if (team == 1) {
-    for (const Task& task : tasks) {
-      if (faulted(frame)) return;
-      task.step->run(frame, 0, task.units, scratch);
+    Frame own = frame;
+    for (; !tasks.empty() && !faulted(frame); tasks = tasks.subspan(1)) {
+      own.upcoming = later_weights(tasks, 0, 1, frame);
+      tasks.front().step->run(own, 0, tasks.front().units, scratch);
     }
     return;
   }

@@ -23,6 +23,7 @@ struct Task {
   int threads = 1;  ///< 1 for a self-threaded step too.
   bool balanced = false;
   bool self_threaded = false;
+  bool streams_weights = false;
   std::int64_t scratch_per_thread = 0;
 };
 

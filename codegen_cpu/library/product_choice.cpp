@@ -32,7 +32,7 @@ constexpr std::int64_t kFewestTilesOnEachCall = 32;
 // Cycles for each element.
 constexpr double kTransposeCost = 0.35;
 constexpr double kCopyCost = 0.12;
-constexpr double kMemoryCost = 0.75;   ///< From memory, which arithmetic can hide.
+constexpr double kMemoryCost = 1.15;   ///< From memory, which arithmetic can hide.
 constexpr double kWarmReadCost = 0.3;  ///< From another core or the last-level cache.
 constexpr double kHiddenReadCost = 0.1;
 // Cycles for each vector.

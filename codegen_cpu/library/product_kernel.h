@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "support/memory_runs.h"
+
 // Plain data only: this header is shared with files that are compiled for other processors.
 
 namespace braze {
@@ -64,6 +66,7 @@ struct Product {
                  std::int64_t stride);
   const void* context;
   Companions companions;
+  MemoryRuns upcoming;  ///< To fetch while the region ends.
   /// Unless it is null, whole vectors of the result may be written here instead.
   float* out;
   std::int64_t out_stride;
@@ -102,6 +105,10 @@ struct ProductKernel {
   /// times the depth into `packed`, and the last is padded to whole vectors.
   void (*pack)(const Product& product, const Blocking& blocking, std::int64_t column,
                float* packed);
+  /// The part of `right` or `packed` that `run` starts with. Only for the float kernels, and
+  /// methods with register tiles.
+  MemoryRuns (*first_weights)(const Product& product, const Blocking& blocking,
+                              const Region& region);
 };
 
 extern const ProductKernel kProductSse42;

@@ -71,26 +71,28 @@ class BoundProduct final : public BoundStep {
             .cycles = as_cycles(choice.cycles +
                                 (epilogue_ ? epilogue_->cycles_per_element * elements : 0)),
             .scratch_bytes = prepared_.kernel.scratch_bytes(problem.product, choice.blocking),
-            .needs_long_ranges = choice.needs_long_ranges};
+            .needs_long_ranges = choice.needs_long_ranges,
+            .streams_weights = streams_weights()};
+  }
+
+  [[nodiscard]] MemoryRuns first_weights(const Frame& frame, std::int64_t begin,
+                                         std::int64_t end) const override {
+    if (!streams_weights()) return {};
+    const Piece piece = piece_at(begin, end);
+    return prepared_.kernel.first_weights(product_of(piece.batch, frame), prepared_.choice.blocking,
+                                          piece.region);
   }
 
   void run(const Frame& frame, std::int64_t begin, std::int64_t end,
            std::byte* scratch) const override {
     const ProductProblem& problem = prepared_.problem;
-    const ProductChoice& choice = prepared_.choice;
-    const std::int64_t in_line = choice.units_run_down ? down_ : across_;
-    const std::int64_t lines = choice.units_run_down ? across_ : down_;
     for (std::int64_t unit = begin; unit < end;) {
-      const std::int64_t batch = unit / in_line / lines;
-      const std::int64_t line = unit / in_line % lines;
-      const std::int64_t first = unit % in_line;
-      const std::int64_t last = std::min(first + end - unit, in_line);
-      const Region units = choice.units_run_down ? Region{first, last, line, line + 1}
-                                                 : Region{line, line + 1, first, last};
+      const auto [batch, region, units] = piece_at(unit, end);
+      unit += units;
       const Destination destination{*this, frame, problem.first_row(batch),
                                     problem.first_column(batch)};
-      Product product = problem.product_of(batch, frame);
-      product.packed = prepared_.packed(batch, frame);
+      Product product = product_of(batch, frame);
+      product.upcoming = unit < end ? first_weights(frame, unit, end) : frame.upcoming;
       product.finish = finish;
       product.context = &destination;
       if (!epilogue_ && product.columns % prepared_.kernel.lanes == 0) {
@@ -104,13 +106,7 @@ class BoundProduct final : public BoundStep {
                                      destination.first_row * stride + destination.first_column;
         product.companions.strides[k] = stride;
       }
-      prepared_.kernel.run(product, choice.blocking,
-                           {units.row_begin * choice.region_rows,
-                            std::min(units.row_end * choice.region_rows, rows_),
-                            units.column_begin * choice.region_columns,
-                            std::min(units.column_end * choice.region_columns, product.columns)},
-                           scratch);
-      unit += last - first;
+      prepared_.kernel.run(product, prepared_.choice.blocking, region, scratch);
     }
   }
 
@@ -126,6 +122,42 @@ class BoundProduct final : public BoundStep {
     BufferId buffer = 0;
     std::int64_t offset = 0, stride = 0;
   };
+
+  /// Neighbouring units that make up one region.
+  struct Piece {
+    std::int64_t batch;
+    Region region;
+    std::int64_t units;
+  };
+
+  [[nodiscard]] Piece piece_at(std::int64_t unit, std::int64_t end) const {
+    const ProductChoice& choice = prepared_.choice;
+    const std::int64_t in_line = choice.units_run_down ? down_ : across_;
+    const std::int64_t lines = choice.units_run_down ? across_ : down_;
+    const std::int64_t line = unit / in_line % lines;
+    const std::int64_t first = unit % in_line;
+    const std::int64_t last = std::min(first + end - unit, in_line);
+    const Region units = choice.units_run_down ? Region{first, last, line, line + 1}
+                                               : Region{line, line + 1, first, last};
+    return {
+        unit / in_line / lines,
+        {units.row_begin * choice.region_rows, std::min(units.row_end * choice.region_rows, rows_),
+         units.column_begin * choice.region_columns,
+         std::min(units.column_end * choice.region_columns, prepared_.problem.product.columns)},
+        last - first};
+  }
+
+  [[nodiscard]] Product product_of(std::int64_t batch, const Frame& frame) const {
+    Product product = prepared_.problem.product_of(batch, frame);
+    product.packed = prepared_.packed(batch, frame);
+    return product;
+  }
+
+  [[nodiscard]] bool streams_weights() const {
+    const ProductMethod method = prepared_.choice.blocking.method;
+    return method == ProductMethod::PackLeft || method == ProductMethod::PackRight ||
+           tile_side(method) > 0;
+  }
 
   [[nodiscard]] std::int64_t out_columns() const {
     const ProductProblem& problem = prepared_.problem;

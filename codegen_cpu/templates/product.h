@@ -61,7 +61,20 @@ inline void pack_panel(const Product& product, const Blocking& blocking, Index c
   }
 }
 
-inline constexpr ProductKernel kProduct{kLanes,   kPanelLanes, kStrip, product_scratch_bytes,
-                                        multiply, pack_panel};
+inline MemoryRuns first_weights(const Product& product, const Blocking& blocking,
+                                const Region& region) {
+  switch (blocking.method) {
+    case ProductMethod::Winograd2:
+      return WinogradProduct<2>::first_weights(product, region);
+    case ProductMethod::Winograd4:
+      return WinogradProduct<4>::first_weights(product, region);
+    default:
+      const BlockOrder order(product, blocking, region);
+      return order.first_weights(order.first());
+  }
+}
+
+inline constexpr ProductKernel kProduct{kLanes,   kPanelLanes, kStrip,       product_scratch_bytes,
+                                        multiply, pack_panel,  first_weights};
 
 }  // namespace braze::simd::BRAZE_ISA

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "codegen_cpu/templates/product_strip.h"
+#include "codegen_cpu/templates/product_blocks.h"
 
 // Products with many rows. One operand is packed into panels that stay in the second-level cache,
 // and the other is streamed past them from where it lies.
 
 namespace braze::simd::BRAZE_ISA {
+
+/// This much of the streamed operand is still in the cache for the next block of panels.
+inline constexpr Index kCachedFloats = 1 << 17;
 
 /// Of a copy of kInterleaved lines. The copies start in different cache sets.
 constexpr Index group_floats(Index depth) {
@@ -30,15 +33,6 @@ struct BlockedScratch {
   Index stride, zeros, sums, transposed, strip, end;
 };
 
-/// Each block of channels follows the one before.
-inline void pack_blocks(const Product& product, const Blocking& blocking, Panel panel) {
-  for (Index first = 0; first < product.channels; first += blocking.channels) {
-    const Channels channels{first, smaller(blocking.channels, product.channels - first)};
-    pack_right(product, channels, panel);
-    panel.data += channels.count * product.taps * panel.width();
-  }
-}
-
 class BlockedProduct {
  public:
   BlockedProduct(const Product& product, const Blocking& blocking, float* scratch)
@@ -55,63 +49,12 @@ class BlockedProduct {
   }
 
   void run(const Region& region) {
-    const Range rows{region.row_begin, region.row_end};
-    const Range columns{region.column_begin, region.column_end};
-    const Range packed = packs_left_ ? rows : columns;
-    const Range streamed = packs_left_ ? columns : rows;
-    for (Index s = streamed.begin; s < streamed.end; s += blocking_.streamed) {
-      for (Index p = packed.begin; p < packed.end; p += blocking_.packed) {
-        for (Index c = 0; c < product_.channels; c += blocking_.channels) {
-          run_block({p, smaller(p + blocking_.packed, packed.end)},
-                    {s, smaller(s + blocking_.streamed, streamed.end)}, channels_at(c));
-        }
-      }
-    }
+    const BlockOrder order(product_, blocking_, region);
+    for (Block block = order.first(); order.has(block); block = order.after(block))
+      run_block(order, block);
   }
 
  private:
-  struct Range {
-    Index begin, end;
-    [[nodiscard]] Index size() const { return end - begin; }
-  };
-
-  [[nodiscard]] Channels channels_at(Index first) const {
-    return {first, smaller(blocking_.channels, product_.channels - first)};
-  }
-
-  [[nodiscard]] const float* packed_at(const Panel& panel, Channels channels) const {
-    return product_.packed +
-           (panel.first * product_.channels + channels.first * panel.width()) * product_.taps;
-  }
-
-  /// Up to `width` columns of the right operand, from `column` on.
-  [[nodiscard]] Upcoming weights_at(Index column, Index width, Channels channels,
-                                    Index uses) const {
-    width = smaller(width, product_.columns - column);
-    if (width <= 0) return {};
-    const Index depth = channels.count * product_.taps;
-    if (product_.packed != nullptr) {
-      const Panel first = panel_at(column, column + width, nullptr);
-      return {packed_at(first, channels), round_up(width, kPanelLanes) / kPanelLanes,
-              depth * first.width(), product_.channels * product_.taps * kPanelLanes, uses};
-    }
-    return with_right(product_, [&](const auto* right) -> Upcoming {
-      const auto* corner = right + column * product_.right_column_stride +
-                           channels.first * product_.right_channel_stride;
-      if (product_.right_column_stride == 1)
-        return {corner, channels.count, width, product_.right_channel_stride, uses};
-      return {corner, width, depth, product_.right_column_stride, uses};
-    });
-  }
-
-  /// The block after this one may lie past the region: it is likely to be this thread's next.
-  [[nodiscard]] Upcoming block_after(Range columns, Channels channels, Index rows) const {
-    const Index next = channels.first + channels.count;
-    return next < product_.channels
-               ? weights_at(columns.begin, columns.size(), channels_at(next), rows)
-               : weights_at(columns.end, columns.size(), channels_at(0), rows);
-  }
-
   [[nodiscard]] Panel panel_in(Range packed, Index first, Channels channels) const {
     return panel_at(first, packed.end,
                     scratch_ + (first - packed.begin) * channels.count * product_.taps);
@@ -212,56 +155,70 @@ class BlockedProduct {
     for (Index k = 0; k < lines.size(); ++k) strip_.lines[k] = {first + k * stride, ~0ULL};
   }
 
-  void run_block(Range packed, Range streamed, Channels channels) {
+  void run_block(const BlockOrder& order, const Block& block) {
+    const auto& [packed, streamed, channels] = block;
     if (product_.packed == nullptr) pack(packed, channels);
     describe_lines(channels);
-    if (!packs_left_) strip_.upcoming = block_after(packed, channels, streamed.size());
+    if (!packs_left_)
+      strip_.next_weights = {order.first_weights(order.after(block)), stops_in(block, streamed)};
     RowCursor cursor(product_, packs_left_ ? 0 : streamed.begin);
     for (Index first = streamed.begin; first < streamed.end; first += kStrip) {
-      const Range lines{first, smaller(first + kStrip, streamed.end)};
+      const Range lines = BlockOrder::strip_at(block, first);
       point_at(lines, channels, cursor);
-      if (packs_left_) strip_.upcoming = weights_at(lines.end, kStrip, channels, packed.size());
-      const Upcoming next_strip = strip_after(lines, streamed, channels, packed.size());
+      if (packs_left_) {
+        strip_.next_weights = {lines_after(order, block, lines), stops_in(block, lines)};
+      } else {
+        strip_.next_lines = {lines_after(order, block, lines), stops_in(block, lines) / 2};
+      }
       // A copied strip is padded to whole tiles, whose rows the result may not have.
       if (product_.out != nullptr && !packs_left_ &&
           (!strip_.is_interleaved || lines.size() == kStrip)) {
         float* out = product_.out + first * product_.out_stride + packed.begin;
-        run_strip(packed, channels, next_strip, first, channels.first == 0, out,
-                  product_.out_stride);
+        run_strip(packed, channels, first, channels.first == 0, out, product_.out_stride);
         continue;
       }
       float* sums = scratch_ + parts_.sums +
                     (parts_.several_blocks ? (first - streamed.begin) * parts_.stride : 0);
       const bool finishes = channels.first + channels.count == product_.channels;
-      run_strip(packed, channels, next_strip, first, finishes && !packs_left_, sums, parts_.stride);
+      run_strip(packed, channels, first, finishes && !packs_left_, sums, parts_.stride);
       if (finishes) finish(packed, lines, sums);
     }
   }
 
-  [[nodiscard]] Upcoming strip_after(Range lines, Range streamed, Channels channels,
-                                     Index uses) const {
-    if (!strip_.is_interleaved || lines.end == streamed.end) return {};
-    const Index stride = product_.left_channel_stride;
-    return {left_of(product_) + lines.end + channels.first * stride, channels.count, kStrip, stride,
-            uses};
+  [[nodiscard]] Index stops_in(const Block& block, Range lines) const {
+    return fetch_stops(lines.size(), block.packed.size(), block.channels.count * product_.taps);
   }
 
-  /// The next strip is fetched first, and then the fetching of weights goes on.
-  void run_strip(Range packed, Channels channels, const Upcoming& next_strip, Index row,
-                 bool fetches_companions, float* sums, Index stride) {
-    const Upcoming weights = strip_.upcoming;
-    bool fetches_strip = !next_strip.is_done();
-    if (fetches_strip) strip_.upcoming = next_strip;
+  /// The strip that follows `lines`, in this block or the next.
+  [[nodiscard]] MemoryRuns lines_after(const BlockOrder& order, Block block, Range lines) const {
+    if (lines.end == block.streamed.end) {
+      block = order.after(block);
+      if (!order.has(block)) return packs_left_ ? product_.upcoming : MemoryRuns{};
+      lines.end = block.streamed.begin;
+    }
+    const Range next = BlockOrder::strip_at(block, lines.end);
+    const auto [channel, channels] = block.channels;
+    if (packs_left_) return weights_in(product_, next, block.channels);
+    if (product_.windows != nullptr) return {};
+    const Index across = product_.left_channel_stride;
+    if (strip_.is_interleaved)
+      return runs_of(left_of(product_) + next.begin + channel * across, channels, next.size(),
+                     across);
+    const bool is_read_again = block.packed.begin != order.first().packed.begin;
+    if (is_read_again && block.streamed.size() * product_.channels <= kCachedFloats) return {};
+    const Index down = product_.left_row_stride;
+    return runs_of(left_of(product_) + next.begin * down + channel, next.size(), channels, down);
+  }
+
+  void run_strip(Range packed, Channels channels, Index row, bool fetches_companions, float* sums,
+                 Index stride) {
     for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
       const Panel panel = panel_in(packed, at, channels);
-      multiply_strip(strip_, product_.packed != nullptr ? packed_at(panel, channels) : panel.data,
+      multiply_strip(strip_,
+                     product_.packed != nullptr ? packed_at(product_, panel, channels) : panel.data,
                      panel.vectors,
                      {sums + at - packed.begin, stride, channels.first > 0,
                       fetches_companions ? companions_at(row, at) : Companions{}});
-      if (fetches_strip && (strip_.upcoming.is_done() || at + kPanelLanes >= packed.end)) {
-        strip_.upcoming = weights;
-        fetches_strip = false;
-      }
     }
   }
 

@@ -236,6 +236,7 @@ inline constexpr ProductKernel kInteger{
       }
       if (rest.row_begin < rest.row_end) IntegerProduct<Dot>(product, blocking, scratch).run(rest);
     },
-    prepack_integers};
+    prepack_integers,
+    nullptr};
 
 }  // namespace braze::simd::BRAZE_ISA

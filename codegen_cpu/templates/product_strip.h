@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen_cpu/templates/product_fetching.h"
 #include "codegen_cpu/templates/product_packing.h"
 
 // The innermost loops of a product: a strip of lines, read one scalar at a time from where they
@@ -13,11 +14,16 @@ inline constexpr Index kPanelLanes = kPanelVectors * kLanes;
 /// A multiple of kLanes and of every tile's lines.
 inline constexpr Index kStrip = kLanes == 16 ? 48 : 24;
 inline constexpr int kInterleaved = 4;
-inline constexpr Index kStepsPerFetch = 16;
+inline constexpr Index kUnrolledSteps = 2 * kStepsPerFetch;
 
 /// As many as keep the sums and operands in registers.
 constexpr int tile_lines(int vectors) {
   return static_cast<int>(smaller(kPanelVectors * (kLanes == 16 ? 6 : 4) / vectors, 8));
+}
+
+/// How often `lines` lines of `depth` scalars, times `lanes` lanes of panels, stop to fetch.
+constexpr Index fetch_stops(Index lines, Index lanes, Index depth) {
+  return lines * lanes * depth / (tile_lines(kPanelVectors) * kPanelLanes * kStepsPerFetch);
 }
 
 /// The panel that starts at `first`, of those that end at `end`.
@@ -25,49 +31,6 @@ BRAZE_INLINE Panel panel_at(Index first, Index end, float* data) {
   const Index count = smaller(kPanelLanes, end - first);
   return {data, first, count, round_up(count, kLanes) / kLanes};
 }
-
-/// Fetches the weights that are needed next, a few cache lines at a time.
-class Upcoming {
- public:
-  Upcoming() = default;
-  /// Meanwhile as many other weights are each multiplied with `uses` values.
-  template <class T>
-  Upcoming(const T* first, Index runs, Index length, Index stride, Index uses)
-      : at_(reinterpret_cast<const char*>(first)),
-        runs_(length == stride ? 1 : runs),
-        length_((length == stride ? runs * length : length) * Index{sizeof(T)}),
-        stride_(stride * Index{sizeof(T)}),
-        run_end_(at_ + length_),
-        pace_(smaller(
-            kPanelLanes * tile_lines(kPanelVectors) * 9 * Index{sizeof(T)} / 64 / uses + 1, 12)) {}
-
-  [[nodiscard]] bool is_done() const { return at_ == nullptr; }
-
-  BRAZE_INLINE void fetch_some() {
-    if (at_ == nullptr) return;
-    Index pairs = pace_;
-    do {
-      prefetch(at_);
-      prefetch(at_ + kLineBytes);
-      at_ += 2 * kLineBytes;
-    } while (--pairs > 0);
-    if (at_ < run_end_) [[likely]]
-      return;
-    prefetch(run_end_ - 1);
-    run_end_ += stride_;
-    at_ = --runs_ > 0 ? run_end_ - length_ : nullptr;
-  }
-
- private:
-  static constexpr Index kLineBytes = kLineFloats * sizeof(float);
-
-  const char* at_ = nullptr;
-  Index runs_ = 0;
-  Index length_ = 0;
-  Index stride_ = 0;
-  const char* run_end_ = nullptr;
-  Index pace_ = 0;
-};
 
 /// A line is `count` runs of `length` scalars.
 struct Segments {
@@ -84,7 +47,8 @@ struct Strip {
   std::uint64_t all_taps = 0;  ///< 0 if no line has padding.
   const float* zeros = nullptr;
   bool is_interleaved = false;  ///< Each kInterleaved lines take turns in memory.
-  Upcoming upcoming;
+  Upcoming next_weights;
+  Upcoming next_lines;  ///< Gets every second stop.
 };
 
 /// Where the results of a strip go, a row for each line.
@@ -106,15 +70,18 @@ class Tile {
   }
 
   /// Takes in `length` scalars of each line, and moves `panel` past as many rows.
+  template <class Fetch>
   BRAZE_INLINE void add_run(const float* const (&lines)[Lines], Index length, const float*& panel,
-                            Upcoming& upcoming) {
+                            const Fetch& fetch_some) {
     Index k = 0;
-    for (const Index whole = (length & -kStepsPerFetch) * Step; k < whole;
-         k += kStepsPerFetch * Step) {
+    for (const Index whole = (length & -kUnrolledSteps) * Step; k < whole;
+         k += kUnrolledSteps * Step) {
       hide(k);
-      upcoming.fetch_some();
       BRAZE_UNROLL
-      for (int next = 0; next < kStepsPerFetch; ++next) step(lines, k + next * Step, panel);
+      for (int next = 0; next < kUnrolledSteps; ++next) {
+        fetch_some(next);
+        step(lines, k + next * Step, panel);
+      }
     }
     for (; k < length * Step; k += Step) step(lines, k, panel);
   }
@@ -150,7 +117,6 @@ class Tile {
 template <int Lines, int Vectors, bool Plain, int Step = 1>
 [[gnu::noinline]] void multiply_tiles(Strip& strip, Index first, Index tiles, const float* panel,
                                       const Sums& sums) {
-  Upcoming upcoming = strip.upcoming;
   float* to = sums.data + first * sums.stride;
   for (const Row* lines = strip.lines + first; tiles > 0; --tiles, lines += Lines) {
     std::uint64_t padding = 0;
@@ -158,16 +124,8 @@ template <int Lines, int Vectors, bool Plain, int Step = 1>
     for (int line = 0; line < Lines; ++line) padding |= ~lines[line].taps;
     padding &= Plain ? 0 : strip.all_taps;
     const Segments& segments = padding == 0 ? strip.whole : strip.by_tap;
-    // Saved tensors and fresh outputs are in no cache, and the epilogue would wait for them.
-    for (int k = 0; k < sums.companions.count; ++k) {
-      const Index stride = sums.companions.strides[k];
-      const float* row = sums.companions.data[k] + (lines - strip.lines) * stride;
-      BRAZE_UNROLL
-      for (int line = 0; line < Lines; ++line, row += stride) {
-        BRAZE_UNROLL
-        for (Index at = 0; at < Vectors * kLanes; at += kLineFloats) prefetch(row + at);
-      }
-    }
+    CompanionRows<Lines, Vectors> companions(sums.companions, lines - strip.lines,
+                                             segments.count * (segments.length / kUnrolledSteps));
     Tile<Lines, Vectors, Step> tile;
     const float* rows = panel;
     Index segment = 0;
@@ -182,12 +140,15 @@ template <int Lines, int Vectors, bool Plain, int Step = 1>
           if (((lines[line].taps >> segment) & 1) == 0) from[line] = strip.zeros;
         }
       }
-      tile.add_run(from, segments.length, rows, upcoming);
+      tile.add_run(from, segments.length, rows, [&](int step) __attribute__((always_inline)) {
+        if (step % kStepsPerFetch == 0) strip.next_weights.fetch_some();
+        if (step == kStepsPerFetch / 2) strip.next_lines.fetch_some();
+        if (step == kStepsPerFetch * 3 / 2) companions.fetch_line();
+      });
     } while (!Plain && ++segment < segments.count);
     tile.write(to, sums.stride, sums.add);
     to += Lines * sums.stride;
   }
-  strip.upcoming = upcoming;
 }
 
 inline void multiply_strip(Strip& strip, const float* panel, Index vectors, const Sums& sums) {

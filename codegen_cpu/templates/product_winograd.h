@@ -45,6 +45,13 @@ class WinogradProduct {
     }
   }
 
+  /// The first point of the region's first panel.
+  static MemoryRuns first_weights(const Product& product, const Region& region) {
+    const Panel panel = panel_at(region.column_begin, region.column_end, nullptr);
+    const Index size = product.channels * panel.width();
+    return runs_of(product.packed + panel.first * kPoints * product.channels, 1, size, size);
+  }
+
   WinogradProduct(const Product& product, const Blocking& blocking, float* scratch)
       : product_(product), blocking_(blocking), parts_(product, blocking), scratch_(scratch) {
     __builtin_memset(scratch + parts_.zeros, 0, parts_.tile_stride * sizeof(float));
@@ -62,7 +69,11 @@ class WinogradProduct {
       for (Index k = 0; k < strip_.count; ++k) transform_input(cursor.next(), k);
       for (Index column = region.column_begin; column < region.column_end; column += kPanelLanes) {
         const Panel panel = panel_at(column, region.column_end, nullptr);
-        multiply(panel);
+        const bool is_last_panel = column + kPanelLanes >= region.column_end;
+        Region rest = region;
+        if (!is_last_panel) rest.column_begin = column + kPanelLanes;
+        const bool ends = is_last_panel && first + strip_.count == region.row_end;
+        multiply(panel, ends ? product_.upcoming : first_weights(product_, rest));
         finish(first, panel);
       }
     }
@@ -93,12 +104,14 @@ class WinogradProduct {
     if (at < channels) transform(at, channels - at);
   }
 
-  void multiply(const Panel& panel) {
+  void multiply(const Panel& panel, const MemoryRuns& following) {
     const Index size = product_.channels * panel.width();
     const float* weights = product_.packed + panel.first * kPoints * product_.channels;
+    const Index stops = fetch_stops(strip_.count, panel.count, product_.channels);
     for (int point = 0; point < kPoints; ++point, weights += size) {
+      strip_.next_weights = {
+          point + 1 < kPoints ? runs_of(weights + size, 1, size, size) : following, stops};
       strip_.whole.offsets[0] = point * parts_.point_stride;
-      strip_.upcoming = {weights + size, 1, size, size, strip_.count};
       multiply_strip(strip_, weights, panel.vectors,
                      {scratch_ + parts_.sums + point * kSumStride, kPanelLanes, false});
     }

@@ -1,3 +1,5 @@
+#include "runtime/team.h"
+
 #include <gmock/gmock.h>
 #include <omp.h>
 #include <sys/wait.h>
@@ -52,6 +54,40 @@ TEST_P(Team, StepsSideBySideDoEachUnitOnceAndInOrder) {
   plan.add({"siblings", side_by_side(steps), {}, {}});
   TestHost().run(Executable(plan), counting(1), GetParam());
   EXPECT_EQ(counts, (std::vector{Numbers(500, 1), Numbers(7, 1), Numbers(), Numbers(500, 2)}));
+}
+
+/// Its weights are named by their length, and it notes which ones it was told to fetch.
+struct Streaming final : BoundStep {
+  Streaming(std::int64_t name, Numbers& fetched) : name(name), fetched(&fetched) {}
+  [[nodiscard]] Work work() const override { return {.streams_weights = name > 0}; }
+  void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
+           std::byte* /*scratch*/) const override {
+    fetched->push_back(frame.upcoming.length);
+  }
+  [[nodiscard]] MemoryRuns first_weights(const Frame& /*frame*/, std::int64_t /*begin*/,
+                                         std::int64_t /*end*/) const override {
+    return {nullptr, 1, name, name};
+  }
+
+  std::int64_t name;
+  Numbers* fetched;
+};
+
+TEST_P(Team, AStepIsToldTheWeightsThatItsThreadNeedsNext) {
+  Numbers fetched;
+  const auto streaming = [&](std::int64_t name) {
+    return make_step([&fetched, name](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
+      return std::make_unique<Streaming>(name, fetched);
+    });
+  };
+  std::vector<Task> tasks;
+  for (const auto& step :
+       {streaming(1), streaming(0), side_by_side({streaming(2), streaming(3)}), streaming(4)}) {
+    tasks.emplace_back(step->bind({}, GetParam()), 0, GetParam());
+  }
+  std::int32_t status = 0;
+  run_tasks(tasks, GetParam(), {.status = &status}, nullptr);
+  EXPECT_EQ(fetched, (Numbers{2, 0, 3, 4, 0}));
 }
 
 TEST_P(Team, BalancedStepsDoEachUnitOnce) {
