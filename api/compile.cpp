@@ -12,6 +12,7 @@
 #include "graph/verifier.h"
 #include "jit/code_names.h"
 #include "lowering/epilogue_fusion.h"
+#include "lowering/in_place.h"
 #include "lowering/lower.h"
 #include "lowering/memory_plan.h"
 #include "lowering/merge_stages.h"
@@ -74,6 +75,7 @@ class Pipeline {
     for (const std::string& refusal : refusals_) log_debug("fusion", "{}", refusal);
     merge_stages(program);
     shrink_temporaries(program);
+    if (options_.fuse) overwrite_dead_operands(program);
     backend_->adapt_loops(program);
     dump_.write("3_fused.txt", [&] { return to_string(program); });
     verify(program);

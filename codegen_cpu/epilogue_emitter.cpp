@@ -1,5 +1,7 @@
 #include "codegen_cpu/epilogue_emitter.h"
 
+#include <algorithm>
+
 #include "codegen_cpu/entry_point.h"
 #include "codegen_cpu/stage_emitter.h"
 #include "lowering/loop_transforms.h"
@@ -18,8 +20,11 @@ std::vector<RowsInMemory> companions_of(const Call& call) {
     const auto is_fixed = [](const Expr& expr) {
       return !expr.uses(AtomKind::Loop) && !expr.uses(AtomKind::Value);
     };
+    const auto is_same = [&](const RowsInMemory& rows) {
+      return rows.buffer == access->buffer && rows.offset == offset;
+    };
     if (access->buffer != call.results[0].buffer && access->dtype == DType::F32 && stride != 0 &&
-        is_fixed(stride) && is_fixed(offset)) {
+        is_fixed(stride) && is_fixed(offset) && std::ranges::none_of(found, is_same)) {
       found.push_back({access->buffer, offset, stride});
     }
   }

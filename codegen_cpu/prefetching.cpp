@@ -6,6 +6,9 @@ namespace braze {
 namespace {
 
 constexpr double kLeastStreamBytes = 256 * 1024;
+constexpr int kBytesAhead = 128;
+constexpr double kManyRows = 16;
+constexpr double kManyColumns = 128;
 
 /// While a row's slowest stage computes, memory would be idle: it fetches the rest of this row
 /// and the start of the next.
@@ -37,12 +40,33 @@ void prefetch_across_stages(Schedule& schedule) {
   }
 }
 
+/// A column reduction walks along many rows at once, which is more than the processor can follow.
+void prefetch_along_rows(const Stage& stage, StageSchedule& plan,
+                         const std::vector<Buffer>& buffers, const Estimates& estimates) {
+  if (plan.lanes == 1 || !stage.has_loop(Loop::Kind::Reduce)) return;
+  const Loop& columns = stage.loops[plan.vector_loop.value()];
+  const Loop& rows = *std::ranges::find(stage.loops, Loop::Kind::Reduce, &Loop::kind);
+  if (columns.kind != Loop::Kind::Parallel || estimates.size(rows.extent()) < kManyRows ||
+      estimates.size(columns.extent()) < kManyColumns) {
+    return;
+  }
+  for (const Instr& load : stage.body) {
+    if (load.kind == Instr::Kind::Load && buffers[load.buffer].kind != Buffer::Kind::Local &&
+        load.expr.stride_along(columns.variable) == Expr(1) && load.expr.uses(rows.variable) &&
+        !load.expr.uses(AtomKind::Value)) {
+      plan.prefetches.push_back({load.buffer, load.expr + kBytesAhead / byte_size(load.dtype)});
+    }
+  }
+}
+
 }  // namespace
 
 void add_prefetches(Schedule& schedule, const Estimates& estimates) {
   const Kernel& kernel = schedule.detached.kernel;
   if (estimates.work(kernel) * sizeof(float) < kLeastStreamBytes) return;
   if (schedule.runs.empty()) prefetch_across_stages(schedule);
+  for (std::size_t k = 0; k < kernel.stages.size(); ++k)
+    prefetch_along_rows(kernel.stages[k], schedule.stages[k], schedule.detached.buffers, estimates);
 }
 
 }  // namespace braze

@@ -6,6 +6,7 @@
 
 #include "lowering/fusion_profit.h"
 #include "lowering/loop_transforms.h"
+#include "lowering/small_kernels.h"
 #include "lowering/step_order.h"
 
 namespace braze {
@@ -93,6 +94,7 @@ class Fuser {
 }  // namespace
 
 std::vector<FusionRefusal> fuse_kernels(Program& program, const Tuning& tuning) {
+  hoist_small_kernels(program);
   return Fuser(program, tuning).run();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lowering/long_scatters.h"
+#include "lowering/small_kernels.h"
 
 namespace braze {
 namespace {
@@ -10,8 +11,6 @@ namespace {
 /// Clang's time grows faster than a function's length.
 constexpr std::size_t kMaxInstructions = 400;
 constexpr std::size_t kMaxStages = 24;
-/// Below this many iterations, threads and caches do not matter.
-constexpr double kSmallWork = 8192;
 /// A kernel this much smaller than another saves it nothing worth a worse loop order.
 constexpr double kNegligibleShare = 1.0 / 8;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace braze {
 
@@ -16,6 +17,8 @@ const Kernel* ProgramStep::loops() const {
   if (call == nullptr) return &std::get<Kernel>(action);
   return call->epilogue ? &*call->epilogue : nullptr;
 }
+
+Kernel* ProgramStep::loops() { return const_cast<Kernel*>(std::as_const(*this).loops()); }
 
 Footprint footprint_of(const ProgramStep& step) {
   std::set<BufferId> reads;

@@ -90,6 +90,7 @@ struct ProgramStep {
 
   /// The step's kernel or epilogue, or null.
   [[nodiscard]] const Kernel* loops() const;
+  [[nodiscard]] Kernel* loops();
 };
 
 /// A graph as steps that run in order.

@@ -33,16 +33,16 @@ bool are_siblings(const ProgramStep& early, const ProgramStep& late, bool have_s
   }
   const Footprint before = footprint_of(early);
   const Footprint after = footprint_of(late);
-  const auto is_used_before = [&](BufferId id) {
-    return std::ranges::binary_search(before.reads, id) ||
-           std::ranges::binary_search(before.writes, id);
+  const auto may_follow = [&](const std::vector<BufferId>& uses,
+                              const std::vector<BufferId>& earlier) {
+    return std::ranges::all_of(uses, [&](BufferId id) {
+      return !std::ranges::binary_search(earlier, id) ||
+             (have_same_regions && keeps_to_own_element(*first, id) &&
+              keeps_to_own_element(*second, id));
+    });
   };
-  if (std::ranges::any_of(after.writes, is_used_before)) return false;
-  return std::ranges::all_of(after.reads, [&](BufferId id) {
-    return !std::ranges::binary_search(before.writes, id) ||
-           (have_same_regions && keeps_to_own_element(*first, id) &&
-            keeps_to_own_element(*second, id));
-  });
+  return may_follow(after.reads, before.writes) && may_follow(after.writes, before.reads) &&
+         may_follow(after.writes, before.writes);
 }
 
 }  // namespace braze

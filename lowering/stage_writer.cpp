@@ -18,12 +18,16 @@ constexpr double kColumnsPerRow = 32;
 
 constexpr std::int64_t kLeastBlockRows = 8;
 constexpr std::int64_t kUsualBlockRows = 16;
+/// Each block leaves a row of results, so it may grow by this much to reach kLongBlockRows.
+constexpr std::int64_t kBlockGrowth = 4;
+constexpr std::int64_t kLongBlockRows = 64;
 
 /// A divisor of `rows` that leaves enough blocks, each small enough for the cache.
 std::optional<std::int64_t> block_rows(std::int64_t rows, double columns, const Tuning& tuning) {
   const auto fitting = static_cast<std::int64_t>(tuning.chunk_elements / columns);
-  const std::int64_t most = std::min(std::max(fitting, kUsualBlockRows),
-                                     rows / static_cast<std::int64_t>(tuning.enough_rows));
+  const std::int64_t grown = std::clamp(kBlockGrowth * fitting, kUsualBlockRows, kLongBlockRows);
+  const std::int64_t most =
+      std::min(std::max(fitting, grown), rows / static_cast<std::int64_t>(tuning.enough_rows));
   for (std::int64_t block = most; block >= std::max(kLeastBlockRows, most / 4); --block) {
     if (rows % block == 0) return block;
   }

@@ -72,8 +72,12 @@ int StepOrder::home_of(int step) {
   return step;
 }
 
+int StepOrder::last_before(int step) const {
+  return before_[step].empty() ? -1 : *before_[step].rbegin();
+}
+
 std::optional<int> StepOrder::place_for_both(int early, int late) const {
-  if (before_[late].empty() || *before_[late].rbegin() <= early) return early;
+  if (last_before(late) <= early) return early;
   if (after_[early].empty() || *after_[early].begin() >= late) return late;
   return std::nullopt;
 }

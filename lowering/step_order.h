@@ -20,6 +20,8 @@ class StepOrder {
 
   /// The step that `step` is now a part of.
   int home_of(int step);
+  /// The last step that has to run before `step`, or -1.
+  [[nodiscard]] int last_before(int step) const;
   /// The position, one of the two, at which both steps can run back to back.
   [[nodiscard]] std::optional<int> place_for_both(int early, int late) const;
   void merge(int step, int home);

@@ -189,6 +189,31 @@ def test_a_sibling_waits_for_columns_that_other_threads_compute():
     check(fn, (torch.randn(64, 300), torch.randn(300, 480), torch.randn(300, 480)), "native")
 
 
+RESIDUALS = {
+    "dead": lambda h, w: h + (h @ w) @ w,
+    "an operand too": lambda h, w: h + h @ w,
+    "read again": lambda h, w: (h + (h @ w) @ w) @ w + h,
+    "shifted": lambda h, w: h.roll(70, 0) + h + (h @ w) @ w,
+    "transposed": lambda h, w: h.t() + (h @ w) @ w,
+}
+
+
+@pytest.mark.parametrize("kind", RESIDUALS)
+def test_a_sum_takes_the_place_of_a_residual_only_if_nothing_needs_it(kind):
+    def fn(x, w):
+        return RESIDUALS[kind](x @ w, w) @ w
+
+    check(fn, (torch.randn(200, 200), torch.randn(200, 200) / 14), "native")
+
+
+def test_a_sibling_does_not_overwrite_what_other_threads_still_read():
+    def fn(x, w, first, second):
+        h = (x @ w).relu()
+        return (x @ first + h.flip(0)).tanh() @ (x @ second + h).t()
+
+    check(fn, (torch.randn(96, 64) / 8, *torch.randn(3, 64, 480)), "native")
+
+
 @torch.no_grad()
 def test_products_write_straight_into_a_concatenation():
     branches = torch.nn.ModuleList(torch.nn.Conv2d(16, 32, k, padding=k // 2) for k in (1, 3, 5))

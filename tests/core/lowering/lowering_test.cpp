@@ -1,7 +1,9 @@
 #include "graph/parser.h"
 #include "graph/passes.h"
 #include "graph/printer.h"
+#include "lowering/estimates.h"
 #include "lowering/fusion.h"
+#include "lowering/in_place.h"
 #include "lowering/lower.h"
 #include "lowering/memory_plan.h"
 #include "lowering/merge_stages.h"
@@ -68,6 +70,56 @@ TEST(Fusion, SoftmaxIsOneKernelThatComputesEachExponentialOnce) {
   EXPECT_EQ(fused.buffers_in_arena(), 0);
   EXPECT_THAT(fused.text, HasSubstr("local 0 f32[300]"));
   EXPECT_EQ(fused.text.find(" exp "), fused.text.rfind(" exp "));
+}
+
+TEST(Fusion, ColumnSumsShareAPassThoughOneNeedsASmallKernelFirst) {
+  const Fused fused(R"(
+    %0 = f32[2048, 256] input 0 [256, 1]
+    %1 = f32[256] reduce maximum [0] %0
+    %2 = f32[256] reindex [0, a0] %0
+    %3 = f32[256] exp %2
+    %4 = f32[2048, 256] reindex [a1] %3
+    %5 = f32[2048, 256] mul %0 %4
+    %6 = f32[256] reduce add [0] %5
+    output %1 [1]
+    output %6 [1])");
+  const Estimates estimates(fused.program.hints);
+  const auto is_pass = [&](const ProgramStep& step) {
+    return estimates.work(*step.loops()) >= 2048 * 256;
+  };
+  EXPECT_EQ(std::ranges::count_if(fused.program.steps, is_pass), 1) << fused.text;
+}
+
+/// Whether the second of three kernels stores into the buffer that the first has filled.
+bool overwrites(std::string_view middle, std::string_view last = "b2") {
+  Program program = parse_program(fmt::format(R"(b0 = input 0 f32[8] [1]
+b1 = temporary 0 f32[8] [1]
+b2 = temporary 0 f32[8] [1]
+b3 = output 0 f32[8] [1]
+kernel (parallel j0 < 8)
+  stage ()
+    %0 = f32 load b0[j0]
+    %1 = f32 store b1[j0] #0 %0
+kernel (parallel j1 < 8)
+  stage ()
+    {}
+kernel (parallel j2 < 8)
+  stage ()
+    %0 = f32 load {}[j2]
+    %1 = f32 store b3[j2] #2 %0
+)",
+                                              middle, last));
+  overwrite_dead_operands(program);
+  verify(program);
+  return footprint_of(program.steps[1]).writes == std::vector<BufferId>{1};
+}
+
+TEST(InPlace, OnlyTheSameElementOfADeadTemporaryIsOverwritten) {
+  const std::string store = "%1 = f32 store b2[j1] #1 %0\n";
+  EXPECT_TRUE(overwrites("%0 = f32 load b1[j1]\n" + store));
+  EXPECT_FALSE(overwrites("%0 = f32 load b1[j1]\n" + store, "b1"));
+  EXPECT_FALSE(overwrites("%0 = f32 load b1[7 - j1]\n" + store));
+  EXPECT_FALSE(overwrites("%0 = f32 load b1[j1]\n" + store + "%2 = f32 load b1[j1]"));
 }
 
 TEST(Fusion, LayerNormIsOneKernelOverAllRows) {
