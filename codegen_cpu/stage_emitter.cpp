@@ -62,7 +62,8 @@ class StageEmitter {
         sweep([&] { emit_body(); });
       } else if (vector_ && vector_->kind == Loop::Kind::Reduce) {
         emit_row_reduction();
-      } else if (stage_.has_loop(Loop::Kind::Serial) || is_short(accumulated_, kLongestChain)) {
+      } else if (stage_.has_loop(Loop::Kind::Serial) ||
+                 is_short(accumulated_, accumulated_.size() == 1 ? kBlockRows : kLongestChain)) {
         emit_short_columns();
       } else {
         emit_long_columns();

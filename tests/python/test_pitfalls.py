@@ -165,7 +165,13 @@ def test_a_zero_tensor_without_storage_is_read_as_zeros():
 
 
 @pytest.mark.parametrize(
-    ("shape", "dim"), [((1 << 22,), 0), ((1 << 18, 20), 0), ((20, 1 << 18), 1), ((4096, 1024), 0)]
+    ("shape", "dim"),
+    [
+        ((1 << 22,), 0),
+        ((1 << 18, 20), 0),
+        ((20, 1 << 18), 1),
+        *(((rows, 1024), 0) for rows in (64, 1024, 2000, 4096)),
+    ],
 )
 def test_long_sums_and_variances_do_not_drift(shape, dim):
     x = 1000.1 + torch.rand(shape)
