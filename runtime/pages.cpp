@@ -9,18 +9,19 @@ namespace {
 
 constexpr std::size_t kGranule = std::size_t{64} << 10;
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kLargeBlock = 2 * kHugePage;
 
 }  // namespace
 
-Pages map_pages(std::size_t bytes) {
-  // A huge page is paid for in full at its first touch, so only larger blocks ask for them.
-  const bool huge = bytes >= 2 * kHugePage;
-  const std::size_t granule = huge ? kHugePage : kGranule;
-  bytes = (bytes / granule + 1) * granule;
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+Pages map_pages(std::size_t bytes, std::size_t spare) {
+  // Linux aligns a block to huge pages if it is a whole number of them.
+  const std::size_t granule = bytes >= kLargeBlock ? kHugePage : kGranule;
+  const std::size_t mapped = ((bytes + spare) / granule + 1) * granule;
+  void* data = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return {};
-  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(data), bytes};
+  // A huge page is paid for in full at its first touch, so none may reach past what is needed.
+  prefer_huge_pages(data, bytes);
+  return {static_cast<std::byte*>(data), mapped};
 }
 
 void unmap_pages(Pages pages) {
@@ -28,7 +29,7 @@ void unmap_pages(Pages pages) {
 }
 
 void prefer_huge_pages(void* data, std::size_t bytes) {
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr)
+  if (bytes >= kLargeBlock && std::align(kHugePage, kHugePage, data, bytes) != nullptr)
     madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 

@@ -10,8 +10,9 @@ struct Pages {
   std::size_t bytes = 0;
 };
 
-/// At least `bytes`, or null data if there is not that much.
-Pages map_pages(std::size_t bytes);
+/// At least `bytes` and `spare` together, or null data if there is not that much. The spare part
+/// takes no memory until it is touched.
+Pages map_pages(std::size_t bytes, std::size_t spare = 0);
 void unmap_pages(Pages pages);
 
 /// For another allocator's block that is about to be filled. If it is large and fresh, its page

@@ -65,8 +65,8 @@ Pages borrow(std::size_t bytes) {
     Pages block = pool.take(bytes);
     if (block.data != nullptr && block.bytes >= bytes) return block;
     unmap_pages(block);
-    // Untouched pages cost nothing, and the slack spares a growing sequence a new block each call.
-    block = map_pages(bytes + bytes / 4);
+    // The slack spares a growing sequence a new block each call.
+    block = map_pages(bytes, bytes / 4);
     if (block.data != nullptr) return block;
     free_idle_scratch();
     block = map_pages(bytes);
