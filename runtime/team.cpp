@@ -28,6 +28,9 @@ constexpr std::int64_t kSparePart = 3;
 constexpr int kMostHelped = 4;
 /// Weights that are fetched further ahead would be out of the cache again.
 constexpr std::size_t kMostStepsAhead = 3;
+/// A core's prefetcher runs on past the end of its scratch, and would take the lines that the next
+/// thread is writing.
+constexpr std::int64_t kScratchGap = 4096;
 
 /// OpenMP's own barrier cannot leave out the threads that a region has no work for.
 class Barrier {
@@ -196,6 +199,7 @@ Task::Task(std::unique_ptr<const BoundStep> bound, int position, int available_t
         std::min<std::int64_t>(useful_threads(work.cycles, available_threads), units));
     balanced =
         threads > 1 && !work.needs_long_ranges && work.cycles / threads >= kBalancedCyclesPerThread;
+    if (threads > 1 && scratch_per_thread > 0) scratch_per_thread += kScratchGap;
   }
 }
 

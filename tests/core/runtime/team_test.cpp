@@ -27,7 +27,7 @@ TEST_P(Team, EachStepSeesAllOfTheOneBefore) {
   }
 }
 
-TEST_P(Team, ThreadsGetContiguousRangesAndScratchOfTheirOwn) {
+TEST_P(Team, ThreadsGetContiguousRangesAndScratchAPageApart) {
   TestPlan plan = flips({kSmall});
   std::vector<std::byte*> scratches(100);
   plan.add(100, {.cycles = kLarge, .scratch_bytes = 100, .needs_long_ranges = true},
@@ -36,7 +36,7 @@ TEST_P(Team, ThreadsGetContiguousRangesAndScratchOfTheirOwn) {
   scratches.erase(std::ranges::unique(scratches).begin(), scratches.end());
   ASSERT_EQ(std::ssize(scratches), GetParam());
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(scratches[0]) % 64, 0U);
-  for (int k = 1; k < GetParam(); ++k) EXPECT_EQ(scratches[k] - scratches[k - 1], 128);
+  for (int k = 1; k < GetParam(); ++k) EXPECT_EQ(scratches[k] - scratches[k - 1], 128 + 4096);
 }
 
 TEST_P(Team, StepsSideBySideDoEachUnitOnceAndInOrder) {
