@@ -144,7 +144,7 @@ class Narrower {
       return std::nullopt;
     const auto left = before_cast(input(0), is_half);
     if (left && left->dtype() == right->dtype() && rank() == 2 &&
-        onednn::is_faster(right->dtype(), rows(), isa_)) {
+        onednn::takes_half_product(right->dtype(), rows(), depth().as_constant(), isa_)) {
       return with_inputs(node_, {*left, *right});
     }
     // Under autocast, a narrow copy of the weights would be written on each call.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "codegen_cpu/library/onednn.h"
 #include "codegen_cpu/product_timing.h"
 #include "graph/printer.h"
 
@@ -85,10 +84,6 @@ Selection ProductSelector::choose(const ProductCall& call, std::span<const std::
   if (problem.rows == 0 || problem.product.channels == 0) return {.reason = "empty"};
   const std::string size = fmt::format("{} x {} x {}", problem.rows, problem.product.columns,
                                        problem.product.channels * problem.product.taps);
-  if (call.is_integer() && call.out.type.shape.size() == 2 && !call.right_zeros &&
-      onednn::is_faster(DType::I8, problem.rows, isa_)) {
-    return {.is_ours = false, .reason = size + ": oneDNN, for the 8-bit products of AMX"};
-  }
   const std::vector<ProductWay> ways = rank_ways(problem, product_kernel(call, isa_), prepacking);
   // Narrow operands have one way only.
   if (!autotune_ || call.right_format() != RightFormat::F32) {

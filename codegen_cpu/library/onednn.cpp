@@ -27,12 +27,6 @@ dnnl::memory::data_type data_type_of(DType dtype) {
       return bf16;
     case DType::F16:
       return f16;
-    case DType::U8:
-      return u8;
-    case DType::I8:
-      return s8;
-    case DType::I32:
-      return s32;
     default:
       return f32;
   }
@@ -45,14 +39,18 @@ bool has(dnnl::cpu_isa level) {
 
 }  // namespace
 
-bool is_faster(DType right, std::int64_t rows, Isa isa) {
+bool takes_half_product(DType dtype, std::int64_t rows, std::optional<std::int64_t> depth,
+                        Isa isa) {
   constexpr std::int64_t kLeastRows = 32;
+  constexpr std::int64_t kTileDepth = 32;
   if (isa != Isa::Avx512 || rows < kLeastRows) return false;
-  if (right == DType::F16) return has(dnnl::cpu_isa::avx512_core_amx_fp16);
-  if (right != DType::I8 && right != DType::BF16) return false;
-  return has(dnnl::cpu_isa::avx512_core_amx) ||
-         (right == DType::BF16 && has(dnnl::cpu_isa::avx512_core_bf16) &&
-          __builtin_cpu_is("amd") != 0);
+  if (has(dnnl::cpu_isa::avx512_core_amx)) {
+    // oneDNN can fill a partial tile from the next row, whose NaN then spreads to this one.
+    if (!depth || *depth % kTileDepth != 0) return false;
+    return dtype == DType::BF16 || has(dnnl::cpu_isa::avx512_core_amx_fp16);
+  }
+  return dtype == DType::BF16 && has(dnnl::cpu_isa::avx512_core_bf16) &&
+         __builtin_cpu_is("amd") != 0;
 }
 
 const dnnl::engine& engine() {

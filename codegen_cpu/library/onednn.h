@@ -14,9 +14,9 @@ namespace braze::onednn {
 
 const dnnl::engine& engine();
 
-/// Whether a product of two such operands, with this many rows, gains from instructions that only
-/// oneDNN uses: AMX, or on AMD processors those for bfloat16.
-bool is_faster(DType right, std::int64_t rows, Isa isa);
+/// Whether oneDNN should do a product of two 16-bit operands, for instructions that only it uses:
+/// AMX, or on AMD processors those for bfloat16. A dynamic depth is nothing.
+bool takes_half_product(DType dtype, std::int64_t rows, std::optional<std::int64_t> depth, Isa isa);
 
 /// Exact float32 arithmetic, and scratch memory from the caller, so that calls may overlap.
 dnnl::primitive_attr attributes();

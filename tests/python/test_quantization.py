@@ -204,6 +204,18 @@ def test_narrow_weights_are_widened_as_they_are_read(transposed, dtype, isa):
         assert [kernel.kind for kernel in report.kernels] == ["matmul"]
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("depth", [33, 64, 70])
+def test_a_nan_stays_in_its_row_of_a_16_bit_product(depth, dtype):
+    x = torch.randint(-2, 3, (48, depth)).to(dtype)
+    w = torch.randint(-1, 2, (40, depth)).to(dtype)
+    x[1::3, 0] = x[1::3, -1] = torch.nan
+    # Small integers are exact, and float64 keeps eager away from the processor's 16-bit products.
+    expected = F.linear(x.double(), w.double()).to(dtype)
+    actual = braze.compile(lambda x, w: F.linear(x, w), fallback=False)(x, w)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("rows", [1, 30])
 def test_autocast_rounds_weights_as_they_are_read(rows):
     def fn(x, w):

@@ -1,14 +1,11 @@
 #include <gtest/gtest.h>
 
-#include <array>
 #include <cstring>
 #include <random>
 #include <vector>
 
 #include "codegen_cpu/library/product_kernel.h"
-#include "codegen_cpu/library/steps.h"
 #include "codegen_cpu/templates/product_integer.h"
-#include "runtime/scratch_pool.h"
 
 namespace braze {
 namespace {
@@ -30,7 +27,7 @@ struct PlainQuadDot {
 };
 
 struct Matrices {
-  Matrices(std::int64_t rows, std::int64_t depth, std::int64_t columns, int magnitude)
+  Matrices(std::int64_t rows, std::int64_t depth, std::int64_t columns)
       : rows(rows),
         depth(depth),
         columns(columns),
@@ -39,11 +36,9 @@ struct Matrices {
         out(rows * columns),
         expected(rows * columns) {
     std::mt19937 random(1);
-    const auto draw = [&] {
-      return random() % 2 == 0 ? magnitude : static_cast<int>(random() % magnitude);
-    };
+    const auto draw = [&] { return random() % 2 == 0 ? 255 : static_cast<int>(random() % 255); };
     for (auto& value : left) value = static_cast<std::uint8_t>(draw());
-    for (auto& value : right) value = static_cast<std::int8_t>((magnitude / 2) - draw());
+    for (auto& value : right) value = static_cast<std::int8_t>(127 - draw());
     for (std::int64_t at = 0; at < rows * columns; ++at) {
       for (std::int64_t k = 0; k < depth; ++k)
         expected[at] += left[(at / columns * depth) + k] * right[(at % columns * depth) + k];
@@ -85,24 +80,11 @@ TEST(IntegerProduct, EveryKernelThatTheHostCanRunIsExact) {
   if (host_has_vnni(Isa::Avx512)) kernels.push_back(kIntegerAvx512Vnni);
   for (const ProductKernel& kernel : kernels) {
     for (const int depth : {1, 6, 64, 149}) {
-      Matrices matrices(29, depth, 83, 255);
+      Matrices matrices(29, depth, 83);
       multiply(kernel, matrices);
       EXPECT_EQ(matrices.out, matrices.expected) << kernel.panel << " columns, depth " << depth;
     }
   }
-}
-
-// With small values, as oneDNN saturates on the processors where braze does not give it integers.
-TEST(IntegerProduct, OneDnnTakesTheSameOperands) {
-  Matrices own(40, 70, 33, 100);
-  const auto step =
-      matmul_step({0, 0, {DType::U8, {40, 70}}, {70, 1}}, {1, 0, {DType::I8, {70, 33}}, {1, 70}},
-                  {2, 0, {DType::I32, {40, 33}}, {33, 1}})
-          ->bind({}, 1);
-  const std::array<void*, 3> buffers{own.left.data(), own.right.data(), own.out.data()};
-  const Scratch scratch(static_cast<std::int64_t>(step->work().scratch_bytes));
-  step->run({buffers.data()}, 0, 1, scratch.data());
-  EXPECT_EQ(own.out, own.expected);
 }
 
 }  // namespace
