@@ -35,6 +35,7 @@ std::string description_of(const ProductCall& call, Prepacking prepacking) {
 }
 
 std::string operands_of(const ProductCall& call, Isa isa) {
+  if (call.is_integer() && host_has_amx(isa)) return "; int8 with VNNI and AMX";
   if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
   constexpr std::array kFormats = {"", "; rounding float32 weights to bfloat16",
                                    "; widening bfloat16 weights", "; widening float16 weights",

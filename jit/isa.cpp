@@ -1,6 +1,8 @@
 #include "jit/isa.h"
 
 #include <fmt/ranges.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <ranges>
 
@@ -28,6 +30,16 @@ bool host_supports(Isa isa) {
 bool host_has_vnni(Isa isa) {
   return (isa == Isa::Avx512 && __builtin_cpu_supports("avx512vnni") != 0) ||
          (isa == Isa::Avx2 && __builtin_cpu_supports("avxvnni") != 0);
+}
+
+bool host_has_amx(Isa isa) {
+  if (isa != Isa::Avx512 || !host_has_vnni(isa) || __builtin_cpu_supports("amx-int8") == 0)
+    return false;
+  // Older headers lack these two.
+  constexpr long kRequestPermission = 0x1023;
+  constexpr long kTileData = 18;
+  static const bool kPermitted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return kPermitted;
 }
 
 Isa host_isa() {

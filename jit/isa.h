@@ -17,6 +17,10 @@ bool host_supports(Isa isa);
 /// Whether the host has the 8-bit dot products of VNNI, for vectors of this level.
 bool host_has_vnni(Isa isa);
 
+/// Whether this level comes with the 8-bit tile products of AMX. The first call on such a processor
+/// asks Linux to let the process use them.
+bool host_has_amx(Isa isa);
+
 /// The highest level that the host supports.
 Isa host_isa();
 

@@ -115,11 +115,12 @@ extern const ProductKernel kProductSse42;
 extern const ProductKernel kProductAvx2;
 extern const ProductKernel kProductAvx512;
 
-/// Their `lanes` are a whole panel. Those for VNNI need that extension too.
+/// Their `lanes` are a whole panel. Those for VNNI and AMX need that extension too.
 extern const ProductKernel kIntegerSse42;
 extern const ProductKernel kIntegerAvx2;
 extern const ProductKernel kIntegerAvx2Vnni;
 extern const ProductKernel kIntegerAvx512;
 extern const ProductKernel kIntegerAvx512Vnni;
+extern const ProductKernel kIntegerAmx;
 
 }  // namespace braze

@@ -53,6 +53,7 @@ RightFormat ProductCall::right_format() const {
 
 ProductKernel product_kernel(const ProductCall& call, Isa isa) {
   if (!call.is_integer()) return for_isa(isa, kProductSse42, kProductAvx2, kProductAvx512);
+  if (host_has_amx(isa)) return kIntegerAmx;
   return host_has_vnni(isa) ? for_isa(isa, kIntegerSse42, kIntegerAvx2Vnni, kIntegerAvx512Vnni)
                             : for_isa(isa, kIntegerSse42, kIntegerAvx2, kIntegerAvx512);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen_cpu/templates/integer_excess.h"
+#include "codegen_cpu/templates/integer_tiles.h"
 
 // Products and convolutions of 8-bit integers. A block of rows is gathered at its whole depth, and
 // meets one panel after the other.
@@ -96,15 +97,16 @@ class IntegerProduct {
         : words(words_of(product)),
           // An odd number of cache lines, with room for a vector that runs past the end.
           line(round_up(words * Dot::kPlanes + kLanes, kLineFloats) | kLineFloats),
-          gathered(blocking.streamed * line),
+          lines(round_up(blocking.streamed, UsesTiles<Dot> ? kLanes : 1)),
+          gathered(lines * line),
           packed(gathered + line),
           planes(packed + round_up(words * kIntegerPanel, kLineFloats)),
           sums(planes + round_up(words * Dot::kPlanes * kIntegerPanel, kLineFloats)),
-          totals(sums + blocking.streamed * blocking.packed),
+          totals(sums + lines * blocking.packed),
           excess(totals + blocking.streamed),
           end(excess + Excess::scratch_words(blocking.streamed, words)) {}
 
-    Index words, line, gathered, packed, planes, sums, totals, excess, end;
+    Index words, line, lines, gathered, packed, planes, sums, totals, excess, end;
   };
 
   IntegerProduct(const Product& product, const Blocking& blocking, std::byte* scratch)
@@ -144,11 +146,13 @@ class IntegerProduct {
           store(line + at, Dot::left_plane(load_bits<Ints>(words + at), plane));
       }
     }
-    if (!has_zeros_) return;
-    std::int32_t total = 0;
-    for (Index at = 0; at < 4 * count; ++at)
-      total += reinterpret_cast<const std::uint8_t*>(words)[at];
-    scratch_[parts_.totals + k] = total;
+    if (has_zeros_) {
+      std::int32_t total = 0;
+      for (Index at = 0; at < 4 * count; ++at)
+        total += reinterpret_cast<const std::uint8_t*>(words)[at];
+      scratch_[parts_.totals + k] = total;
+    }
+    if constexpr (UsesTiles<Dot>) Dot::arrange(line, count);
   }
 
   [[nodiscard]] const Word* panel_at(Index column) const {
@@ -181,16 +185,17 @@ class IntegerProduct {
     return {static_cast<const char*>(product_.right) + next * product_.right_column_stride, pace};
   }
 
-  void run_block(const Region& block) const {
-    const Index rows = block.row_end - block.row_begin;
-    const Index tiles = rows / kIntegerRows;
-    const Index done = tiles * kIntegerRows;
-    const Index steps = parts_.words * Dot::kPlanes;
+  void multiply_panel(Index column, Index rows, Word* to) const {
+    const Word* panel = panel_at(column);
     const Index stride = blocking_.packed;
-    Word* sums = scratch_ + parts_.sums;
-    for (Index column = block.column_begin; column < block.column_end; column += kIntegerPanel) {
-      const Word* panel = panel_at(column);
-      Word* to = sums + column - block.column_begin;
+    if constexpr (UsesTiles<Dot>) {
+      const NextPanel next = after(column, 1);
+      Dot::multiply(scratch_, parts_.line, rows, panel, parts_.words, to, stride,
+                    next.pace > 0 ? next.at : nullptr);
+    } else {
+      const Index tiles = rows / kIntegerRows;
+      const Index done = tiles * kIntegerRows;
+      const Index steps = parts_.words * Dot::kPlanes;
       multiply_integers<Dot, kIntegerRows>(scratch_, parts_.line, tiles, panel, steps, to, stride,
                                            after(column, tiles > 0 ? tiles : 1));
       if (done < rows) {
@@ -202,6 +207,14 @@ class IntegerProduct {
       }
       excess_.multiply(panel, to, stride);
     }
+  }
+
+  void run_block(const Region& block) const {
+    const Index rows = block.row_end - block.row_begin;
+    const Index stride = blocking_.packed;
+    Word* sums = scratch_ + parts_.sums;
+    for (Index column = block.column_begin; column < block.column_end; column += kIntegerPanel)
+      multiply_panel(column, rows, sums + column - block.column_begin);
     for (Index row = 0; has_zeros_ && row < rows; ++row) {
       for (Index column = block.column_begin; column < block.column_end; ++column) {
         Word& sum = sums[row * stride + column - block.column_begin];
@@ -235,6 +248,28 @@ inline constexpr ProductKernel kInteger{
                              .run(region, !has_small_pairs(product, region));
       }
       if (rest.row_begin < rest.row_end) IntegerProduct<Dot>(product, blocking, scratch).run(rest);
+    },
+    prepack_integers,
+    nullptr};
+
+/// A region with less than a tile of rows or of depth is left to `Dot`, which takes less scratch.
+template <class Registers, class Dot>
+inline constexpr ProductKernel kIntegerInTiles{
+    kIntegerPanel,
+    kIntegerPanel,
+    2 * kLanes,
+    [](const Product& product, const Blocking& blocking) -> std::size_t {
+      using Parts = typename IntegerProduct<TileDot<Registers>>::Parts;
+      return Parts(product, blocking).end * sizeof(Word);
+    },
+    [](const Product& product, const Blocking& blocking, const Region& region, std::byte* scratch) {
+      static_assert(Dot::kPlanes == 1);
+      if (region.row_end - region.row_begin < kLanes || words_of(product) < kLanes) {
+        IntegerProduct<Dot>(product, blocking, scratch).run(region);
+        return;
+      }
+      [[maybe_unused]] const Registers in_use;
+      IntegerProduct<TileDot<Registers>>(product, blocking, scratch).run(region);
     },
     prepack_integers,
     nullptr};

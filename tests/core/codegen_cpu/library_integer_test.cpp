@@ -1,60 +1,100 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstring>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "codegen_cpu/library/product_kernel.h"
 #include "codegen_cpu/templates/product_integer.h"
+#include "jit/isa.h"
 
 namespace braze {
 namespace {
 
 using simd::sse42::Ints;
 
+void add_quads(Ints& sums, Ints left, Ints right) {
+  for (int k = 0; k < 16; ++k) {
+    const int shift = k % 4 * 8;
+    sums[k / 4] += static_cast<std::uint8_t>(left[k / 4] >> shift) *
+                   static_cast<std::int8_t>(right[k / 4] >> shift);
+  }
+}
+
 /// What the one instruction of VNNI does, so that the code around it runs on any processor.
 struct PlainQuadDot {
   static constexpr int kPlanes = 1;
 
   static void accumulate(Ints* sums, Ints left, const Ints* right) {
-    for (int k = 0; k < 32; ++k) {
-      const int lane = k / 4 % 4;
-      const int shift = k % 4 * 8;
-      sums[k / 16][lane] += static_cast<std::uint8_t>(left[lane] >> shift) *
-                            static_cast<std::int8_t>(right[k / 16][lane] >> shift);
+    for (int k = 0; k < 2; ++k) add_quads(sums[k], left, right[k]);
+  }
+};
+
+/// The same for the instructions of AMX, with tiles of four by four words.
+struct PlainTiles {
+  static constexpr int kSide = 4;
+  static inline std::array<std::array<Ints, kSide>, 8> tiles;
+
+  template <int Tile>
+  static void clear() {
+    tiles[Tile] = {};
+  }
+  template <int Tile>
+  static void read(const std::int32_t* from, std::int64_t stride) {
+    for (int row = 0; row < kSide; ++row)
+      std::memcpy(&tiles[Tile][row], from + (row * stride), sizeof(Ints));
+  }
+  template <int Tile>
+  static void write(std::int32_t* to, std::int64_t stride) {
+    for (int row = 0; row < kSide; ++row)
+      std::memcpy(to + (row * stride), &tiles[Tile][row], sizeof(Ints));
+  }
+  template <int Sums, int Left, int Right>
+  static void accumulate() {
+    for (int row = 0; row < kSide; ++row) {
+      for (int k = 0; k < kSide; ++k)
+        add_quads(tiles[Sums][row], tiles[Left][row][k] + Ints{}, tiles[Right][k]);
     }
   }
 };
 
 struct Matrices {
-  Matrices(std::int64_t rows, std::int64_t depth, std::int64_t columns)
+  Matrices(std::int64_t rows, std::int64_t depth, std::int64_t columns, bool has_zeros)
       : rows(rows),
         depth(depth),
         columns(columns),
         left(rows * depth),
         right(depth * columns),
+        zeros(columns),
         out(rows * columns),
         expected(rows * columns) {
     std::mt19937 random(1);
     const auto draw = [&] { return random() % 2 == 0 ? 255 : static_cast<int>(random() % 255); };
     for (auto& value : left) value = static_cast<std::uint8_t>(draw());
     for (auto& value : right) value = static_cast<std::int8_t>(127 - draw());
+    for (auto& value : zeros) value = has_zeros ? 127 - draw() : 0;
     for (std::int64_t at = 0; at < rows * columns; ++at) {
-      for (std::int64_t k = 0; k < depth; ++k)
-        expected[at] += left[(at / columns * depth) + k] * right[(at % columns * depth) + k];
+      const std::int64_t column = at % columns;
+      for (std::int64_t k = 0; k < depth; ++k) {
+        expected[at] +=
+            left[(at / columns * depth) + k] * (right[(column * depth) + k] - zeros[column]);
+      }
     }
   }
 
   std::int64_t rows, depth, columns;
   std::vector<std::uint8_t> left;
   std::vector<std::int8_t> right;  ///< Column by column.
-  std::vector<std::int32_t> out, expected;
+  std::vector<std::int32_t> zeros, out, expected;
 };
 
-void multiply(const ProductKernel& kernel, Matrices& own) {
+void multiply(const ProductKernel& kernel, Matrices& own, std::int64_t lines, bool prepacks) {
   Product product{};
   product.left = own.left.data();
   product.right = own.right.data();
+  product.right_zeros = own.zeros.data();
   product.left_row_stride = product.right_column_stride = product.channels = own.depth;
   product.left_channel_stride = product.right_channel_stride = product.taps = 1;
   product.columns = own.columns;
@@ -67,22 +107,41 @@ void multiply(const ProductKernel& kernel, Matrices& own) {
                   (region.column_end - region.column_begin) * sizeof(float));
     }
   };
-  const Blocking blocking{ProductMethod::Integer, own.depth, 64, 12};
-  std::vector<std::byte> scratch(kernel.scratch_bytes(product, blocking));
+  const Blocking blocking{ProductMethod::Integer, own.depth, 64, lines};
+  std::vector<float> packed(simd::sse42::round_up(own.columns, kernel.panel) *
+                            (((own.depth + 3) / 4) + 1));
+  for (std::int64_t column = 0; prepacks && column < own.columns; column += kernel.panel)
+    kernel.pack(product, blocking, column, packed.data());
+  product.packed = prepacks ? packed.data() : nullptr;
+  std::vector scratch(kernel.scratch_bytes(product, blocking), std::byte{0xa5});
   kernel.run(product, blocking, {0, own.rows, 0, own.columns}, scratch.data());
 }
 
-TEST(IntegerProduct, EveryKernelThatTheHostCanRunIsExact) {
-  std::vector kernels{simd::sse42::kInteger<PlainQuadDot>, kIntegerSse42};
+std::vector<ProductKernel> kernels_for_host() {
+  std::vector kernels{simd::sse42::kInteger<PlainQuadDot>,
+                      simd::sse42::kIntegerInTiles<PlainTiles, PlainQuadDot>, kIntegerSse42};
   if (host_supports(Isa::Avx2)) kernels.push_back(kIntegerAvx2);
   if (host_has_vnni(Isa::Avx2)) kernels.push_back(kIntegerAvx2Vnni);
   if (host_supports(Isa::Avx512)) kernels.push_back(kIntegerAvx512);
   if (host_has_vnni(Isa::Avx512)) kernels.push_back(kIntegerAvx512Vnni);
-  for (const ProductKernel& kernel : kernels) {
-    for (const int depth : {1, 6, 64, 149}) {
-      Matrices matrices(29, depth, 83);
-      multiply(kernel, matrices);
-      EXPECT_EQ(matrices.out, matrices.expected) << kernel.panel << " columns, depth " << depth;
+  if (host_has_amx(Isa::Avx512)) kernels.push_back(kIntegerAmx);
+  return kernels;
+}
+
+TEST(IntegerProduct, EveryKernelThatTheHostCanRunIsExact) {
+  const std::vector<ProductKernel> kernels = kernels_for_host();
+  for (const int rows : {3, 16, 29, 81}) {
+    for (const int depth : {1, 6, 16, 61, 64, 65, 149}) {
+      for (const bool has_zeros : {false, true}) {
+        const Matrices given(rows, depth, 83, has_zeros);
+        for (std::size_t k = 0; k < kernels.size(); ++k) {
+          for (const auto& [lines, prepacks] : {std::pair(12, false), std::pair(48, true)}) {
+            Matrices own = given;
+            multiply(kernels[k], own, lines, prepacks);
+            ASSERT_EQ(own.out, own.expected) << "kernel " << k << ", " << rows << " x " << depth;
+          }
+        }
+      }
     }
   }
 }
