@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/stats.h"
+#include "codegen_cpu/library/onednn.h"
 #include "jit/compiler.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -43,6 +44,7 @@ GraphEntry::GraphEntry(std::string name, Parts parts, const Options& options)
   set_log_levels(options.log);
   parts_["braze"] = fmt::format("{} {}", version(), build_id());
   parts_["compiler"] = compiler_version();
+  parts_["16-bit instructions"] = onednn::half_instructions(options.isa);
   for (const OptionSpec& spec : option_table()) {
     if (spec.effect == OptionSpec::Effect::OnCode)
       parts_[fmt::format("option {}", spec.key)] = spec.print(options);

@@ -37,20 +37,32 @@ bool has(dnnl::cpu_isa level) {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
 }
 
+enum class HalfUnit : std::uint8_t { None, AmdBf16, AmxBf16, AmxF16 };
+
+HalfUnit half_unit(Isa isa) {
+  if (isa != Isa::Avx512) return HalfUnit::None;
+  if (has(dnnl::cpu_isa::avx512_core_amx_fp16)) return HalfUnit::AmxF16;
+  if (has(dnnl::cpu_isa::avx512_core_amx)) return HalfUnit::AmxBf16;
+  const bool is_amd = __builtin_cpu_is("amd") != 0;
+  return is_amd && has(dnnl::cpu_isa::avx512_core_bf16) ? HalfUnit::AmdBf16 : HalfUnit::None;
+}
+
 }  // namespace
 
 bool takes_half_product(DType dtype, std::int64_t rows, std::optional<std::int64_t> depth,
                         Isa isa) {
   constexpr std::int64_t kLeastRows = 32;
   constexpr std::int64_t kTileDepth = 32;
-  if (isa != Isa::Avx512 || rows < kLeastRows) return false;
-  if (has(dnnl::cpu_isa::avx512_core_amx)) {
-    // oneDNN can fill a partial tile from the next row, whose NaN then spreads to this one.
-    if (!depth || *depth % kTileDepth != 0) return false;
-    return dtype == DType::BF16 || has(dnnl::cpu_isa::avx512_core_amx_fp16);
-  }
-  return dtype == DType::BF16 && has(dnnl::cpu_isa::avx512_core_bf16) &&
-         __builtin_cpu_is("amd") != 0;
+  const HalfUnit unit = half_unit(isa);
+  if (unit == HalfUnit::None || rows < kLeastRows) return false;
+  if (dtype == DType::F16 && unit != HalfUnit::AmxF16) return false;
+  // oneDNN fills a partial tile of AMX from the next row, whose NaN then spreads to this one.
+  return unit == HalfUnit::AmdBf16 || (depth && *depth % kTileDepth == 0);
+}
+
+std::string_view half_instructions(Isa isa) {
+  constexpr std::array kNames = {"none", "AVX-512 BF16", "AMX-BF16", "AMX-FP16"};
+  return kNames.at(static_cast<std::size_t>(half_unit(isa)));
 }
 
 const dnnl::engine& engine() {

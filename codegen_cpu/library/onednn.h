@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "jit/isa.h"
@@ -17,6 +18,9 @@ const dnnl::engine& engine();
 /// Whether oneDNN should do a product of two 16-bit operands, for instructions that only it uses:
 /// AMX, or on AMD processors those for bfloat16. A dynamic depth is nothing.
 bool takes_half_product(DType dtype, std::int64_t rows, std::optional<std::int64_t> depth, Isa isa);
+
+/// Names all that takes_half_product() needs to know of this processor.
+std::string_view half_instructions(Isa isa);
 
 /// Exact float32 arithmetic, and scratch memory from the caller, so that calls may overlap.
 dnnl::primitive_attr attributes();

@@ -60,6 +60,14 @@ def test_a_bundle_warms_another_folder(tmp_path):
     assert not list(inductor.iterdir())
 
 
+def test_a_graph_is_kept_for_processors_with_the_same_16_bit_instructions(tmp_path):
+    run_python(ONCE, BRAZE_CACHE_DIR=tmp_path)
+    (graph,) = cache_command(tmp_path, "ls", "--kind", "graph")
+    own = cache_command(tmp_path, "show", graph["key"])["key_parts"]["16-bit instructions"]
+    without = run_python(ONCE, BRAZE_CACHE_DIR=tmp_path, ONEDNN_MAX_CPU_ISA="AVX512_CORE_VNNI")
+    assert without["graph_cache_hits"] == (1 if own == "none" else 0)
+
+
 def test_the_command_does_not_import_pytorch():
     program = "import sys, braze.cli; print(braze.cli.main(), 'torch' in sys.modules)"
     printed = run(sys.executable, "-c", program, "doctor").stdout
