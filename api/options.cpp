@@ -124,6 +124,20 @@ constexpr std::array kOptions = {
     option<&Options::autotune>("autotune", OnCode, "false, true",
                                "Time the candidate kernels of each product, and keep the winner "
                                "in the cache. `mode=\"max-autotune\"` also sets it."),
+    option<&Options::vendor_libraries>(
+        "vendor_libraries", OnCode, "true, false",
+        "On a GPU, leave matmuls, convolutions and attention to the vendor's libraries, unless "
+        "`autotune` has timed braze's kernel as faster. With false, braze's kernels do them all."),
+    option<&Options::replay>("replay", OnCode, "false, true",
+                             "On a GPU, capture a call in a CUDA or HIP graph, and replay that. "
+                             "`mode=\"reduce-overhead\"` also sets it."),
+    option<&Options::deterministic>(
+        "deterministic", OnCode, "false, true",
+        "On a GPU, add no floats atomically, so that each run gives the same bits. "
+        "`torch.use_deterministic_algorithms` also sets it."),
+    option<&Options::tf32>("tf32", OnCode, "false, true",
+                           "On a GPU that has TF32, round the operands of braze's float32 matmuls "
+                           "to it. `torch.set_float32_matmul_precision` also sets it."),
     option<&Options::fallback>("fallback", OnCode, "true, false",
                                "Run in PyTorch what braze cannot compile. With false, that is an "
                                "error that names the op."),

@@ -19,6 +19,10 @@ struct Options {
   Quantization quantize = Quantization::None;
   std::string quantize_skip;  ///< Names of layers, with commas between them.
   bool autotune = false;
+  bool vendor_libraries = true;
+  bool replay = false;
+  bool deterministic = false;
+  bool tf32 = false;
   bool fallback = true;
   Target target;
   Isa isa = host_isa();

@@ -48,7 +48,7 @@ Framework::Framework(nb::handle functions)
       write_count_(functions.attr("write_count")),
       parameter_type_(functions.attr("parameter_type")) {
   if (const nb::object gpu = functions.attr("gpu"); !gpu.is_none())
-    memory_ = {kDLROCM, nb::cast<int>(gpu)};
+    memory_ = {nb::cast<bool>(functions.attr("is_rocm")) ? kDLROCM : kDLCUDA, nb::cast<int>(gpu)};
   for (const nb::handle test : nb::getattr(functions, "laziness_tests")) {
     laziness_tests_.push_back(nb::borrow(test));
   }

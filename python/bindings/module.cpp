@@ -65,6 +65,8 @@ void bind_options(nb::module_& module) {
                    [](const Options& self) { return self.quantize != Quantization::None; })
       .def_ro("quantize_skip", &Options::quantize_skip)
       .def_ro("autotune", &Options::autotune)
+      .def_ro("vendor_libraries", &Options::vendor_libraries)
+      .def_ro("replay", &Options::replay)
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)
       .def_ro("verify", &Options::verify)

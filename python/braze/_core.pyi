@@ -11,6 +11,8 @@ class Options:
     quantizes: bool
     quantize_skip: str
     autotune: bool
+    vendor_libraries: bool
+    replay: bool
     fallback: bool
     disable: bool
     verify: bool

@@ -12,17 +12,17 @@ from braze import _core, nodes, tensors, torch_private
 CPU = torch.device("cpu")
 
 
-def is_amd_gpu(device: torch.device) -> bool:
-    """A ROCm build of PyTorch calls its GPUs "cuda"."""
-    return device.type == "cuda" and torch.version.hip is not None
+def is_gpu(device: torch.device) -> bool:
+    """A ROCm build of PyTorch calls its GPUs "cuda" too."""
+    return device.type == "cuda"
 
 
 def device_of(graph: Graph) -> torch.device:
     """The one GPU that the graph has tensors on, or else the CPU."""
     found = {tensor.device for node in graph.nodes for tensor in nodes.tensors_of(node)} - {CPU}
-    if other := next((device for device in found if not is_amd_gpu(device)), None):
+    if other := next((device for device in found if not is_gpu(device)), None):
         raise NotImplementedError(
-            f"it has a tensor on {other}, and braze targets the CPU and AMD GPUs"
+            f"it has a tensor on {other}, and braze targets the CPU, and AMD's and NVIDIA's GPUs"
         )
     if len(found) > 1:
         raise NotImplementedError("it has tensors on more than one GPU")
@@ -42,6 +42,7 @@ def framework_for(device: torch.device) -> _core.Framework:
     return _core.Framework(
         tensors.Functions(
             gpu=device.index,
+            is_rocm=torch.version.hip is not None,
             stream=functools.partial(torch_private.current_stream, device.index),
             empty_strided=empty_strided,
             conforming_copy=functools.partial(tensors.conforming_copy, device=device),

@@ -72,6 +72,7 @@ class Functions:
 
     gpu: int | None = None  # The GPU that has the tensors, and its current stream.
     stream: Callable[[], int] | None = None
+    is_rocm: bool = False
     exchange_api: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     to_dlpack: Callable[..., Any] = torch_private.to_dlpack
     empty_strided: Callable[..., Any] = torch_private.empty_strided_cpu

@@ -34,7 +34,7 @@ _PRODUCTS: dict[Any, tuple[int | None, int, int]] = {
 
 
 def has_libraries(device: torch.device) -> bool:
-    return devices.is_amd_gpu(device)
+    return devices.is_gpu(device)
 
 
 class LibraryChoice:

@@ -20,11 +20,12 @@ class Place:
     def move(self, tree):
         return tree_map_only(torch.Tensor | torch.nn.Module, lambda x: x.to(self.device), tree)
 
+    def options(self, **more):
+        return {"target": self.target, "fallback": False, "vendor_libraries": False} | more
+
     def compile(self, fn, dynamic=False, **options):
         """A function of CPU tensors, whatever the device."""
-        compiled = braze.compile(
-            fn, dynamic=dynamic, fullgraph=True, fallback=False, target=self.target, **options
-        )
+        compiled = braze.compile(fn, dynamic=dynamic, fullgraph=True, **self.options(**options))
 
         def call(*args):
             moved = self.move(args)
@@ -52,7 +53,7 @@ class Place:
         return compiled
 
     def explain(self, fn, *args, **settings):
-        return braze.explain(fn, *self.move(args), target=self.target, fallback=False, **settings)
+        return braze.explain(fn, *self.move(args), **self.options(**settings))
 
 
 def places(architectures, on_gpu):

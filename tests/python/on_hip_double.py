@@ -68,6 +68,7 @@ def a_call_takes_memory_and_stream_from_pytorch():
 
     functions = tensors.Functions(
         gpu=0,
+        is_rocm=True,
         stream=lambda: streams.append(1) or 0,
         exchange_api=None,
         to_dlpack=as_if_on_gpu,
