@@ -45,7 +45,7 @@ class Assumptions:
             for position, value in enumerate(values)
             if isinstance(value, torch.Tensor)
             and tensors.is_strided(value)
-            and (value.is_cpu or devices.is_amd_gpu(value.device))
+            and (value.is_cpu or devices.is_gpu(value.device))
         }
 
         def sharers(tensor: torch.Tensor) -> list[int]:

@@ -34,7 +34,7 @@ def export_model(
     examples: list[tuple[str, torch.Tensor]] = []
     given = dict(zip(_positional_names(module, args), args, strict=True)) | kwargs
     parameters = [[name, nesting.form_of(value, name, examples)] for name, value in given.items()]
-    is_on_gpu = any(devices.is_amd_gpu(tensor.device) for _, tensor in examples)
+    is_on_gpu = any(devices.is_gpu(tensor.device) for _, tensor in examples)
     encoded = encode_options(options, {"target": "hip"} if is_on_gpu else None)
     variants = _core.parse_export_options(encoded)
     if "quantize_skip" in options:
