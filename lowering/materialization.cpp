@@ -1,6 +1,7 @@
 #include "lowering/materialization.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 #include "graph/frozen_nodes.h"
@@ -141,33 +142,37 @@ class Placer {
     const std::size_t rank = operand.type.shape.size();
     if (const auto* host = call.as<node::HostCall>()) {
       use_in_memory(id, user, layout_for(id, host->strides[k]));
+      store_source(operand, user, true,
+                   [&](const TensorRef& place) { return has_strides(place, host->strides[k]); });
     } else if (call.as<node::Conv>() && k == 0) {
       use_in_memory(id, user, channels_last_order(rank));
     } else {
       use_in_memory(id, user, row_major_order(rank));
-      if (!is_view(operand)) return;
-      if (auto order = order_for_view(operand, call.as<node::Matmul>() != nullptr && k < 2))
-        use_in_memory(operand.inputs[0], user, std::move(*order));
+      if (store_source(operand, user, false, [](const TensorRef&) { return true; })) return;
+      if (call.as<node::Matmul>() && k < 2 && is_view(operand) &&
+          product(graph_[operand.inputs[0]].type.shape) == product(operand.type.shape)) {
+        store_source(operand, user, true, is_matrix);
+      }
     }
   }
 
-  /// A layout of the view's source in which the view needs no copy. A matrix and its transpose, as
-  /// a backward graph has them, then share one buffer.
-  [[nodiscard]] std::optional<AxisOrder> order_for_view(const Node& view, bool as_matrix) const {
+  /// Stores the source of a view, if some layout of it gives a view that `serves` with no copy. A
+  /// matrix and its transpose, as a backward graph has them, then share one buffer.
+  bool store_source(const Node& view, NodeId user, bool in_any_order,
+                    const std::function<bool(const TensorRef&)>& serves) {
+    if (!is_view(view)) return false;
     const Node& source = graph_[view.inputs[0]];
     AxisOrder order = row_major_order(source.type.shape.size());
-    const auto laid_out = [&] {
-      return strided_view({0, 0, source.type, dense_strides(source.type.shape, order)}, view);
-    };
-    if (laid_out()) return order;
-    if (!as_matrix || !source.as<node::Pointwise>() || order.size() > kMaxPermutedAxes ||
-        product(source.type.shape) != product(view.type.shape)) {
-      return std::nullopt;
+    const bool permutes =
+        in_any_order && source.as<node::Pointwise>() && order.size() <= kMaxPermutedAxes;
+    for (bool more = true; more; more = permutes && std::ranges::next_permutation(order).found) {
+      const auto place =
+          strided_view({0, 0, source.type, dense_strides(source.type.shape, order)}, view);
+      if (!place || !serves(*place)) continue;
+      use_in_memory(view.inputs[0], user, std::move(order));
+      return true;
     }
-    while (std::ranges::next_permutation(order).found) {
-      if (const auto place = laid_out(); place && is_matrix(*place)) return order;
-    }
-    return std::nullopt;
+    return false;
   }
 
   bool must_store(NodeId id) {

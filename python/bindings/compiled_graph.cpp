@@ -8,15 +8,20 @@
 #include <cstring>
 #include <utility>
 
+#include "python/bindings/loan.h"
 #include "runtime/executable.h"
 
 namespace braze {
 namespace {
 
-bool lacks_memory(const DLTensor& tensor) {
-  return tensor.data == nullptr &&
-         std::find(tensor.shape, tensor.shape + tensor.ndim, 0) == tensor.shape + tensor.ndim;
+/// Some of the libraries' kernels need this of an operand, and do not check it.
+constexpr std::int64_t kLibraryAlignment = 16;
+
+bool is_empty(const DLTensor& tensor) {
+  return std::find(tensor.shape, tensor.shape + tensor.ndim, 0) != tensor.shape + tensor.ndim;
 }
+
+bool lacks_memory(const DLTensor& tensor) { return tensor.data == nullptr && !is_empty(tensor); }
 
 /// One call of a compiled graph. It is made and destroyed with the GIL held.
 class Invocation final : public Host {
@@ -48,6 +53,9 @@ class Invocation final : public Host {
   }
   std::int64_t bind(const Signature::Symbol& symbol);
   void* allocate(const Signature::Fresh& fresh, const Layout& layout);
+  void copy_argument(const Signature::Fresh& fresh, const DLTensor& argument);
+  void call_borrowing(const Call& call);
+  void end_loan(Loan& loan, const Signature::HostCall& signature);
   void read_inputs();
   void copy_input(int input);
   std::shared_ptr<const FrozenValues> frozen_values();
@@ -64,6 +72,7 @@ class Invocation final : public Host {
   std::vector<nb::object> keepers_;
   std::vector<std::pair<int, BorrowedTensor>> copied_inputs_;
   std::vector<nb::object> result_keepers_;  ///< By host call.
+  std::shared_ptr<const FrozenValues> frozen_;
   PyThreadState* thread_state_ = nullptr;
   void* stream_ = nullptr;
   bool is_profiled_ = framework_.is_profiling();
@@ -165,8 +174,10 @@ std::shared_ptr<const FrozenValues> Invocation::frozen_values() {
 
 void Invocation::execute(std::span<double> step_seconds) {
   const auto attempt = [&] {
+    frozen_.reset();  // Values that nobody holds are refreshed in place.
+    frozen_ = frozen_values();
     executable_.run(inputs_, symbols_, *this, framework_.thread_count(), step_seconds,
-                    frozen_values().get());
+                    frozen_.get());
   };
   try {
     attempt();
@@ -205,21 +216,71 @@ std::byte* Invocation::allocate_on_device(std::int64_t bytes) {
   return static_cast<std::byte*>(data_of(framework_.borrow(keepers_.back()).tensor));
 }
 
+void Invocation::copy_argument(const Signature::Fresh& fresh, const DLTensor& argument) {
+  const Layout layout = layout_of(argument);
+  void* copy = allocate(fresh, layout);
+  if (layout.empty()) return;
+  if (const Plan& plan = executable_.plan(); plan.has_device_memory()) {
+    plan.device->copy(copy, data_of(argument), layout.byte_span(), stream_);
+  } else {
+    std::memcpy(copy, data_of(argument), layout.byte_span());
+  }
+}
+
+void Invocation::call_borrowing(const Call& call) {
+  const Signature::HostCall& signature = signature_.host_calls[call.id];
+  Loan loan;
+  try {
+    for (std::size_t k = 0; k < call.arguments.size(); ++k) {
+      const Signature::Fresh& fresh = signature.arguments[k];
+      const DLTensor& argument = call.arguments[k];
+      // The core skips a clone, which in eager may be what aligns a slice.
+      const bool is_aligned_as_traced =
+          reinterpret_cast<std::intptr_t>(data_of(argument)) % kLibraryAlignment == 0 ||
+          fresh.offset.evaluate(symbols_) * argument.dtype.bits / 8 % kLibraryAlignment != 0;
+      if (is_aligned_as_traced && !is_empty(argument)) {
+        set(fresh.slot, framework_.unpack(loan.lend(argument)));
+      } else {
+        copy_argument(fresh, argument);
+      }
+    }
+    run_python(PyTuple_GetItem(script_.host_calls.ptr(), call.id));
+  } catch (...) {
+    end_loan(loan, signature);
+    throw;
+  }
+  end_loan(loan, signature);
+}
+
+void Invocation::end_loan(Loan& loan, const Signature::HostCall& signature) {
+  for (const Signature::Fresh& fresh : signature.arguments) set(fresh.slot, nb::none());
+  if (!loan.is_outstanding()) return;
+  // All that an argument can lie in. Other slots may hold views of the loan itself.
+  nb::list owners;
+  for (const Slot slot : signature_.inputs) owners.append(get(slot));
+  for (const Signature::Fresh& output : signature_.outputs) owners.append(get(output.slot));
+  for (const Signature::HostCall& earlier : signature_.host_calls) {
+    if (earlier.result) owners.append(get(*earlier.result));
+  }
+  for (const nb::object& keeper : keepers_) owners.append(keeper);
+  for (const nb::object& keeper : result_keepers_) {
+    if (keeper) owners.append(keeper);
+  }
+  for (const auto& [input, copy] : copied_inputs_) owners.append(copy.keeper);
+  loan.extend(std::move(owners), frozen_);
+}
+
 void Invocation::call(const Call& call) {
   const nb::gil_scoped_acquire gil;
   const Signature::HostCall& signature = signature_.host_calls[call.id];
-  // Python gets copies: an op, or an exception's traceback, may keep a tensor past the call.
-  for (std::size_t k = 0; k < call.arguments.size(); ++k) {
-    const Layout layout = layout_of(call.arguments[k]);
-    void* copy = allocate(signature.arguments[k], layout);
-    if (layout.empty()) continue;
-    if (const Plan& plan = executable_.plan(); plan.has_device_memory()) {
-      plan.device->copy(copy, data_of(call.arguments[k]), layout.byte_span(), stream_);
-    } else {
-      std::memcpy(copy, data_of(call.arguments[k]), layout.byte_span());
-    }
+  if (signature.borrows) {
+    call_borrowing(call);
+  } else {
+    // An unknown op may keep a tensor past the call, or return it.
+    for (std::size_t k = 0; k < call.arguments.size(); ++k)
+      copy_argument(signature.arguments[k], call.arguments[k]);
+    run_python(PyTuple_GetItem(script_.host_calls.ptr(), call.id));
   }
-  run_python(PyTuple_GetItem(script_.host_calls.ptr(), call.id));
   if (signature.defines) call.defined[0] = bind(*signature.defines);
   if (signature.result && call.wanted.empty()) set(*signature.result, nb::none());
 }

@@ -40,6 +40,7 @@ Framework::Framework(nb::handle functions)
     : exchange_(usable_exchange(nb::getattr(functions, "exchange_api"))),
       stream_(functions.attr("stream")),
       to_dlpack_(functions.attr("to_dlpack")),
+      from_dlpack_(functions.attr("from_dlpack")),
       empty_strided_(functions.attr("empty_strided")),
       conforming_copy_(functions.attr("conforming_copy")),
       thread_count_(functions.attr("thread_count")),

@@ -41,6 +41,8 @@ class Framework {
   [[nodiscard]] std::optional<std::int64_t> write_count(nb::handle tensor) const;
   /// An uninitialised tensor that starts `offset` elements into its storage.
   [[nodiscard]] nb::object allocate(const Layout& layout, std::int64_t offset) const;
+  /// The tensor in a DLPack capsule.
+  [[nodiscard]] nb::object unpack(nb::handle capsule) const { return from_dlpack_(capsule); }
   /// A copy with these strides, kept alive by the result. Another dtype or shape is an error.
   [[nodiscard]] BorrowedTensor conforming_copy(nb::handle tensor, const Layout& layout) const;
   /// Gives `tensor` the values of its conforming copy.
@@ -53,6 +55,7 @@ class Framework {
   DLDevice memory_{kDLCPU, 0};
   nb::object stream_;
   nb::object to_dlpack_;
+  nb::object from_dlpack_;
   nb::object empty_strided_;
   nb::object conforming_copy_;
   nb::object thread_count_;

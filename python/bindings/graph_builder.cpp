@@ -58,21 +58,30 @@ class GraphBuilder {
 
   /// Like read_symbol. A late read empties its slot once the tensor is no longer needed.
   AtenTensor read_tensor(Slot slot, bool late, const ResultInfo& layout, bool frozen) {
-    Value value;
     if (late) {
-      const Value call = add_host_call("read_tensor", {}, {}, {{}, slot, std::nullopt});
-      value = builder_.host_result(call, 0, layout.type, layout.strides);
-    } else {
-      signature_.inputs.push_back(slot);
-      value = builder_.input(layout.type, layout.strides, frozen);
+      add_host_call("read_tensor", {}, {}, {});
+      return read_result(slot, layout);
     }
-    return AtenTensor::owning(value, layout.strides, layout.offset);
+    signature_.inputs.push_back(slot);
+    return AtenTensor::owning(builder_.input(layout.type, layout.strides, frozen), layout.strides,
+                              layout.offset);
   }
 
-  /// A host call that first copies each tensor to its slot.
+  /// Makes the tensor in `slot` the result of the last host call.
+  AtenTensor read_result(Slot slot, const ResultInfo& layout) {
+    ensure(!signature_.host_calls.empty() && !signature_.host_calls.back().result,
+           "no host call is without its result");
+    signature_.host_calls.back().result = slot;
+    return AtenTensor::owning(builder_.host_result(last_call_, 0, layout.type, layout.strides),
+                              layout.strides, layout.offset);
+  }
+
+  /// A host call that first puts each tensor in its slot: a copy, or a view if it `borrows`.
   void call_python(std::string name,
-                   const std::vector<std::tuple<Slot, AtenTensor, ResultInfo>>& tensors) {
+                   const std::vector<std::tuple<Slot, AtenTensor, ResultInfo>>& tensors,
+                   bool borrows) {
     Signature::HostCall call;
+    call.borrows = borrows;
     std::vector<Value> values;
     std::vector<Strides> strides;
     for (const auto& [slot, tensor, layout] : tensors) {
@@ -116,18 +125,19 @@ class GraphBuilder {
   }
 
  private:
-  Value add_host_call(std::string name, const std::vector<Value>& arguments,
-                      std::vector<Strides> strides, Signature::HostCall call) {
+  void add_host_call(std::string name, const std::vector<Value>& arguments,
+                     std::vector<Strides> strides, Signature::HostCall call) {
     node::HostCall node{
         static_cast<int>(signature_.host_calls.size()), std::move(name), std::move(strides), {}};
     if (call.defines) node.defines.push_back(call.defines->id);
     signature_.host_calls.push_back(std::move(call));
-    return builder_.host_call(std::move(node), arguments);
+    last_call_ = builder_.host_call(std::move(node), arguments);
   }
 
   Builder builder_;
   Importer importer_;
   Signature signature_;
+  Value last_call_;
   nb::handle make_seed_;  ///< Valid during lower().
 };
 
@@ -158,6 +168,7 @@ void bind_graph_builder(nb::module_& module) {
       .def("read_symbol", &GraphBuilder::read_symbol, nb::arg("slot"), nb::arg("late"),
            nb::arg("hint"), nb::arg("least").none())
       .def("read_tensor", &GraphBuilder::read_tensor)
+      .def("read_result", &GraphBuilder::read_result)
       .def("call_python", &GraphBuilder::call_python)
       .def("lower", &GraphBuilder::lower)
       .def("output", &GraphBuilder::output)

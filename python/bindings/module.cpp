@@ -67,6 +67,14 @@ void bind_options(nb::module_& module) {
       .def_ro("autotune", &Options::autotune)
       .def_ro("vendor_libraries", &Options::vendor_libraries)
       .def_ro("replay", &Options::replay)
+      .def_rw("deterministic", &Options::deterministic)
+      .def_rw("tf32", &Options::tf32)
+      .def_prop_ro("targets_gpu",
+                   [](const Options& self) {
+                     return self.target.kind != Target::Kind::Auto &&
+                            self.target.kind != Target::Kind::Cpu;
+                   })
+      .def("copy", [](const Options& self) { return self; })
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)
       .def_ro("verify", &Options::verify)

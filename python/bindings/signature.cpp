@@ -12,7 +12,7 @@ namespace {
 
 using SavedSymbol = std::tuple<Slot, int, std::optional<std::int64_t>>;
 using SavedTensors = std::vector<std::tuple<Slot, std::string>>;
-using SavedCall = std::tuple<SavedTensors, std::optional<Slot>, std::optional<SavedSymbol>>;
+using SavedCall = std::tuple<SavedTensors, std::optional<Slot>, std::optional<SavedSymbol>, bool>;
 using Saved = std::tuple<std::vector<Slot>, std::vector<SavedSymbol>, SavedTensors,
                          std::vector<SavedCall>, int>;
 
@@ -42,9 +42,10 @@ nb::object save(const Signature& signature) {
   Saved saved{signature.inputs, {}, save(signature.outputs), {}, signature.symbol_count};
   auto& [inputs, symbols, outputs, calls, symbol_count] = saved;
   for (const Signature::Symbol& symbol : signature.symbols) symbols.push_back(save(symbol));
-  for (const auto& [arguments, result, defines] : signature.host_calls)
+  for (const auto& [arguments, result, defines, borrows] : signature.host_calls) {
     calls.emplace_back(save(arguments), result,
-                       defines ? std::optional(save(*defines)) : std::nullopt);
+                       defines ? std::optional(save(*defines)) : std::nullopt, borrows);
+  }
   return nb::cast(saved);
 }
 
@@ -52,9 +53,10 @@ Signature load_signature(nb::handle saved) {
   const auto [inputs, symbols, outputs, calls, symbol_count] = nb::cast<Saved>(saved);
   Signature signature{inputs, {}, load(outputs, symbol_count), {}, symbol_count};
   for (const SavedSymbol& symbol : symbols) signature.symbols.push_back(load(symbol));
-  for (const auto& [arguments, result, defines] : calls) {
+  for (const auto& [arguments, result, defines, borrows] : calls) {
     signature.host_calls.push_back({load(arguments, symbol_count), result,
-                                    defines ? std::optional(load(*defines)) : std::nullopt});
+                                    defines ? std::optional(load(*defines)) : std::nullopt,
+                                    borrows});
   }
   return signature;
 }

@@ -32,6 +32,8 @@ struct Signature {
     std::vector<Fresh> arguments;
     std::optional<Slot> result;
     std::optional<Symbol> defines;
+    /// Its function only reads the arguments and keeps none, so it gets views instead of copies.
+    bool borrows = false;
   };
 
   std::vector<Slot> inputs;

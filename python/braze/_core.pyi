@@ -13,12 +13,16 @@ class Options:
     autotune: bool
     vendor_libraries: bool
     replay: bool
+    deterministic: bool
+    tf32: bool
+    targets_gpu: bool
     fallback: bool
     disable: bool
     verify: bool
     profile: bool
     cache: bool
     dump_dir: Path | None
+    def copy(self) -> Options: ...
 
 class Expr:
     def __init__(self, constant: int, /) -> None: ...
@@ -104,7 +108,10 @@ class GraphBuilder:
     def set_origin(self, op: str, name: str, location: str, keeps_precision: bool, /) -> None: ...
     def read_symbol(self, slot: int, late: bool, hint: int, least: int | None) -> Expr: ...
     def read_tensor(self, slot: int, late: bool, layout: Layout, frozen: bool, /) -> Tensor: ...
-    def call_python(self, name: str, tensors: Sequence[tuple[int, Tensor, Layout]], /) -> None: ...
+    def read_result(self, slot: int, layout: Layout, /) -> Tensor: ...
+    def call_python(
+        self, name: str, tensors: Sequence[tuple[int, Tensor, Layout]], borrows: bool, /
+    ) -> None: ...
     def lower(
         self,
         op: str,

@@ -4,12 +4,12 @@ import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.fx import GraphModule
 
-from braze import _core, in_place, nodes, quantization, tensors, torch_private, training
+from braze import _core, devices, in_place, nodes, quantization, tensors, torch_private, training
 from braze.aliasing import Assumptions
 from braze.decompose import decompose
 from braze.errors import FallbackWarning, UnsupportedError
@@ -48,6 +48,8 @@ def compile_module(
     if options.disable:
         return module.forward
     torch_private.drop_pregraph_markers()
+    if options.targets_gpu or devices.gpu_of(module):
+        options = _following_pytorch(options)
     if options.quantizes and torch.is_grad_enabled():
         message = "braze quantizes nothing while gradients are on; use torch.no_grad()"
         warnings.warn(message, stacklevel=1)
@@ -95,6 +97,14 @@ def compile_module(
     return Assumptions(module, traced.changed, traced.merged).guard(compiled, call_in_pytorch)
 
 
+def _following_pytorch(options: _core.Options) -> _core.Options:
+    """Dynamo guards on both settings. The old ways to ask for TF32 also set the new one."""
+    options = options.copy()
+    options.deterministic |= torch.are_deterministic_algorithms_enabled()
+    options.tf32 |= torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return options
+
+
 def _is_flat(inputs: Sequence[Any]) -> bool:
     """Compiled autograd passes lists, which AOTAutograd flattens, so positions would not match."""
     return not any(isinstance(value, list | tuple | dict) for value in inputs)
@@ -129,16 +139,18 @@ def _trace(
         entry.save_if_whole(traced)
         return torch_private.boxed(traced.backward)
 
+    libraries = compiler.libraries()
+    # A library works in eager's layouts, and so does the backward graph when verify runs it.
+    eager_layouts = options.verify or libraries.may_serve(devices.gpu_of(module) or devices.CPU)
     in_place.keep_layouts(module)
     compiled, traced.wrappers = tracing.trace_to_aten(
         module,
         inputs,
         compile_forward,
         compile_backward,
-        # verify runs the backward graph in PyTorch, whose views need eager's strides.
-        partition=functools.partial(training.partition, eager_layouts=options.verify),
+        partition=functools.partial(training.partition, eager_layouts=eager_layouts),
         dropout=training.dropout,
-        attention=training.attention,
+        attention=functools.partial(training.attention, libraries=libraries),
     )
     entry.finish_tracing(traced)
     return compiled
@@ -150,7 +162,6 @@ class _GraphCompiler:
     on_graph: Callable[[GraphRecord], None]
     inputs_may_be_lazy: bool
     may_add_guards: bool
-    may_use_libraries: bool = True
     frees_arguments: bool = False
 
     def compile(self, module: GraphModule) -> Boxed:
@@ -164,10 +175,20 @@ class _GraphCompiler:
         if self.options.verify:
             probe = replace(self, may_add_guards=False)
             checked = VerifiedGraph(
-                module, compiled, lambda graph: probe._translate(graph)[0], self.options.dump_dir
+                module, compiled, lambda graph: probe._translate(graph)[0], self.options
             )
             return torch_private.boxed(checked)
         return compiled
+
+    def libraries(self) -> LibraryChoice:
+        def refuse(reason: object) -> NoReturn:
+            raise UnsupportedError(str(reason))
+
+        def compile_natively(module: GraphModule) -> Boxed:
+            translator = Translator(module, refuse, refuse, lambda node: False)
+            return translator.compile(decompose(module.graph, False), self.options, False)
+
+        return LibraryChoice(self.options, compile_natively)
 
     def _translate(self, module: GraphModule) -> tuple[_core.CompiledGraph, GraphRecord]:
         def on_fallback(fallback: Fallback) -> None:
@@ -181,15 +202,9 @@ class _GraphCompiler:
 
         fallbacks: list[Fallback] = []
         nested = replace(self, inputs_may_be_lazy=True)
-        native = replace(self, may_add_guards=False, may_use_libraries=False)
-        choice = LibraryChoice(self.options, lambda graph: native._translate(graph)[0])
-        translator = Translator(
-            module,
-            on_fallback,
-            nested.compile,
-            lambda node, hint: self.may_use_libraries and choice.prefers_library(node, hint),
-        )
         graph = decompose(module.graph, self.may_add_guards)
+        library_ops = self.libraries().ops_in(graph)
+        translator = Translator(module, on_fallback, nested.compile, library_ops.__contains__)
         compiled = translator.compile(
             graph, self.options, self.inputs_may_be_lazy, self.frees_arguments
         )

@@ -1,7 +1,8 @@
 """Moves values between the core's graph and Python's slots, as each side comes to need them.
 
 Python never gets a view from the core. It gets the tensor that owns the storage and repeats the
-view ops itself, so strides, offsets and aliasing are eager's.
+view ops itself, so strides, offsets and aliasing are eager's. Only a library call, which can see
+none of those but the strides, borrows its operands where they lie.
 """
 
 import math
@@ -14,7 +15,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from braze import _core, devices, nodes, tensors
-from braze.sizes import SYMBOLIC, Sizes, product
+from braze.sizes import SYMBOLIC, Sizes, hint, product
 from braze.slots import EPILOGUE, PROLOGUE, ScriptBuilder, Slot
 
 aten = torch.ops.aten
@@ -25,6 +26,17 @@ SIZE_QUERIES = {
     aten.sym_stride.int,
     aten.sym_numel.default,
     aten.sym_storage_offset.default,
+}
+# Views that make or pass on a stride of 0, and do not depend on their source's storage offset.
+_EXPANDING_VIEWS = {
+    aten.expand.default,
+    aten.view.default,
+    aten.permute.default,
+    aten.transpose.int,
+    aten.t.default,
+    aten.unsqueeze.default,
+    aten.slice.Tensor,
+    aten.detach.default,
 }
 
 
@@ -39,6 +51,7 @@ class Boundary:
         self.native: dict[Node, Any] = {}  # A tensor of the core, or a list of them.
         self.slots: dict[Node, Slot] = {}
         self.met_lazy_input = False
+        self._library_stage: int | None = None  # Of a library call that the core has not read.
 
     def define(self, node: Node, slot: Slot) -> None:
         self.slots[node] = slot
@@ -56,6 +69,9 @@ class Boundary:
         return tensor
 
     def read(self, slot: Slot, layout: _core.Layout, frozen: bool = False) -> _core.Tensor:
+        if slot.stage == self._library_stage == self._script.last_stage:
+            self._library_stage = None
+            return self._builder.read_result(self._script.keep(self._script.alias(slot)), layout)
         return self._builder.read_tensor(*self._script.hand_over(slot), layout, frozen)
 
     def in_slots(self, arguments: Any) -> Any:
@@ -71,6 +87,40 @@ class Boundary:
     ) -> Slot:
         """Adds a Python step whose arguments may hold nodes."""
         return self._script.call(function, self.in_slots(args), self.in_slots(kwargs), stage)
+
+    def call_library(self, node: Node, function: Callable[..., Any]) -> Slot:
+        """Adds one host call, whose function must neither change nor keep nor return an operand."""
+        operands = {used: None for near in node.all_input_nodes for used in self._view_chain(near)}
+        lent = [used for used in operands if self._is_lent(used)]
+        replayed = [used for used in operands if used not in lent and self._is_core_tensor(used)]
+        read = [used for near in (node, *replayed) for used in near.all_input_nodes]
+        slots = {used: self.in_slots(used) for used in read if used not in (*lent, *replayed)}
+        layouts = [self._writable_layout(used) for used in lent]
+
+        stage = self._library_stage = self._script.open_stage()
+        slots |= {used: self._script.slot(stage) for used in lent}
+        views = [(slots[x].index, self.native[x], y) for x, y in zip(lent, layouts, strict=True)]
+        self._builder.call_python(nodes.op_name(node), views, True)
+        for step in (*replayed, node):
+            args, kwargs = map_arg((step.args, step.kwargs), slots.__getitem__)
+            op = function if step is node else _function_of_view(step)
+            slots[step] = self._script.call(op, args, kwargs, stage)
+        result: Slot = slots[node]
+        return result
+
+    def _is_core_tensor(self, node: Node) -> bool:
+        return node in self.native and node not in self.slots
+
+    def _is_lent(self, node: Node) -> bool:
+        """The core cannot store an expanded tensor, so it lends the source for Python to expand."""
+        is_repeatable = node.target in _EXPANDING_VIEWS
+        return self._is_core_tensor(node) and not (is_repeatable and self._overlaps(node))
+
+    def _view_chain(self, node: Node) -> list[Node]:
+        """From the tensor that is lent, or that Python has, to `node`."""
+        if self._is_lent(node) or not self._is_core_tensor(node):
+            return [node]
+        return [*self._view_chain(nodes.first_input(node)), node]
 
     def results(self, values: Sequence[Any]) -> list[Slot]:
         """Slots that hold these nodes and constants when the call ends."""
@@ -101,9 +151,7 @@ class Boundary:
             elif missing := [used for used in node.all_input_nodes if used not in self.slots]:
                 pending += [node, *missing]
             else:
-                # A tensor from PyTorch may lack the strides that made `view` legal when traced.
-                function: Any = torch.reshape if node.target is aten.view.default else node.target
-                self.slots[node] = self.call(function, node.args, node.kwargs)
+                self.slots[node] = self.call(_function_of_view(node), node.args, node.kwargs)
         return self.slots[wanted]
 
     def _needs_no_inputs(self, node: Node) -> bool:
@@ -114,7 +162,7 @@ class Boundary:
     def _copy_out(self, node: Node) -> Slot:
         layout = self._writable_layout(node)
         slot = self._script.slot(self._script.open_stage())
-        self._builder.call_python("write_tensor", [(slot.index, self.native[node], layout)])
+        self._builder.call_python("write_tensor", [(slot.index, self.native[node], layout)], False)
         return slot
 
     def _output(self, node: Node) -> Slot:
@@ -125,17 +173,22 @@ class Boundary:
     def _writable_layout(self, node: Node) -> _core.Layout:
         """Eager's layout, or a row-major one if eager's elements overlap."""
         value = nodes.traced_value(node)
-        span = 1
-        for stride, size in self._hinted_axes(value):
-            if stride < span:
-                return self._sizes.row_major_layout(value)
-            span += (size - 1) * stride
+        if self._overlaps(node):
+            return self._sizes.row_major_layout(value)
         return self._sizes.layout(value)
+
+    def _overlaps(self, node: Node) -> bool:
+        span = 1
+        for stride, size in self._hinted_axes(nodes.traced_value(node)):
+            if stride < span:
+                return True
+            span += (size - 1) * stride
+        return False
 
     def _hinted_axes(self, tensor: torch.Tensor) -> list[tuple[int, int]]:
         """The stride and size of each axis that matters, innermost first."""
-        sizes = [self._sizes.hint(size) for size in tensor.shape]
-        axes = zip(map(self._sizes.hint, tensor.stride()), sizes, strict=True)
+        sizes = [hint(size) for size in tensor.shape]
+        axes = zip(map(hint, tensor.stride()), sizes, strict=True)
         return sorted(axis for axis in axes if axis[1] > 1) if math.prod(sizes) else []
 
     def _covers(self, view: Node, owner: Node) -> bool:
@@ -158,3 +211,8 @@ class Boundary:
             and count == product([convert(size) for size in nodes.traced_value(owner).shape])
             and product([convert(value.storage_offset())]) == _core.Expr(0)
         )
+
+
+def _function_of_view(node: Node) -> Any:
+    # A tensor from PyTorch may lack the strides that made `view` legal when traced.
+    return torch.reshape if node.target is aten.view.default else node.target

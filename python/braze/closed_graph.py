@@ -23,7 +23,7 @@ class ClosedTranslator(Translator):
 
     def __init__(self, module: GraphModule, graph: Graph, arguments: Mapping[str, str]) -> None:
         """`arguments` has, for the name of each, that of its node."""
-        super().__init__(module, _refuse, lambda subgraph: subgraph, lambda node, hint: False)
+        super().__init__(module, _refuse, lambda subgraph: subgraph, lambda node: False)
         self.weights: list[torch.Tensor | None] = []
         self._names = arguments
         self._examples: list[torch.Tensor] = []

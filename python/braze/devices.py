@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 
 from braze import _core, nodes, tensors, torch_private
 
@@ -27,6 +27,28 @@ def device_of(graph: Graph) -> torch.device:
     if len(found) > 1:
         raise NotImplementedError("it has tensors on more than one GPU")
     return found.pop() if found else CPU
+
+
+def gpu_of(module: GraphModule) -> torch.device | None:
+    """A GPU that Dynamo's graph has tensors on."""
+    values = torch_private.leaves(list(map(torch_private.dynamo_value, module.graph.nodes)))
+    return next(
+        (x.device for x in values if isinstance(x, torch.Tensor) and is_gpu(x.device)), None
+    )
+
+
+def describe(device: torch.device) -> str:
+    """The model of a GPU, with all that its kernels and their timings depend on."""
+    if not is_gpu(device):
+        return device.type
+    card = torch.cuda.get_device_properties(device)
+    architecture = card.gcnArchName if torch.version.hip else f"sm_{card.major}{card.minor}"
+    return f"{card.name} ({architecture}, {card.multi_processor_count} compute units)"
+
+
+def native_target() -> str:
+    """The target for the GPUs of this build of PyTorch."""
+    return "hip" if torch.version.hip else "cuda"
 
 
 @functools.cache

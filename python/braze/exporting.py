@@ -35,7 +35,7 @@ def export_model(
     given = dict(zip(_positional_names(module, args), args, strict=True)) | kwargs
     parameters = [[name, nesting.form_of(value, name, examples)] for name, value in given.items()]
     is_on_gpu = any(devices.is_gpu(tensor.device) for _, tensor in examples)
-    encoded = encode_options(options, {"target": "hip"} if is_on_gpu else None)
+    encoded = encode_options(options, {"target": devices.native_target()} if is_on_gpu else None)
     variants = _core.parse_export_options(encoded)
     if "quantize_skip" in options:
         quantization.refuse_unknown_names(module, variants[0])

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import tensors, torch_private
+from braze import devices, tensors, torch_private
 from braze.torch_private import context
 
 _OP_NAMESPACES = ("aten", "prims", "quantized_decomposed", *torch_private.COLLECTIVE_NAMESPACES)
@@ -43,6 +43,8 @@ def key_parts(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
     if reason := context.why_unrepeatable(module):
         raise NoKeyError(reason)
     parts = {name: str(value) for name, value in context.settings().items()}
+    if gpu := devices.gpu_of(module):
+        parts["gpu"] = devices.describe(gpu)
     parts["adapter"] = _adapter_digest()
     parts["graph"] = digest("\n".join(_lines_of(module)).encode(errors="backslashreplace"))
     owners: dict[int, int] = {}
@@ -153,13 +155,10 @@ def _describe_input(node: Node, value: Any) -> str:
         "negated": value.is_neg(),
         "zero": torch_private.is_zero_tensor(value),
     }
-    device = str(value.device)
-    if value.is_cuda:
-        device += f" {getattr(torch.cuda.get_device_properties(value.device), 'gcnArchName', '')}"
     rank = value.dim()
     return ", ".join(
         [
-            f"{value.dtype}{list(layout[:rank])} on {device}",
+            f"{value.dtype}{list(layout[:rank])} on {value.device}",
             f"strides {list(layout[rank:-1])}, offset {layout[-1]}",
             *(name for name, holds in traits.items() if holds),
         ]

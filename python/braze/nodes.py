@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from braze import tensors, torch_private
 
@@ -37,9 +37,24 @@ def is_item_of_tuple(node: Node) -> bool:
 
 
 def is_random(node: Node) -> bool:
-    # Attention carries the tag for its dropout, which its CPU kernel does not have.
+    if node.target in torch_private.GPU_ATTENTION:
+        return bool(arguments(node, node.target)["dropout_p"] != 0)
+    # Other attention ops carry the tag too, but have no dropout or get its seed as an argument.
     tags = getattr(node.target, "tags", ())
     return torch.Tag.nondeterministic_seeded in tags and "attention" not in op_name(node)
+
+
+def arguments(node: Node, op: Any) -> dict[str, Any]:
+    """What the node gives each of the parameters of `op`."""
+    return {
+        name: node.args[k] if k < len(node.args) else node.kwargs.get(name, default)
+        for k, (name, default) in enumerate(torch_private.parameters(op))
+    }
+
+
+def has_used_side_results(node: Node) -> bool:
+    """Whether any item of its tuple is used but the first."""
+    return any(item.args[1] != 0 for item in node.users)
 
 
 def first_input(node: Node) -> Node:
@@ -70,19 +85,6 @@ def tensors_around(node: Node) -> list[torch.Tensor]:
     return [tensor for near in (*node.all_input_nodes, node) for tensor in tensors_of(near)]
 
 
-def unpacked(node: Node) -> list[Node]:
-    """A node for each tensor that `node` makes, added to its graph if it makes a tuple."""
-    value = traced_value(node)
-    if isinstance(value, torch.Tensor):
-        return [node]
-    items = []
-    for position, item in enumerate(value):
-        if item is not None:
-            items.append(node.graph.call_function(operator.getitem, (node, position)))
-            items[-1].meta["val"] = item
-    return items
-
-
 def why_opaque(node: Node) -> str | None:
     return next(filter(None, map(tensors.why_opaque, tensors_around(node))), None)
 
@@ -100,6 +102,17 @@ def freeze(node: Node) -> None:
 def is_frozen(node: Node) -> bool:
     """Whether this input is a weight that `freeze` applies to."""
     return "frozen" in node.meta
+
+
+def following_from_frozen(graph: Graph) -> set[Node]:
+    """The frozen inputs, and the nodes that depend on no other input."""
+    writes = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    found = set(filter(is_frozen, graph.nodes)) - set(map(first_input, writes))
+    for node in graph.nodes if found else ():
+        is_pure = node.op == "call_function" and not is_random(node)
+        if is_pure and found.issuperset(node.all_input_nodes):
+            found.add(node)
+    return found
 
 
 def set_weight(node: Node, weight: torch.Tensor) -> None:

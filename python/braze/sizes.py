@@ -29,6 +29,13 @@ def product(factors: Sequence[Size]) -> _core.Expr:
     return result
 
 
+def hint(size: int | torch.SymInt) -> int:
+    if isinstance(size, int):
+        return size
+    environment, expr = torch_private.shape_environment(size), torch_private.expression(size)
+    return torch_private.typical_value(environment, expr, _HINT_FOR_UNKNOWN_SIZES)
+
+
 class _Formula:
     """A function that can be pickled as its source."""
 
@@ -84,9 +91,6 @@ class Sizes:
 
     def in_core(self, size: int | torch.SymInt | torch.SymBool) -> Size:
         return size if isinstance(size, int) else self._convert(self._expression(size))
-
-    def hint(self, size: int | torch.SymInt) -> int:
-        return size if isinstance(size, int) else self._hint(self._expression(size))
 
     def layout(self, tensor: torch.Tensor) -> _core.Layout:
         return _core.Layout(
@@ -183,5 +187,5 @@ class Sizes:
         if not getattr(expr, "is_integer", False):
             return self._builder.read_symbol(index, late, 1, 0)  # A bool.
         least = torch_private.lower_bound(self._environment, expr)
-        hint = self._hint(expr) if least is None else max(least, self._hint(expr))
-        return self._builder.read_symbol(index, late, hint, least)
+        typical = self._hint(expr) if least is None else max(least, self._hint(expr))
+        return self._builder.read_symbol(index, late, typical, least)

@@ -29,6 +29,10 @@ class _Step:
     kwargs: Any
     reads: list[Slot]
     expired: list[int] = field(default_factory=list)
+    is_plain: bool = field(init=False)  # Its arguments are just `reads`, which is quicker.
+
+    def __post_init__(self) -> None:
+        self.is_plain = not self.kwargs and all(isinstance(arg, Slot) for arg in self.args)
 
 
 def _slots_in(template: object) -> Iterator[Slot]:
@@ -54,9 +58,12 @@ def _fill(template: object, slots: list[Any]) -> Any:
 class _Stage(list[_Step]):
     def __call__(self, slots: list[Any]) -> None:
         for step in self:
-            slots[step.target] = step.function(
-                *_fill(step.args, slots), **_fill(step.kwargs, slots)
-            )
+            if step.is_plain:
+                slots[step.target] = step.function(*[slots[slot.index] for slot in step.reads])
+            else:
+                slots[step.target] = step.function(
+                    *_fill(step.args, slots), **_fill(step.kwargs, slots)
+                )
             for index in step.expired:
                 slots[index] = None
 
@@ -115,7 +122,11 @@ class ScriptBuilder:
         """Where the core can read this value, and whether that takes a new host call."""
         if slot.stage == PROLOGUE:
             return self.keep(slot), False
-        return self.keep(self.call(_identity, [slot], stage=self.open_stage())), True
+        return self.keep(self.alias(slot, self.open_stage())), True
+
+    def alias(self, slot: Slot, stage: int = PROLOGUE) -> Slot:
+        """A second slot with the same value, which the core can empty when it is done with it."""
+        return self.call(_identity, [slot], stage=stage)
 
     def finish(
         self,

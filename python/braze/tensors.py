@@ -75,6 +75,7 @@ class Functions:
     is_rocm: bool = False
     exchange_api: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     to_dlpack: Callable[..., Any] = torch_private.to_dlpack
+    from_dlpack: Callable[..., Any] = torch_private.from_dlpack
     empty_strided: Callable[..., Any] = torch_private.empty_strided_cpu
     conforming_copy: Callable[..., Any] = conforming_copy
     thread_count: Callable[[], int] = torch.get_num_threads

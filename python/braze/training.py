@@ -14,6 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from braze import nodes, torch_private, training_ops
 from braze.saved_layouts import save_channels_last
+from braze.vendor_libraries import LibraryChoice
 
 aten = torch.ops.aten
 
@@ -45,6 +46,7 @@ def attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    libraries: LibraryChoice | None = None,
 ) -> Tensor:
     """Stands for scaled_dot_product_attention, which `usual` splits into other ops."""
 
@@ -56,6 +58,13 @@ def attention(
     # Without dropout, PyTorch's op for the CPU has a backward that the core lowers.
     is_wanted = _is_chance(dropout_p) or (dropout_p == 0 and trains and not query.is_cpu)
     if not is_wanted or not _can_fuse(query, key, value, attn_mask):
+        return in_pytorch(*tensors)
+    if (
+        libraries is not None
+        and libraries.may_serve(query.device)
+        and torch_private.GPU_ATTENTION & torch_private.ops_behind(in_pytorch, tensors)
+        and libraries.prefers_attention(tensors, dropout_p, is_causal, scale)
+    ):
         return in_pytorch(*tensors)
     seeds = training_ops.draw_seeds(query, 3) if dropout_p else None
     result: Tensor = training_ops.attention(*tensors, seeds, dropout_p, is_causal, scale)[0]
@@ -93,6 +102,10 @@ def partition(joint: GraphModule, *args: Any, eager_layouts: bool, **kwargs: Any
                 _recompute_copies(result)
         elif _is_cross_entropy(node):
             _keep_logits(node)
+        elif node.target in torch_private.GPU_ATTENTION and "recompute" in node.meta:
+            # To repeat it, PyTorch would wrap it in an op that restores the generator.
+            for part in (node, *node.users):
+                part.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         elif nodes.is_random(node) and "recompute" in node.meta:
             # A checkpoint would otherwise draw them again in PyTorch, from another stream.
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE

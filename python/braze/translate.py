@@ -30,6 +30,14 @@ BOOKKEEPING = {
     aten.sym_constrain_range_for_size.default,
 }
 
+# These take microseconds less to call than the ops themselves.
+_QUICKER: dict[Any, Callable[..., Any]] = {
+    aten.mm.default: torch.mm,
+    aten.addmm.default: torch.addmm,
+    aten.bmm.default: torch.bmm,
+    aten.baddbmm.default: torch.baddbmm,
+    aten.convolution.default: torch.convolution,
+}
 _IGNORED = _core.Argument.ignored()
 _DTYPE_ARGUMENTS = {dtype: _core.Argument.dtype(name) for dtype, name in tensors.DTYPES.items()}
 
@@ -42,7 +50,7 @@ class Translator:
         module: GraphModule,
         on_fallback: Callable[[Fallback], None],
         compile_subgraph: Callable[[GraphModule], Boxed],
-        prefers_library: Callable[[Node, Callable[[Any], int]], bool],
+        prefers_library: Callable[[Node], bool],
     ) -> None:
         self.library_calls: list[str] = []
         self._module = module
@@ -122,9 +130,9 @@ class Translator:
             self._run_in_python(node, target, node.args)
         elif devices.is_on_host_numbers(node, self._device):
             self._values.define(node, self._values.call(target, node.args, node.kwargs))
-        elif self._prefers_library(node, self._sizes.hint):
+        elif self._prefers_library(node):
             self.library_calls.append(nodes.op_name(node))
-            self._run_in_python(node, target, node.args)
+            self._values.define(node, self._values.call_library(node, _QUICKER.get(target, target)))
         elif reason := self._lower(node):
             self._report(node, reason)
             self._run_in_python(node, target, node.args)
@@ -155,7 +163,7 @@ class Translator:
             return "it has no lowering"
         value = nodes.traced_value(node)
         if op in torch_private.GPU_ATTENTION:
-            if any(item.args[1] != 0 for item in node.users):
+            if nodes.has_used_side_results(node):
                 return "its backward is PyTorch's"
             value = value[:1]
         elif reason := devices.why_out_of_reach(node, self._device):
@@ -173,10 +181,7 @@ class Translator:
         self._builder.set_origin(
             nodes.op_name(source), source.name, nodes.location(node), nodes.keeps_precision(source)
         )
-        arguments = [
-            self._argument(node.args[k] if k < len(node.args) else node.kwargs.get(name, default))
-            for k, (name, default) in enumerate(torch_private.parameters(op))
-        ]
+        arguments = list(map(self._argument, nodes.arguments(node, op).values()))
         default_float = tensors.DTYPES[torch.get_default_dtype()]
         lowered = self._builder.lower(str(op), arguments, layouts, default_float, self._read_seed)
         if isinstance(lowered, str):
@@ -222,7 +227,7 @@ class Translator:
         if self._script.last_stage == previous:
             # An earlier stage would do, but the result would take up memory from then on.
             self._script.open_stage()
-            self._builder.call_python(nodes.op_name(node), [])
+            self._builder.call_python(nodes.op_name(node), [], False)
         self._values.define(
             node, self._script.call(function, args, kwargs, self._script.last_stage)
         )

@@ -1,35 +1,37 @@
-"""Leaves large products on a GPU to rocBLAS and MIOpen, through PyTorch's own ops.
+"""Which matmuls, convolutions and attention on a GPU go to the vendor's libraries, through PyTorch.
 
 They have been tuned on real hardware, so they win unless `autotune` has timed braze's as faster.
 """
 
-import math
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from braze import _core, devices, nodes, torch_private
+from braze import _core, devices, nodes, racing, torch_private, training_ops
 from braze.slots import Boxed
 
 aten = torch.ops.aten
 
-_LEAST_MULTIPLY_ADDS = 2**26
-_TIMED_CALLS = 10
 _OURS, _THEIRS = "braze", "library"
 
-# For each op: the argument with an element for each result, if not the result, and the argument
-# whose trailing axes are summed over, with how many of its axes to skip.
-_PRODUCTS: dict[Any, tuple[int | None, int, int]] = {
-    aten.mm.default: (None, 0, 1),
-    aten.addmm.default: (None, 1, 1),
-    aten.bmm.default: (None, 0, 2),
-    aten.baddbmm.default: (None, 1, 2),
-    aten.convolution.default: (None, 1, 1),
-    aten.convolution_backward.default: (0, 2, 1),
+# Each with the position of the operand that is a linear layer's weight.
+_MATMULS: dict[Any, int] = {
+    aten.mm.default: 1,
+    aten.addmm.default: 2,
+    aten.bmm.default: 1,
+    aten.baddbmm.default: 2,
+}
+_LIBRARY_OPS = {
+    *_MATMULS,
+    aten.convolution.default,
+    aten.convolution_backward.default,
+    *torch_private.GPU_ATTENTION,
+    *torch_private.GPU_ATTENTION_BACKWARD,
 }
 
 
@@ -43,73 +45,110 @@ class LibraryChoice:
     ) -> None:
         self._options = options
         self._compile_natively = compile_natively
+        self._winners: dict[str, str | None] = {}  # Even with no cache, a problem has one.
 
-    def prefers_library(self, node: Node, hint: Callable[[Any], int]) -> bool:
-        if node.target not in _PRODUCTS:
-            return False
-        traced: Any = map_arg(node.args, nodes.traced_value)
-        results, summed, skipped = _PRODUCTS[node.target]
-        result = nodes.traced_value(node) if results is None else traced[results]
-        if not has_libraries(result.device) or not result.is_floating_point():
-            return False
-        if (
-            math.prod(map(hint, (*result.shape, *traced[summed].shape[skipped:])))
-            < _LEAST_MULTIPLY_ADDS
-        ):
-            return False
+    def may_serve(self, device: torch.device) -> bool:
+        return self._options.vendor_libraries and has_libraries(device)
 
-        layouts = {used: _hinted(nodes.traced_value(used), hint) for used in node.all_input_nodes}
-        problem = f"{node.target}{map_arg(node.args, lambda used: str(layouts[used]))}"
-        key = f"{torch.__version__} {_name_of(result.device)} {problem}"
-        winner = _core.recall_winner(self._options, key)
-        if winner is None and self._options.autotune:
-            with torch_private.real_tensors(), torch.no_grad():
-                winner = self._race(node, layouts, result.device)
-            _core.remember_winner(self._options, key, problem, winner)
-        return winner != _OURS
-
-    def _race(self, node: Node, layouts: dict[Node, Any], device: torch.device) -> str:
-        op: Any = node.target
-        graph = Graph()
-        values = {used: _example(layout, device) for used, layout in layouts.items()}
-        copies = {used: graph.placeholder(used.name) for used in values}
-        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-        copy = graph.node_copy(node, copies.__getitem__)
-        copy.meta = {"val": op(*args, **kwargs)}
-        for used, value in values.items():
-            copies[used].meta["val"] = value
-        graph.output(nodes.unpacked(copy))
-        ours = self._compile_natively(GraphModule({}, graph))
-        seconds = {
-            _THEIRS: _seconds(lambda: op(*args, **kwargs), device),
-            _OURS: _seconds(lambda: ours(list(values.values())), device),
+    def ops_in(self, graph: Graph) -> set[Node]:
+        """The nodes to leave to a library."""
+        candidates = [node for node in graph.nodes if self._is_candidate(node)]
+        frozen = nodes.following_from_frozen(graph) if candidates else set()
+        return {
+            node
+            for node in candidates
+            if _is_tied_to_library(node)
+            or (node not in frozen and not self._is_quantized(node, frozen) and self._wins(node))
         }
-        return min(seconds, key=seconds.__getitem__)
+
+    def prefers_attention(
+        self, tensors: Sequence[Any], chance: float, causal: bool, scale: float | None
+    ) -> bool:
+        """For the forward and the backward pass together, as neither family can use what the
+        other saves. That includes dropout without gradients, which a checkpoint repeats with them.
+        """
+        scale = racing.hinted(scale)
+
+        def theirs(gradient: Tensor, mask: Tensor | None, *matrices: Tensor) -> Any:
+            query, key, value = inputs = [x.detach().requires_grad_() for x in matrices]
+            shares_heads = query.shape[1] != key.shape[1]
+            result = F.scaled_dot_product_attention(
+                query, key, value, mask, chance, causal, scale=scale, enable_gqa=shares_heads
+            )
+            return torch.autograd.grad(result, inputs, gradient)
+
+        def ours(gradient: Tensor, mask: Tensor | None, *matrices: Tensor) -> Any:
+            seeds = training_ops.draw_seeds(matrices[0], 3) if chance else None
+            args = (*matrices, mask, seeds, chance, causal, scale)
+            return training_ops.attention_backward(gradient, *training_ops.attention(*args), *args)
+
+        query, key, value, mask = map(racing.hinted, tensors)
+        gradient = racing.Example(query.dtype, (*query.sizes[:3], value.sizes[3]), None)
+        operands = (gradient, mask, query, key, value)
+        problem = f"attention and its gradients{(*operands[1:], chance, causal, scale)}"
+        return self._winner(problem, theirs, ours, operands, tensors[0].device) != _OURS
+
+    def _is_candidate(self, node: Node) -> bool:
+        if node.target not in _LIBRARY_OPS:
+            return False
+        first = nodes.traced_value(nodes.first_input(node))
+        return self.may_serve(first.device) and first.is_floating_point()
+
+    def _is_quantized(self, node: Node, frozen: set[Node]) -> bool:
+        if not self._options.quantizes or node.target not in _MATMULS:
+            return False
+        weight: Any = node.args[_MATMULS[node.target]]
+        return (
+            nodes.storage_owner(weight) in frozen
+            and nodes.traced_value(weight).dtype != torch.float64
+            and not nodes.keeps_precision(nodes.original(node))
+        )
+
+    def _wins(self, node: Node) -> bool:
+        target: Any = node.target
+        operands = {used: racing.hinted(nodes.traced_value(used)) for used in node.all_input_nodes}
+
+        def op(*values: Any) -> Any:
+            given = dict(zip(operands, values, strict=True))
+            args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
+            result = target(*args, **kwargs)
+            return result[0] if target in torch_private.GPU_ATTENTION else result
+
+        problem = f"{target}{map_arg(node.args, operands.__getitem__)}"
+        device = nodes.traced_value(nodes.first_input(node)).device
+        return self._winner(problem, op, op, list(operands.values()), device) != _OURS
+
+    def _winner(
+        self,
+        problem: str,
+        theirs: Callable[..., Any],
+        ours: Callable[..., Any],
+        operands: Sequence[Any],
+        device: torch.device,
+    ) -> str | None:
+        options = self._options
+        settings = (
+            torch.__version__,
+            devices.describe(device),
+            options.tf32,
+            options.deterministic,
+        )
+        key = f"{settings} {problem}"
+        if key not in self._winners:
+            winner = _core.recall_winner(options, key)
+            if winner is None and options.autotune:
+                try:
+                    times = racing.race(theirs, ours, operands, device, self._compile_natively)
+                    winner = _OURS if times[1] < times[0] else _THEIRS
+                    _core.remember_winner(options, key, problem, winner)
+                except Exception as failure:  # Such as a lack of memory for the examples.
+                    _core.log_info("autotune", f"{problem} cannot be timed: {failure!r}")
+            self._winners[key] = winner
+        return self._winners[key]
 
 
-def _hinted(value: Any, hint: Callable[[Any], int]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.dtype, tuple(map(hint, value.shape)), tuple(map(hint, value.stride()))
-    return hint(value) if isinstance(value, torch.SymInt) else 1.0
-
-
-def _example(layout: Any, device: torch.device) -> Any:
-    if not isinstance(layout, tuple):
-        return layout
-    dtype, sizes, strides = layout
-    span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    return torch.full((span,), 0.01, dtype=dtype, device=device).as_strided(sizes, strides)
-
-
-def _name_of(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-
-
-def _seconds(call: Callable[[], object], device: torch.device) -> float:
-    call()
-    devices.wait_for(device)
-    start = time.perf_counter()
-    for _ in range(_TIMED_CALLS):
-        call()
-    devices.wait_for(device)
-    return time.perf_counter() - start
+def _is_tied_to_library(node: Node) -> bool:
+    """Whether it is either half of the vendor's attention in a training step."""
+    if node.target in torch_private.GPU_ATTENTION:
+        return nodes.has_used_side_results(node) or nodes.is_random(node)
+    return node.target in torch_private.GPU_ATTENTION_BACKWARD

@@ -19,6 +19,7 @@ _TOLERANCES = {torch.float64: 1e-7, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _DEFAULT_TOLERANCE = 1e-3
 # Where terms cancel, a result is mostly rounding error. This many times eager's own is allowed.
 _NOISE_ALLOWANCE = 30
+_TF32_ERROR = 2**-11
 
 _REPRODUCER = '''\
 """Runs a few ops compiled and in eager. It fails while their results differ."""
@@ -43,12 +44,13 @@ class VerifiedGraph:
         module: GraphModule,
         compiled: _core.CompiledGraph,
         compile_probe: Callable[[GraphModule], Boxed],
-        dump_dir: Path | None,
+        options: _core.Options,
     ) -> None:
         self._module = module
         self._compiled = compiled
         self._compile_probe = compile_probe
-        self._dump_dir = dump_dir
+        self._dump_dir = options.dump_dir
+        self._has_tf32 = options.tf32 or any(map(_is_tf32_convolution, module.graph.nodes))
         self._passed = False
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -84,12 +86,14 @@ class VerifiedGraph:
         @functools.cache
         def shaken() -> Mapping[Node, Any]:
             reference = _Reference(self._module, steps)
-            reference.run(*map(_shake, arguments))
+            reference.run(*(_shake(value, self._has_tf32) for value in arguments))
             return reference.env
 
         def first_difference(values: Iterable[tuple[Any, Any]]) -> tuple[Node, str] | None:
             for node, value in values:
-                if not isinstance(node, Node) or not _difference(value, eager.env[node]):
+                if not isinstance(node, Node) or _is_attention_seed(node):
+                    continue
+                if not _difference(value, eager.env[node]):
                     continue
                 if difference := _difference(value, eager.env[node], shaken()[node]):
                     return node, difference
@@ -186,6 +190,15 @@ def _is_unrepeatable(node: Node) -> bool:
     return nodes.is_random(node) or nodes.op_name(node).startswith(("aten.empty", "aten.new_empty"))
 
 
+def _is_attention_seed(node: Node) -> bool:
+    """Without dropout, the vendor's attention leaves these uninitialised."""
+    return (
+        nodes.is_item_of_tuple(node)
+        and nodes.first_input(node).target in torch_private.GPU_ATTENTION
+        and node.args[1] not in (0, 1)
+    )
+
+
 def _snapshot(tensor: torch.Tensor) -> torch.Tensor:
     if tensors.why_opaque(tensor):
         return tensor.detach().clone()
@@ -194,13 +207,22 @@ def _snapshot(tensor: torch.Tensor) -> torch.Tensor:
     )
 
 
-def _shake(value: Any) -> Any:
+def _is_tf32_convolution(node: Node) -> bool:
+    """On a GPU, PyTorch allows that by default."""
+    cudnn: Any = torch.backends.cudnn
+    is_on_gpu = any(devices.is_gpu(tensor.device) for tensor in nodes.tensors_of(node))
+    return is_on_gpu and "convolution" in str(node.target) and cudnn.conv.fp32_precision == "tf32"
+
+
+def _shake(value: Any, has_tf32: bool) -> Any:
     """A float tensor with each element moved by about one rounding error."""
     if not torch.is_tensor(value) or tensors.why_opaque(value):
         return value
     if value.dtype not in (torch.float32, torch.float64):
         return value  # Sums of 16-bit floats are made in float32, so their noise is far smaller.
-    change = torch.empty_like(value).uniform_(-1, 1) * torch.finfo(value.dtype).eps
+    is_rounded = has_tf32 and value.dtype == torch.float32
+    error = _TF32_ERROR if is_rounded else torch.finfo(value.dtype).eps
+    change = torch.empty_like(value).uniform_(-1, 1) * error
     moved = value.detach() * (1 + 2 * change)
     return torch.where(moved.isfinite(), moved, value.detach())
 

@@ -21,7 +21,11 @@ from torch._subclasses.functional_tensor import disable_functional_mode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    is_traceable_wrapper_subclass,
+)
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
@@ -31,7 +35,7 @@ aten = torch.ops.aten
 leaves: Callable[[Any], list[Any]] = tree_leaves
 empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 to_dlpack = torch._C._to_dlpack
-real_tensors = unset_fake_temporarily
+from_dlpack = torch._C._from_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
 is_sure = statically_known_true
 min_cut = torch._functorch.partitioners.min_cut_rematerialization_partition
@@ -71,6 +75,12 @@ LIST_OP_PREFIX = "aten._foreach_"
 GPU_ATTENTION = {
     aten._scaled_dot_product_flash_attention.default,
     aten._scaled_dot_product_efficient_attention.default,
+    aten._scaled_dot_product_cudnn_attention.default,
+}
+GPU_ATTENTION_BACKWARD = {
+    aten._scaled_dot_product_flash_attention_backward.default,
+    aten._scaled_dot_product_efficient_attention_backward.default,
+    aten._scaled_dot_product_cudnn_attention_backward.default,
 }
 
 FLOOR_DIVISIONS = (functions.FloorDiv,)
@@ -94,6 +104,32 @@ def untraced(function: Callable[..., torch.Tensor], tensors: Sequence[Any]) -> t
         return function(
             *(x and torch.empty_strided(x[0], x[1], dtype=x[2], device=x[3]) for x in layouts)
         )
+
+
+def ops_behind(function: Callable[..., torch.Tensor], tensors: Sequence[Any]) -> set[Any]:
+    """The ops that `function` would be traced as. Like `untraced`, it adds no node."""
+    ops = set()
+
+    class Listener(TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, _types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            ops.add(op)
+            return op(*args, **kwargs or {})
+
+    def listened(*fakes: Any) -> torch.Tensor:
+        with Listener():
+            return function(*fakes)
+
+    untraced(listened, tensors)
+    return ops
+
+
+def trace_alone(function: Callable[..., Any], values: Sequence[Any]) -> GraphModule:
+    """Traces `function` for real tensors like these, and runs nothing."""
+    module: GraphModule = make_fx(function, tracing_mode="fake")(*values)
+    module.graph.eliminate_dead_code()
+    return module
 
 
 def on_fakes(op: Any, args: Any) -> Any:
