@@ -13,6 +13,7 @@ Settings settings_of(const nb::dict& encoded);
 
 /// Each adds one part of the module `braze._core`.
 void bind_cache(nb::module_& module);
+void bind_call_description(nb::module_& module);
 void bind_cli(nb::module_& module);
 void bind_compiled_graph(nb::module_& module);
 void bind_expr(nb::module_& module);

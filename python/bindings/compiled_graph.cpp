@@ -28,6 +28,8 @@ class Invocation final : public Host {
  public:
   Invocation(CompiledGraph& graph, const nb::list& arguments);
   nb::object run(std::span<double> step_seconds);
+  /// In place of run(). Frozen inputs are arguments, so this needs no step of Python's.
+  std::shared_ptr<const FrozenValues> only_freeze();
 
   void* allocate_output(int index, const Layout& layout) override;
   [[nodiscard]] bool frees_inputs() const override { return !script_.expendable.empty(); }
@@ -56,7 +58,7 @@ class Invocation final : public Host {
   void copy_argument(const Signature::Fresh& fresh, const DLTensor& argument);
   void call_borrowing(const Call& call);
   void end_loan(Loan& loan, const Signature::HostCall& signature);
-  void read_inputs();
+  void read_input(int input);
   void copy_input(int input);
   std::shared_ptr<const FrozenValues> frozen_values();
   void execute(std::span<double> step_seconds);
@@ -87,6 +89,7 @@ Invocation::Invocation(CompiledGraph& graph, const nb::list& arguments)
       frozen_weights_(graph.frozen_weights),
       slots_(nb::steal(PyList_GetSlice(script_.initial_slots.ptr(), 0, PY_SSIZE_T_MAX))),
       symbols_(signature_.symbol_count),
+      inputs_(signature_.inputs.size()),
       result_keepers_(signature_.host_calls.size()) {
   if (!slots_.is_valid()) nb::raise_python_error();
   if (arguments.size() != script_.argument_count) {
@@ -114,7 +117,7 @@ void Invocation::leave_step() {
 nb::object Invocation::run(std::span<double> step_seconds) {
   run_python(script_.prologue);
   for (const Signature::Symbol& symbol : signature_.symbols) bind(symbol);
-  read_inputs();
+  for (int input = 0; input < std::ssize(inputs_); ++input) read_input(input);
   execute(step_seconds);
   for (const auto& [input, copy] : copied_inputs_) {
     if (executable_.updates_input(input)) Framework::copy_back(get(signature_.inputs[input]), copy);
@@ -136,19 +139,13 @@ std::int64_t Invocation::bind(const Signature::Symbol& symbol) {
   return symbols_[symbol.id] = value;
 }
 
-void Invocation::read_inputs() {
-  inputs_.resize(signature_.inputs.size());
-  for (int input = 0; input < std::ssize(inputs_); ++input) {
-    const nb::handle tensor = get(signature_.inputs[input]);
-    if (script_.inputs_may_be_lazy && framework_.is_lazy(tensor)) {
-      copy_input(input);
-      continue;
-    }
-    BorrowedTensor borrowed = framework_.borrow(tensor);
-    inputs_[input] = borrowed.tensor;
-    if (borrowed.keeper) keepers_.push_back(std::move(borrowed.keeper));
-    if (lacks_memory(borrowed.tensor)) copy_input(input);
-  }
+void Invocation::read_input(int input) {
+  const nb::handle tensor = get(signature_.inputs[input]);
+  if (script_.inputs_may_be_lazy && framework_.is_lazy(tensor)) return copy_input(input);
+  BorrowedTensor borrowed = framework_.borrow(tensor);
+  inputs_[input] = borrowed.tensor;
+  if (borrowed.keeper) keepers_.push_back(std::move(borrowed.keeper));
+  if (lacks_memory(borrowed.tensor)) copy_input(input);
 }
 
 void Invocation::copy_input(int input) {
@@ -170,6 +167,15 @@ std::shared_ptr<const FrozenValues> Invocation::frozen_values() {
   weights.reserve(freezer.sources().size());
   for (const int input : freezer.sources()) weights.push_back(get(signature_.inputs[input]));
   return frozen_weights_.values_for(weights, inputs_, freezer, framework_);
+}
+
+std::shared_ptr<const FrozenValues> Invocation::only_freeze() {
+  for (const int input : executable_.freezer().sources()) read_input(input);
+  try {
+    return frozen_values();
+  } catch (const InputMismatch&) {
+    return nullptr;
+  }
 }
 
 void Invocation::execute(std::span<double> step_seconds) {
@@ -375,6 +381,12 @@ nb::object CompiledGraph::call(const nb::list& arguments) {
     ++profiled_calls;
   }
   return results;
+}
+
+std::shared_ptr<const FrozenValues> CompiledGraph::frozen_values(const nb::list& arguments) {
+  nb::list copy;
+  copy.extend(arguments);
+  return Invocation(*this, copy).only_freeze();
 }
 
 void bind_compiled_graph(nb::module_& module) {

@@ -42,6 +42,8 @@ struct CompiledGraph {
 
   /// Empties `arguments`, as the boxed convention asks, and returns the list of results.
   nb::object call(const nb::list& arguments);
+  /// Those that a call with these arguments would use, brought up to date. Null if it keeps none.
+  std::shared_ptr<const FrozenValues> frozen_values(const nb::list& arguments);
 };
 
 }  // namespace braze

@@ -123,6 +123,7 @@ NB_MODULE(_core, module) {
   braze::bind_expr(module);
   braze::bind_framework(module);
   braze::bind_compiled_graph(module);
+  braze::bind_call_description(module);
   braze::bind_overlap_check(module);
   braze::bind_graph_builder(module);
   braze::bind_model(module);

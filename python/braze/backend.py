@@ -16,6 +16,7 @@ from braze.errors import FallbackWarning, UnsupportedError
 from braze.graph_cache import GraphEntry, Traced
 from braze.op_graph import ops_of
 from braze.options import parse_options
+from braze.replay import with_replay
 from braze.report import Fallback, GraphRecord, add_to_profile
 from braze.slots import Boxed
 from braze.torch_private import tracing
@@ -163,6 +164,7 @@ class _GraphCompiler:
     inputs_may_be_lazy: bool
     may_add_guards: bool
     frees_arguments: bool = False
+    may_replay: bool = True
 
     def compile(self, module: GraphModule) -> Boxed:
         try:
@@ -178,6 +180,8 @@ class _GraphCompiler:
                 module, compiled, lambda graph: probe._translate(graph)[0], self.options
             )
             return torch_private.boxed(checked)
+        if self.may_replay and self.options.replay and not self.options.profile:
+            return with_replay(module.graph, compiled, record)
         return compiled
 
     def libraries(self) -> LibraryChoice:
@@ -201,7 +205,7 @@ class _GraphCompiler:
             fallbacks.append(fallback)
 
         fallbacks: list[Fallback] = []
-        nested = replace(self, inputs_may_be_lazy=True)
+        nested = replace(self, inputs_may_be_lazy=True, may_replay=False)
         graph = decompose(module.graph, self.may_add_guards)
         library_ops = self.libraries().ops_in(graph)
         translator = Translator(module, on_fallback, nested.compile, library_ops.__contains__)

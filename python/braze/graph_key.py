@@ -52,7 +52,7 @@ def key_parts(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
     for position, (node, value) in enumerate(zip(placeholders, inputs, strict=True)):
         text = _describe_input(node, value)
         if isinstance(value, torch.Tensor):
-            owner = owners.setdefault(context.storage_id(value), position)
+            owner = owners.setdefault(torch_private.storage_id(value), position)
             text += f", in the storage of input {owner}" if owner != position else ""
         parts[f"input {position}"] = text
     return parts

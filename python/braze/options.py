@@ -9,8 +9,8 @@ from braze import _core
 MODES: dict[str, dict[str, object]] = {
     "default": {},
     "lite": {},
-    "reduce-overhead": {},
-    "max-autotune": {"autotune": True},
+    "reduce-overhead": {"replay": True},
+    "max-autotune": {"autotune": True, "replay": True},
     "max-autotune-no-cudagraphs": {"autotune": True},
 }
 

@@ -57,13 +57,17 @@ def conforming_copy(
             f" met a {tensor.dtype} tensor of shape {list(tensor.shape)} on {tensor.device}"
         )
     copy = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
-    source, target = tensor.detach(), copy
-    for axis, stride in enumerate(strides):
+    copy_elements(copy, tensor.detach())
+    return copy
+
+
+def copy_elements(target: torch.Tensor, source: torch.Tensor) -> None:
+    """Unlike copy_, it takes a target that is expanded."""
+    for axis, stride in enumerate(target.stride()):
         # Only a tensor that is itself expanded fits: for any other, copy_ raises.
-        if stride == 0 and sizes[axis] > 1 and source.stride(axis) == 0:
+        if stride == 0 and target.size(axis) > 1 and source.stride(axis) == 0:
             source, target = source.narrow(axis, 0, 1), target.narrow(axis, 0, 1)
     target.copy_(source)
-    return copy
 
 
 @dataclass(frozen=True)

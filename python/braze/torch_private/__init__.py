@@ -37,6 +37,7 @@ empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[a
 to_dlpack = torch._C._to_dlpack
 from_dlpack = torch._C._from_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
+copy_each = torch._foreach_copy_
 is_sure = statically_known_true
 min_cut = torch._functorch.partitioners.min_cut_rematerialization_partition
 is_profiling = torch._C._autograd._profiler_enabled
@@ -172,6 +173,17 @@ def dynamo_value(node: Node) -> Any:
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    identity: int = tensor.untyped_storage()._cdata
+    return identity
+
+
+class BoxedCallable:
+    """AOTAutograd calls such an object with one list, which it may empty."""
+
+    _boxed_call = True
 
 
 def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:

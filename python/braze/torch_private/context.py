@@ -79,11 +79,6 @@ def is_static(placeholder: Node) -> bool:
     return bool(placeholder.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
 
 
-def storage_id(tensor: torch.Tensor) -> int:
-    identity: int = tensor.untyped_storage()._cdata
-    return identity
-
-
 def hint_of(size: int | torch.SymInt) -> int | None:
     return size if isinstance(size, int) else size.node.hint
 
