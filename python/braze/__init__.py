@@ -69,6 +69,7 @@ def explain(
 
     from braze.backend import compile_module
     from braze.report import GraphRecord
+    from braze.torch_private.releases import ISOLATED
 
     parsed = parse_options(options)
     records: list[GraphRecord] = []
@@ -77,7 +78,7 @@ def explain(
         return compile_module(module, inputs, parsed, records.append)
 
     # Isolated, so that explaining a function does not use up its limit of recompilations.
-    settings: dict[str, Any] = {"dynamic": dynamic, "isolate_recompiles": True}
+    settings: dict[str, Any] = {"dynamic": dynamic, **ISOLATED}
     compiled = torch.compile(fn, backend=recording_backend, fullgraph=fullgraph, **settings)
     compiled(*args, **kwargs or {})
     if parsed.profile:

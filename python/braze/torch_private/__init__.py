@@ -30,6 +30,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
+from braze.torch_private import releases
+
 aten = torch.ops.aten
 
 leaves: Callable[[Any], list[Any]] = tree_leaves
@@ -39,6 +41,7 @@ from_dlpack = torch._C._from_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
 copy_each = torch._foreach_copy_
 is_sure = statically_known_true
+typical_value = releases.typical_value
 min_cut = torch._functorch.partitioners.min_cut_rematerialization_partition
 is_profiling = torch._C._autograd._profiler_enabled
 profiler_event = torch._C._profiler._RecordFunctionFast
@@ -202,8 +205,9 @@ def was_changed(tensor: torch.Tensor) -> bool:
 
 def in_place_tags(method: str) -> set[torch.Tag] | None:
     """The tags of the ATen op behind a tensor's method, if that is an in-place op."""
-    packet = getattr(aten, method, None) if method.endswith("_") else None
-    if packet is None or method == "requires_grad_" or not hasattr(torch.Tensor, method):
+    in_place = method.endswith("_") and method != "requires_grad_" and hasattr(torch.Tensor, method)
+    packet = getattr(aten, method, None) if in_place else None
+    if not isinstance(packet, OpOverloadPacket):  # For `__eq__`, it is the namespace's own method.
         return None
     return {tag for name in packet.overloads() for tag in getattr(packet, name).tags}
 
@@ -271,7 +275,7 @@ def trace_on_fakes(
         raise NotImplementedError("there is no fake tensor to trace with")
     guards: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if mode.shape_env is not None and not may_add_guards:
-        guards = mode.shape_env.error_on_new_guards()
+        guards = releases.error_on_new_guards(mode.shape_env)
     with mode, guards, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
         # The tracer tells tensors apart by identity, and two nodes may share one fake tensor.
         distinct = [v.detach() if isinstance(v, torch.Tensor) else v for v in values]
@@ -297,10 +301,6 @@ def is_guarded_to_be_one(environment: Any, expr: sympy.Basic) -> bool:
     return typical_value(environment, expr, 2) == 1 and statically_known_true(
         environment.create_symboolnode(sympy.Eq(expr, 1))
     )
-
-
-def typical_value(environment: Any, expr: sympy.Basic, default: int) -> int:
-    return int(environment.optimization_hint(expr, fallback=default))
 
 
 def python_source(expr: sympy.Basic) -> str:

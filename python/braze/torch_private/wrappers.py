@@ -11,7 +11,7 @@ import torch._dynamo
 from torch._functorch._aot_autograd import aot_autograd_result, graph_compile
 from torch.fx.experimental._backward_state import BackwardState
 
-from braze.torch_private import boxed
+from braze.torch_private import boxed, releases
 
 # AOTAutograd calls one of these with all that its own cache would keep.
 _HOOKS = ("_cache_inference_info", "_cache_autograd_info")
@@ -108,7 +108,7 @@ def recorded() -> Iterator[list[Wrappers]]:
 def _from_arguments(given: dict[str, Any], trains: bool) -> Wrappers | None:
     if not given.keys() >= (_NEEDED | _NEEDED_FOR_TRAINING if trains else _NEEDED):
         return None
-    config = given["aot_config"].to_cacheable()
+    config = releases.cacheable(given["aot_config"])
     fields = {
         "sanitized_aot_config": dataclasses.replace(config, aot_autograd_arg_pos_to_source=None),
         "runtime_metadata": given["fw_metadata"],
