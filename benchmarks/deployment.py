@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", choices=MODELS)
     arguments = parser.parse_args()
     prefix = arguments.prefix.resolve()
-    print(describe_machine("cpu"))
+    print(describe_machine())
     columns = ["call from C++", "torch.compile, frozen", "braze run", "ONNX Runtime's first result"]
     print_row("model", *(f"{column} (ms)" for column in columns))
     print_row("---", *["---:"] * len(columns))

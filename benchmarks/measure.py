@@ -24,6 +24,7 @@ COMPILERS: dict[str, dict[str, Any]] = {
     "braze": {"backend": "braze", "options": {"fallback": False}},
     "braze_frozen": {"backend": "braze", "options": {"fallback": False, "freeze": True}},
     "braze_tuned": {"backend": "braze", "options": {"fallback": False, "autotune": True}},
+    "braze_own": {"backend": "braze", "options": {"fallback": False, "vendor_libraries": False}},
     "inductor": {"backend": "inductor"},
     "inductor_frozen": {"backend": "inductor", "options": {"freezing": True}},
     "inductor_tuned": {
@@ -34,7 +35,7 @@ COMPILERS: dict[str, dict[str, Any]] = {
     "aot_eager": {"backend": "aot_eager"},
 }
 CONTENDERS = [*COMPILERS, "eager", "braze_exported", *RUNTIMES, *REFERENCES]
-ON_GPU = {"braze", "braze_tuned", "inductor", "inductor_frozen", "eager"}
+ON_GPU = {"braze", "braze_tuned", "braze_own", "inductor", "inductor_frozen", "eager"}
 # These need not see a write through `.data`.
 FROZEN = {
     "braze_frozen",
@@ -154,10 +155,8 @@ def seconds_per_call(step: Step, calls: int, settling: float = 0) -> float:
     return (time_when_idle() - start) / calls
 
 
-def latencies(name: str, contenders: list[str], seconds: float, device: str) -> dict[str, float]:
+def latencies(name: str, contenders: list[str], seconds: float) -> dict[str, float]:
     work = build_workload(name)
-    work.module.to(device)
-    work.args = tuple(argument.to(device) for argument in work.args)
     return in_turns({contender: checked_step(work, contender) for contender in contenders}, seconds)
 
 

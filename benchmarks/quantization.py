@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", choices=TABLES)
     parser.add_argument("--seconds", type=float, default=5, help="time spent on each workload")
     arguments = parser.parse_args()
-    print(describe_machine("cpu"))
+    print(describe_machine())
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for table in arguments.tables or TABLES:

@@ -83,7 +83,7 @@ def print_dynamic_costs() -> None:
 
 
 if __name__ == "__main__":
-    print(describe_machine("cpu"), end="\n\n")
+    print(describe_machine(), end="\n\n")
     print_compile_costs()
     print()
     print_dynamic_costs()
