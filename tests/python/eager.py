@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import braze
 
 
-def copy_arguments(args):
-    """Copies with the same strides, offsets and sharing of storage."""
+def copy_arguments(args, device=None):
+    """Copies with the same strides, offsets and sharing of storage, on `device` if it is given."""
     storages, copies = {}, {}
 
     def copy(tensor):
@@ -16,13 +16,31 @@ def copy_arguments(args):
             return tensor
         if id(tensor) not in copies:
             source = tensor.untyped_storage()
-            storage = storages.setdefault(source._cdata, source.clone())
+            if source._cdata not in storages:
+                storage = torch.UntypedStorage(source.nbytes(), device=device or source.device)
+                storages[source._cdata] = storage.copy_(source)
+            storage = storages[source._cdata]
             layout = (tensor.storage_offset(), tensor.shape, tensor.stride())
-            fresh = torch.empty(0, dtype=tensor.dtype).set_(storage, *layout)
+            fresh = torch.empty(0, dtype=tensor.dtype, device=storage.device).set_(storage, *layout)
             copies[id(tensor)] = fresh.requires_grad_(tensor.requires_grad)
         return copies[id(tensor)]
 
     return tree_map_only(torch.Tensor, copy, args)
+
+
+def on_device(compiled, device):
+    """A function of CPU tensors, which passes copies on `device` and brings back any changes."""
+
+    def call(*args):
+        moved = copy_arguments(args, device)
+        try:
+            return tree_map_only(torch.Tensor, torch.Tensor.cpu, compiled(*moved))
+        finally:
+            for own, copy in zip(tree_leaves(args), tree_leaves(moved), strict=True):
+                if isinstance(own, torch.Tensor):
+                    own.untyped_storage().copy_(copy.untyped_storage())
+
+    return compiled if device == "cpu" else call
 
 
 def layouts_of(values):
@@ -55,15 +73,17 @@ def assert_same(compiled, fn, *args, layouts=True, **tolerances):
     return result
 
 
-def check(fn, *args, dynamic=False, fullgraph=True, options=None, layouts=True, **tolerances):
+def check(
+    fn, *args, dynamic=False, fullgraph=True, options=None, layouts=True, device="cpu", **tolerances
+):
     """Asserts that braze compiles `fn` with no fallback, and that it does what eager does.
 
     `tolerances` are rtol and atol. Returns the compiled function, for assert_same on other inputs.
     """
     options = {"fallback": False} | (options or {})
-    compiled = braze.compile(fn, dynamic=dynamic, fullgraph=fullgraph, **options)
+    compiled = on_device(braze.compile(fn, dynamic=dynamic, fullgraph=fullgraph, **options), device)
     graphs = braze.stats()["graphs_compiled"]
-    assert_same(compiled, fn, *args, layouts=layouts, **tolerances)
+    assert_same(compiled, fn, *args, layouts=layouts and device == "cpu", **tolerances)
     assert braze.stats()["graphs_compiled"] > graphs, "nothing was compiled"
     return compiled
 
@@ -77,12 +97,12 @@ def assert_close_at_scale(actual, expected, tolerance):
         torch.testing.assert_close(got, wanted, rtol=0, atol=allowed)
 
 
-def check_raises(fn, *args, dynamic=False, options=None):
+def check_raises(fn, *args, dynamic=False, options=None, device="cpu"):
     """Asserts that the compiled `fn` raises, when run, the type of exception that eager does."""
     with pytest.raises(Exception) as expected:
         fn(*copy_arguments(args))
     options = {"fallback": False} | (options or {})
-    compiled = braze.compile(fn, dynamic=dynamic, fullgraph=True, **options)
+    compiled = on_device(braze.compile(fn, dynamic=dynamic, fullgraph=True, **options), device)
     with pytest.raises(expected.type) as raised:
         compiled(*copy_arguments(args))
     assert not isinstance(raised.value, torch._dynamo.exc.TorchDynamoException)

@@ -33,12 +33,12 @@ class Outcome:
     detail: str = ""
 
 
-def entries(dtype):
+def entries(dtype, device="cpu"):
     from torch.testing._internal import common_methods_invocations as database
 
     # Dynamo cannot trace the wrapper that seeds the random ops.
     database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
-    return [entry for entry in database.op_db if entry.supports_dtype(dtype, "cpu")]
+    return [entry for entry in database.op_db if entry.supports_dtype(dtype, device)]
 
 
 def differentiable_entries():
@@ -50,10 +50,11 @@ def differentiable_entries():
     ]
 
 
-def _calls(entry, dtype, gradients):
+def _calls(entry, dtype, gradients, device):
     """A seeded choice of the samples that eager accepts, every other one not contiguous."""
     torch.manual_seed(0)
-    samples = list(entry.sample_inputs("cpu", dtype, requires_grad=gradients))
+    random_state = (torch if device == "cpu" else torch.cuda).get_rng_state
+    samples = list(entry.sample_inputs(device, dtype, requires_grad=gradients))
     random.Random(0).shuffle(samples)
     calls = []
     for i, sample in enumerate((samples * 2)[:SAMPLES_PER_ENTRY]):
@@ -61,11 +62,11 @@ def _calls(entry, dtype, gradients):
             if i % 2 and "as_strided" not in entry.name:
                 sample = sample.noncontiguous()
             call = ((sample.input, *sample.args), sample.kwargs)
-            state = torch.get_rng_state()
+            state = random_state()
             _results(lambda calls: [entry.op(*calls[0][0], **calls[0][1])], _copied([call]))
         except Exception:
             continue
-        if UNSPECIFIED_VALUES.search(entry.name) or torch.equal(state, torch.get_rng_state()):
+        if UNSPECIFIED_VALUES.search(entry.name) or torch.equal(state, random_state()):
             calls.append(call)
     return calls
 
@@ -95,7 +96,7 @@ def _results(program, calls):
 
     def seed(y):
         noise = torch.randn(y.shape, generator=torch.Generator().manual_seed(0))
-        return noise.to(y.dtype)
+        return noise.to(y)
 
     results = program(calls)
     if outputs := differentiable(results):
@@ -152,15 +153,15 @@ def _check(entry, calls, **settings):
                 _compare(entry, a, b, lambda call=call, i=i: precise(call, i))
 
 
-def _check_braze(entry, calls):
+def _check_braze(entry, calls, options):
     """Why the entry needs a fallback, if it does."""
     try:
-        _check(entry, calls, backend="braze", options={"fallback": False})
+        _check(entry, calls, backend="braze", options=options | {"fallback": False})
     except (BackendCompilerFailed, braze.UnsupportedError) as error:
         cause = getattr(error, "inner_exception", error)
         if not isinstance(cause, braze.UnsupportedError):
             raise
-        _check(entry, calls, backend="braze")
+        _check(entry, calls, backend="braze", options=options | {"fallback": True})
         return _one_line(cause)
     return None
 
@@ -169,14 +170,15 @@ def _one_line(error):
     return " ".join(str(error).split())[:300]
 
 
-def run(entry, dtype, gradients=False):
+def run(entry, dtype, gradients=False, device="cpu", **options):
+    """The samples are made on `device`, and eager runs there too."""
     name = entry.full_name
     graphs = braze.stats()["graphs_compiled"]
     with warnings.catch_warnings(action="ignore"):
-        if not (calls := _calls(entry, dtype, gradients)):
+        if not (calls := _calls(entry, dtype, gradients, device)):
             return Outcome(name, "uncaptured", "eager accepts no sample")
         try:
-            if reason := _check_braze(entry, calls):
+            if reason := _check_braze(entry, calls, options):
                 return Outcome(name, "fallback", reason)
         except Exception as error:
             try:

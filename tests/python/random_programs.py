@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 import braze
+from braze.torch_private.context import hint_of
 from eager import copy_arguments, layouts_of
 
 SIZES = [1, 2, 3, 3, 4, 5, 7, 8, 15, 16, 17, 31, 33, 64, 67, 130]
@@ -297,13 +297,13 @@ def overlaps_itself(tensor):
     return offsets.as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
 
 
-def compare(program):
+def compare(program, device, options):
     """Raises if the compiled program differs from eager in values, layouts or changed inputs."""
     scope = dict(NAMESPACE)
     exec(program.source, scope)
-    ours, theirs = copy_arguments(program.arguments), copy_arguments(program.arguments)
+    ours, theirs = copy_arguments(program.arguments, device), copy_arguments(program.arguments)
     expected = scope["program"](*theirs)
-    options = {"fallback": False, "isa": program.isa}
+    options = {"fallback": False, "isa": program.isa} | options
     torch.compiler.reset()
     threads = torch.get_num_threads()
     torch.set_num_threads(program.threads)
@@ -312,17 +312,20 @@ def compare(program):
         actual = torch.compile(scope["program"], **settings)(*ours)
     finally:
         torch.set_num_threads(threads)
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_device=False)
     for variable, got, wanted in zip(program.outputs, actual, expected, strict=True):
-        torch.testing.assert_close(got, wanted, rtol=0, atol=variable.error)
+        torch.testing.assert_close(got.cpu(), wanted, rtol=0, atol=variable.error)
     got, wanted = layouts_of([*ours, *actual]), layouts_of([*theirs, *expected])
-    if got != wanted and tracing_mispredicts_strides(scope["program"], program):
+    if got != wanted and device != "cpu":  # Eager's own strides may differ between devices.
+        theirs = copy_arguments(program.arguments, device)
+        wanted = layouts_of([*theirs, *scope["program"](*theirs)])
+    if got != wanted and tracing_mispredicts_strides(scope["program"], program, device):
         MISPREDICTED.append(program.seed)
         got, wanted = ([layout | {"strides": None} for layout in side] for side in (got, wanted))
     assert got == wanted, "layouts differ"
 
 
-def tracing_mispredicts_strides(fn, program):
+def tracing_mispredicts_strides(fn, program, device):
     """Whether PyTorch tells every backend to return strides that its own kernels do not give."""
     agreements = []
 
@@ -331,7 +334,7 @@ def tracing_mispredicts_strides(fn, program):
             results = graph(*args)
             for node, real in zip(graph.graph.output_node().args[0], results, strict=True):
                 if isinstance(real, torch.Tensor):
-                    traced = map(optimization_hint, node.meta["val"].stride())
+                    traced = map(hint_of, node.meta["val"].stride())
                     axes = zip(traced, real.stride(), real.shape, strict=True)
                     agreements.extend(a == b for a, b, size in axes if size > 1)
             return results
@@ -340,15 +343,16 @@ def tracing_mispredicts_strides(fn, program):
 
     torch.compiler.reset()
     backend = aot_autograd(fw_compiler=checking_compiler)
-    torch.compile(fn, backend=backend, dynamic=program.dynamic)(*copy_arguments(program.arguments))
+    compiled = torch.compile(fn, backend=backend, dynamic=program.dynamic)
+    compiled(*copy_arguments(program.arguments, device))
     return not all(agreements)
 
 
-def difference(seed):
-    """A report on how program `seed` differs from eager, or None."""
+def difference(seed, device="cpu", **options):
+    """A report on how program `seed` differs from eager on the CPU, or None."""
     program = Program(seed)
     try:
-        compare(program)
+        compare(program, device, options)
     except Exception as problem:
         inputs = [(a.dtype, list(a.shape), a.stride()) for a in program.arguments]
         settings = f"{program.isa}, dynamic={program.dynamic}"

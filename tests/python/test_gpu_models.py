@@ -1,17 +1,14 @@
-"""Small models of real architectures, and the sweeps, on the HIP kernels."""
+"""Small models of real architectures, on the GPU's kernels and on its vendor's libraries."""
 
 import copy
-import random
 
 import pytest
 import timm
 import torch
+import torch.nn.functional as F
 import transformers
 
-import opinfo_sweep
 from eager import assert_close_at_scale
-from gpu_places import BOTH_WAVE_SIZES
-from random_programs import difference
 from small_models import SIZES, batch, causal_llama, loss_and_gradients, loss_of, masked_bert
 
 slow = pytest.mark.slow
@@ -46,7 +43,7 @@ def first_result(model, x):
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=slow)])
 @pytest.mark.parametrize("build", [bert, llama, vit, resnet])
 @torch.no_grad()
-def test_model(place, build, dtype):
+def test_model(place, vendor_libraries, build, dtype):
     model, x = build()
     model = model.eval().to(dtype)
 
@@ -57,7 +54,7 @@ def test_model(place, build, dtype):
         result(copy.deepcopy(model).double(), torch.float64) if dtype == torch.bfloat16 else None
     )
     expected = result(model, dtype)
-    actual = result(model, dtype, place.compile(first_result))
+    actual = result(model, dtype, place.compile(first_result, vendor_libraries=vendor_libraries))
     if truth is None:
         torch.testing.assert_close(
             actual, expected, rtol=0, atol=2e-5 * float(expected.abs().max())
@@ -68,35 +65,25 @@ def test_model(place, build, dtype):
 
 
 @pytest.mark.parametrize("build", [causal_llama, pytest.param(masked_bert, marks=slow)])
-def test_backward_pass(place, build):
+def test_backward_pass(place, vendor_libraries, build):
     model, ids = build(), batch()
     expected = loss_and_gradients(model, loss_of(model, ids))
-    actual = loss_and_gradients(model, place.compile(loss_of)(model, ids))
+    compiled = place.compile(loss_of, vendor_libraries=vendor_libraries)
+    actual = loss_and_gradients(model, compiled(model, ids))
     assert_close_at_scale(actual, expected, 2e-5)
 
 
-@pytest.fixture(params=BOTH_WAVE_SIZES)
-def _emulated(request, monkeypatch):
-    monkeypatch.setenv("BRAZE_TARGET", f"hip-emu:{request.param}")
+@slow
+def test_backward_pass_of_a_resnet(place, vendor_libraries):
+    (model, images), labels = resnet(), torch.tensor([3, 7])
 
+    def loss(model, images, labels):
+        return F.cross_entropy(model(images), labels)
 
-@pytest.mark.usefixtures("_emulated")
-@pytest.mark.parametrize("count", [6, pytest.param(None, marks=slow)])
-def test_opinfo_on_the_emulator(count):
-    entries = opinfo_sweep.entries(torch.float32)
-    chosen = random.Random(5).sample(entries, count) if count else entries
-    outcomes = [opinfo_sweep.run(entry, torch.float32) for entry in chosen]
-    assert [outcome for outcome in outcomes if outcome.status == "wrong"] == []
-    statuses = [outcome.status for outcome in outcomes]
-    assert statuses.count("native") > (0 if count else 4) * statuses.count("fallback")
+    def step(model, fn):
+        results = loss_and_gradients(model, fn(model, images, labels))
+        return results, [buffer.cpu() for buffer in model.buffers()]
 
-
-@pytest.mark.usefixtures("_emulated")
-@pytest.mark.parametrize(
-    "seeds",
-    [range(10), *(pytest.param(range(k, k + 100), marks=slow) for k in range(0, 1000, 100))],
-    ids=str,
-)
-def test_random_programs_on_the_emulator(seeds):
-    reports = list(filter(None, map(difference, seeds)))
-    assert not reports, "\n\n".join(reports)
+    expected = step(copy.deepcopy(model), loss)
+    actual = step(model, place.compile(loss, vendor_libraries=vendor_libraries))
+    assert_close_at_scale(actual, expected, 1e-4)
