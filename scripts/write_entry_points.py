@@ -27,7 +27,7 @@ def main(site: Path) -> None:
         module, function = target.split(":")
         command = site / "bin" / name
         command.write_text(
-            f"#!/usr/bin/env python\nfrom {module} import {function}\n\n"
+            f"#!/usr/bin/env python3\nfrom {module} import {function}\n\n"
             f"raise SystemExit({function}())\n"
         )
         command.chmod(0o755)

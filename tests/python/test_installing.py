@@ -1,7 +1,8 @@
-"""The wheel and the git install, each used outside the checkout. They download PyTorch."""
+"""The wheel, the GPU pack and the git install, each used outside the checkout."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,13 +31,16 @@ except IndexError:
 """
 
 
+def without_the_checkout():
+    return {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "CONDA", "CXX"))}
+
+
 def probe(python, folder, **variables):
     shutil.copy(ROOT / "examples/demo.py", folder)
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "CONDA", "CXX"))}
     done = subprocess.run(
         [python, "-c", PROBE],
         cwd=folder,
-        env=kept | {"BRAZE_CACHE_DIR": str(folder / "cache")} | variables,
+        env=without_the_checkout() | {"BRAZE_CACHE_DIR": str(folder / "cache")} | variables,
         capture_output=True,
         text=True,
     )
@@ -50,9 +54,43 @@ def probe(python, folder, **variables):
 
 
 @pytest.fixture(scope="module")
-def wheel():
-    run(ROOT / "dev", "wheel", timeout=3600)
-    return max(ROOT.glob("dist/*abi3*.whl"), key=os.path.getmtime)
+def pack():
+    run(ROOT / "dev", "pack", timeout=3600)
+    return ROOT / "dist/braze-gpu.pyz"
+
+
+@pytest.fixture(scope="module")
+def wheel(pack):
+    """The one that the pack was made from."""
+    return max(pack.parent.glob("*abi3*.whl"), key=os.path.getmtime)
+
+
+def run_pack(pack, folder, *args):
+    command = [sys.executable, shutil.copy(pack, folder), "--jobs", "1", "--logs", "logs", *args]
+    variables = without_the_checkout() | {"PATH": "", "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_the_pack_runs_each_kind_of_part_in_the_emulator(pack, tmp_path):
+    assert pack.stat().st_size < 64 * 2**20
+    parts = ["tests", "sweeps", "pitfalls", "models", "memcheck", "total_bf16"]
+    tests = "gfx942 and (test_scans or slice_of_opinfo or swapped_inputs or layer_norm_bf16)"
+    done = run_pack(pack, tmp_path, "--emulator", "-k", tests, *parts)
+    assert done.returncode == 0, done.stdout + done.stderr
+    summary = (tmp_path / "logs/summary.txt").read_text().splitlines()
+    outcomes = dict(line.split()[:2] for line in summary)
+    assert outcomes == dict.fromkeys(parts, "passed") | {"memcheck": "skipped:"}
+    tables = (tmp_path / "logs/total_bf16.log").read_text()
+    assert all(title in tables for title in ("cold", "device time", "whole call"))
+
+
+@pytest.mark.slow
+def test_the_pack_fails_with_no_gpu_and_if_any_part_does(pack, tmp_path):
+    done = run_pack(pack, tmp_path)
+    assert done.returncode == 1 and re.search("neither a CUDA nor|finds no GPU", done.stderr)
+    done = run_pack(pack, tmp_path, "--emulator", "unknown_f32", "memcheck")
+    assert done.returncode == 1 and re.search(r"unknown_f32 +FAILED", done.stdout)
 
 
 @pytest.mark.slow
