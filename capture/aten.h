@@ -57,6 +57,7 @@ struct AtenCall {
   /// Tuples and lists are flattened. A result that is None is an empty entry.
   std::vector<std::optional<ResultInfo>> results;
   DType default_float = DType::F32;  ///< What a Python float counts as in type promotion.
+  bool on_gpu = false;               ///< A few of eager's GPU kernels differ from the CPU's.
 };
 
 /// One entry per entry of AtenCall::results, and absent where that is.

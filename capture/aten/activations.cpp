@@ -1,20 +1,13 @@
-#include <numbers>
-
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
 namespace braze::aten {
 namespace {
 
-constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-constexpr double kGeluCubic = 0.044715;
-
 bool approximates(Call& c, int i) {
   refuse_if(c.text(i) != "tanh" && c.text(i) != "none", "the approximation is unknown");
   return c.text(i) == "tanh";
 }
-
-Value gelu_tanh(Value x) { return tanh(kGeluScale * (x + kGeluCubic * (x * x * x))); }
 
 Value gelu_backward(Call& c) {
   const Value x = c[1];
@@ -124,10 +117,7 @@ Lowerings activation_ops() {
        [](Call& c) {
          return Values{where(c[1] > 0, c[0], c[0] * c[2]), where(c[1] > 0, 0, c[0] * c[1])};
        }},
-      {"gelu",
-       [](Call& c) {
-         return approximates(c, 1) ? 0.5 * c[0] * (1 + gelu_tanh(c[0])) : gelu(c[0]);
-       }},
+      {"gelu", [](Call& c) { return gelu(c[0], approximates(c, 1)); }},
       {"gelu_backward", gelu_backward},
       {"silu", [](Call& c) { return c[0] / (1 + exp(-c[0])); }},
       {"silu_backward",

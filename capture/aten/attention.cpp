@@ -219,7 +219,7 @@ Value encoder_layer(Call& c) {
   const auto attend = [&](Value x) { return multi_head_attention(c, {x, x, x}, 1, mask)[0]; };
   const auto feed_forward = [&](Value x) {
     const Value hidden = linear(c, x, c[14], c[15]);
-    return linear(c, c.rounded(c.flag(7) ? gelu(hidden) : at_least(hidden, 0)), c[16], c[17]);
+    return linear(c, c.rounded(matmul_activation(hidden, c.flag(7), c.on_gpu())), c[16], c[17]);
   };
   Value x = c[0];
   refuse_if(x.rank() != 3, "the input is not a batch of sequences");
@@ -242,6 +242,8 @@ Lowerings attention_ops() {
       {"_scaled_dot_product_flash_attention", gpu_flash_attention},
       {"_scaled_dot_product_efficient_attention",
        [](Call& c) { return attention_of(c, {0, 5, 6, 3, 7}).result(); }},
+      {"_scaled_dot_product_cudnn_attention",
+       [](Call& c) { return attention_of(c, {0, 5, 6, 3, 8}).result(); }},
       {"_native_multi_head_attention", native_multi_head_attention},
       {"_transformer_encoder_layer_fwd", encoder_layer},
   };

@@ -106,10 +106,12 @@ Values embedding_bag(Call& c) {
     const Value first =
         bags.combine(Op::Minimum, where(wins, positions(rows, 0), highest(DType::I64)));
     return {where(sizes > 0, best, 0), bag_of, resized(c, 2, sizes),
-            where(sizes > 0, index_select(index, 0, first), 0)};
+            where(sizes > 0, index_select(index, 0, first), c.on_gpu() ? -1 : 0)};
   }
   const Value sums = bags.combine(Op::Add, where(counted, rows, 0));
-  if (mode == BagMode::Sum) return {sums, bag_of, c.filled(0, 2), c.filled(0, 3)};
+  if (mode == BagMode::Sum) {
+    return {sums, bag_of, c.on_gpu() ? resized(c, 2, sizes) : c.filled(0, 2), c.filled(0, 3)};
+  }
   return {sums / cast(maximum(sizes, 1), sums.dtype()), bag_of, resized(c, 2, sizes),
           resized(c, 3, sizes)};
 }

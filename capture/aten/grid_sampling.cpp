@@ -9,12 +9,8 @@ enum class Padding : std::uint8_t { Zeros, Border, Reflection };
 
 class GridSampler {
  public:
-  explicit GridSampler(Call& c)
-      : image_(c[0]),
-        shape_(c.shape()),
-        padding_(static_cast<Padding>(c.integer(3))),
-        align_corners_(c.flag(4)) {
-    const auto interpolation = static_cast<Interpolation>(c.integer(2));
+  GridSampler(Call& c, Interpolation interpolation, Padding padding, bool align_corners)
+      : image_(c[0]), shape_(c.shape()), padding_(padding), align_corners_(align_corners) {
     const int rank = c.rank();
     for (int axis = 2; axis < rank; ++axis) {
       // The grid lists x before y before z.
@@ -84,10 +80,22 @@ class GridSampler {
   std::vector<std::vector<Tap>> taps_;  ///< For each spatial axis.
 };
 
+Value grid_sampler(Call& c) {
+  const auto interpolation = static_cast<Interpolation>(c.integer(2));
+  return GridSampler(c, interpolation, static_cast<Padding>(c.integer(3)), c.flag(4)).sample();
+}
+
+Value cudnn_grid_sampler(Call& c) {
+  return GridSampler(c, Interpolation::Linear, Padding::Zeros, true).sample();
+}
+
 }  // namespace
 
 Lowerings grid_sampling_ops() {
-  return {{"grid_sampler_2d grid_sampler_3d", [](Call& c) { return GridSampler(c).sample(); }}};
+  return {
+      {"grid_sampler_2d grid_sampler_3d", grid_sampler},
+      {"cudnn_grid_sampler", cudnn_grid_sampler},
+  };
 }
 
 }  // namespace braze::aten

@@ -22,7 +22,16 @@ Value first_along(Value x, const Axes& axes) {
 
 }  // namespace
 
-Value gelu(Value x) { return x * apply(Op::NormalCdf, {x}); }
+Value gelu_tanh(Value x) { return tanh(kGeluScale * (x + kGeluCubic * (x * x * x))); }
+
+Value gelu(Value x, bool approximate) {
+  return approximate ? 0.5 * x * (1 + gelu_tanh(x)) : x * apply(Op::NormalCdf, {x});
+}
+
+Value matmul_activation(Value x, bool use_gelu, bool on_gpu) {
+  return use_gelu ? gelu(x, on_gpu) : at_least(x, 0);
+}
+
 Value log_sigmoid(Value x) { return at_most(x, 0) - log1p(exp(-abs(x))); }
 Value softmax(Value x, int axis) { return softmax_below(x, reduce(Op::Maximum, x, {axis}), axis); }
 

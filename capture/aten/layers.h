@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numbers>
 #include <optional>
 
 #include "capture/value_axes.h"
@@ -7,7 +8,14 @@
 // The formulas that several families of ops share. All take and give widened values.
 namespace braze::aten {
 
-Value gelu(Value x);
+inline constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double kGeluCubic = 0.044715;
+
+/// What approximate GELU has in place of the error function.
+Value gelu_tanh(Value x);
+Value gelu(Value x, bool approximate);
+/// The activation that eager fuses into a matmul. On a GPU, that GELU is the approximate one.
+Value matmul_activation(Value x, bool use_gelu, bool on_gpu);
 Value log_sigmoid(Value x);
 Value softmax(Value x, int axis);
 /// Like softmax, but a row of -inf gives zeros.

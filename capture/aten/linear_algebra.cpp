@@ -65,12 +65,12 @@ Value pair_distances(Call& c) {
 
 Lowerings linear_algebra_ops() {
   return {
-      {"mm bmm mv dot vdot", [](Call& c) { return matmul(c, 0); }},
+      {"mm mm.dtype bmm bmm.dtype mv dot vdot", [](Call& c) { return matmul(c, 0); }},
       {"_int_mm", [](Call& c) { return c.builder().matmul(c.tensor(0), c.tensor(1), true); }},
       {"addmm baddbmm addmv", add_matmul},
       {"addbmm", [](Call& c) { return accumulate(c, sum(matmul(c, 1), {0})); }},
       {"_addmm_activation",
-       [](Call& c) { return c.flag(5) ? gelu(add_matmul(c)) : at_least(add_matmul(c), 0); }},
+       [](Call& c) { return matmul_activation(add_matmul(c), c.flag(5), c.on_gpu()); }},
       {"_cdist_forward", [](Call& c) { return cross_distances(c[0], c[1], c.real(2)); }},
       {"_euclidean_dist", euclidean_distances},
       {"_pdist_forward", pair_distances},

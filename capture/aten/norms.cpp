@@ -14,6 +14,10 @@ Axes last_axes(Value x, std::size_t number) {
   return axis_range(x.rank() - static_cast<int>(number), x.rank());
 }
 
+Axes axes_before(Value x, const Axes& last) {
+  return axis_range(0, x.rank() - static_cast<int>(last.size()));
+}
+
 /// The gradient of normalize(), from that of its result `unit`.
 Value normalize_backward(Value gradient, Value unit, Value inverse_deviation, const Axes& axes) {
   return (gradient - mean(gradient, axes) - unit * mean(gradient * unit, axes)) * inverse_deviation;
@@ -27,12 +31,32 @@ Values layer_norm(Call& c) {
 Values layer_norm_backward(Call& c) {
   const Value gradient = c.wide(0);
   const Axes inner = last_axes(gradient, c.exprs(2).size());
-  const Axes outer = axis_range(0, gradient.rank() - static_cast<int>(inner.size()));
+  const Axes outer = axes_before(gradient, inner);
   const Value inverse_deviation = c.as(4, gradient.dtype());
   const Value unit = (c.wide(1) - c.as(3, gradient.dtype())) * inverse_deviation;
   const Value weighted = affine(gradient, c.optional_wide(5), std::nullopt);
   return {normalize_backward(weighted, unit, inverse_deviation, inner), sum(gradient * unit, outer),
           sum(gradient, outer)};
+}
+
+Values rms_norm(Call& c) {
+  const Value x = c[0];
+  const double usual = x.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
+                                               : std::numeric_limits<float>::epsilon();
+  const Value epsilon = c.has(3) ? c.unrounded(3) : constant(x, usual);
+  const Value inverse_rms = rsqrt(mean(square(x), last_axes(x, c.exprs(1).size())) + epsilon);
+  return {affine(x * inverse_rms, c.optional_wide(2), std::nullopt), inverse_rms};
+}
+
+Values rms_norm_backward(Call& c) {
+  const Value gradient = c.wide(0);
+  const Axes inner = last_axes(gradient, c.exprs(2).size());
+  const Axes outer = axes_before(gradient, inner);
+  const Value inverse_rms = placed_at(c.as(3, gradient.dtype()), 0, gradient.rank());
+  const Value unit = c.wide(1) * inverse_rms;
+  const Value weighted = affine(gradient, c.optional_wide(4), std::nullopt);
+  return {(weighted - unit * mean(weighted * unit, inner)) * inverse_rms,
+          sum(gradient * unit, outer)};
 }
 
 /// [batch, groups, channels of a group, pixels...]
@@ -146,9 +170,11 @@ Lowerings norm_ops() {
   return {
       {"native_layer_norm", layer_norm},
       {"native_layer_norm_backward", layer_norm_backward},
+      {"_fused_rms_norm", rms_norm},
+      {"_fused_rms_norm_backward", rms_norm_backward},
       {"native_group_norm", group_norm},
       {"native_group_norm_backward", group_norm_backward},
-      {"native_batch_norm", native_batch_norm},
+      {"native_batch_norm cudnn_batch_norm miopen_batch_norm", native_batch_norm},
       {"_native_batch_norm_legit_no_training _batch_norm_no_update",
        [](Call& c) { return batch_norm_inference(c, 6); }},
       {"_native_batch_norm_legit.no_stats", batch_norm_without_statistics},

@@ -43,6 +43,9 @@ bool second_is_scalar(Call& c) { return !c.is_tensor(1) || count(c.tensor(1)) ==
 /// Products and quotients of halves do not round a scalar second operand.
 Value factor(Call& c) { return second_is_scalar(c) ? c.unrounded(1) : c[1]; }
 
+/// On a GPU, a number that is added to halves is not rounded either.
+Value term(Call& c) { return c.on_gpu() && !c.is_tensor(1) ? c.unrounded(1) : c[1]; }
+
 Value divide(Call& c, Op op, Value divisor) {
   if (is_integer(divisor.dtype()))
     c.require(ne(divisor, 0), ErrorKind::Runtime, "ZeroDivisionError");
@@ -149,9 +152,9 @@ Values assert_true(Call& c) {
 Lowerings pointwise_ops() {
   using std::numbers::pi;
   return {
-      {"add.Tensor add.Scalar", [](Call& c) { return add_scaled(c[0], c[1], alpha_of(c)); }},
-      {"sub.Tensor sub.Scalar", [](Call& c) { return add_scaled(c[0], c[1], -alpha_of(c)); }},
-      {"rsub.Tensor rsub.Scalar", [](Call& c) { return add_scaled(c[1], c[0], -alpha_of(c)); }},
+      {"add.Tensor add.Scalar", [](Call& c) { return add_scaled(c[0], term(c), alpha_of(c)); }},
+      {"sub.Tensor sub.Scalar", [](Call& c) { return add_scaled(c[0], term(c), -alpha_of(c)); }},
+      {"rsub.Tensor rsub.Scalar", [](Call& c) { return add_scaled(term(c), c[0], -alpha_of(c)); }},
       {"mul.Tensor mul.Scalar", [](Call& c) { return c[0] * factor(c); }},
       {"div.Tensor div.Scalar true_divide.Tensor", [](Call& c) { return c[0] / factor(c); }},
       {"div.Tensor_mode div.Scalar_mode", divide_with_mode},

@@ -133,7 +133,8 @@ Lowerings random_ops() {
       {"bernoulli.Tensor", [](Call& c) { return bernoulli(c, c.wide(1)); }},
       {"native_dropout", native_dropout},
       {"braze.dropout_mask", dropout_mask},
-      {"native_dropout_backward", [](Call& c) { return c[0] * c[1] * c.unrounded(2); }},
+      {"native_dropout_backward _masked_scale",
+       [](Call& c) { return c[0] * c[1] * c.unrounded(2); }},
   };
 }
 

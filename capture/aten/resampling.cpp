@@ -41,12 +41,19 @@ Resize resize_of(Call& c, Mode mode, int first, int axis, const Expr& from, cons
           c.has(factor) ? std::optional(c.as(factor, DType::F64)) : std::nullopt};
 }
 
+/// 1 where the op leaves the size of this axis as it is, else 0.
+Expr stays(Call& c, int axis) {
+  const Expr growth = c.shape()[axis] - c.tensor(0).size(axis);
+  return 1 - if_positive(max(growth, -growth));
+}
+
 /// Some of eager's nearest-neighbour kernels ignore the factor along an axis whose size stays or
 /// doubles. This is 1 where such a kernel runs, else 0.
-Expr ignores_factor(Call& c) {
+Expr ignores_factor(Call& c, int axis) {
   constexpr int kSmallImage = 128;
   constexpr int kFewChannels = 3;
   if (c.rank() == 3) return 0;
+  if (c.rank() == 4 && c.on_gpu()) return stays(c, axis);
   Expr by_layout = c.placed(0).strides[1] == 1 ? if_positive(c.shape()[1] - kFewChannels) : 0;
   if (c.rank() == 5) return by_layout;
   return max(by_layout, if_positive(kSmallImage + 1 - c.shape()[2] - c.shape()[3]));
@@ -88,7 +95,7 @@ Value upsample(Call& c) {
       x = reindex(x, shape, {with_extent(at, axis, floor_div(at[axis], *factor))});
       continue;
     }
-    if (mode == Mode::Nearest) resize = with_shortcuts(resize, ignores_factor(c));
+    if (mode == Mode::Nearest) resize = with_shortcuts(resize, ignores_factor(c, axis));
     std::optional<Value> blend;
     for (const auto& [position, weight] : taps_of(c, mode, resize)) {
       const Value term = index_select(x, axis, position) * placed_at(weight, axis, x.rank());
@@ -136,9 +143,10 @@ Value upsample_backward(Call& c) {
   Value gradient = c[0];
   // Eager copies it, whatever the factors are.
   if (mode == Mode::Cubic && gradient.shape() == c.shape()) return gradient;
+  const Expr ignored = c.rank() == 4 && c.on_gpu() ? min(stays(c, 2), stays(c, 3)) : 1;
   for (int axis = 2; axis < c.rank(); ++axis) {
     Resize resize = resize_of(c, mode, 3, axis, c.shape()[axis], gradient.size(axis));
-    if (mode == Mode::Nearest) resize = with_shortcuts(resize, 1);
+    if (mode == Mode::Nearest) resize = with_shortcuts(resize, ignored);
     Value sums = constant(gradient, 0.0, with_extent(gradient.shape(), axis, resize.from));
     for (const auto& [position, weight] : taps_of(c, mode, resize)) {
       sums = scatter(sums, axis, placed_at(position, axis, c.rank()),

@@ -95,10 +95,10 @@ class GraphBuilder {
   /// The op's results, or why it has no lowering.
   nb::object lower(std::string op, const nb::list& arguments,
                    std::vector<std::optional<ResultInfo>> results, const std::string& default_float,
-                   nb::handle make_seed) {
+                   bool on_gpu, nb::handle make_seed) {
     make_seed_ = make_seed;
     const AtenCall call{std::move(op), std::get<Argument::List>(to_argument(arguments).value),
-                        std::move(results), parse_dtype(default_float).value()};
+                        std::move(results), parse_dtype(default_float).value(), on_gpu};
     std::optional<AtenResults> lowered = importer_.lower(call);
     return lowered ? nb::cast(std::move(*lowered)) : nb::cast(importer_.refusal());
   }

@@ -119,6 +119,7 @@ class GraphBuilder:
         arguments: list[Any],
         results: Sequence[Layout | None],
         default_float: str,
+        on_gpu: bool,
         make_seed: Callable[[], Tensor],
         /,
     ) -> list[Tensor | None] | str: ...

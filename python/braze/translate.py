@@ -183,7 +183,9 @@ class Translator:
         )
         arguments = list(map(self._argument, nodes.arguments(node, op).values()))
         default_float = tensors.DTYPES[torch.get_default_dtype()]
-        lowered = self._builder.lower(str(op), arguments, layouts, default_float, self._read_seed)
+        lowered = self._builder.lower(
+            str(op), arguments, layouts, default_float, self._device != devices.CPU, self._read_seed
+        )
         if isinstance(lowered, str):
             return lowered
         self._values.native[node] = lowered[0] if results and not is_tuple else lowered

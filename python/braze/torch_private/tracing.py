@@ -64,7 +64,7 @@ def trace_to_aten(
         keep_inference_input_mutations=True,
     )
     with (
-        _tracing_rules(_interpolation_rules() | _attention_rules(attention)),
+        _tracing_rules(_interpolation_rules() | _attention_rules(attention) | _batch_norm_rules()),
         wrappers.recorded() as found,
     ):
         wrapped = trace(module, inputs)
@@ -109,6 +109,9 @@ def _tracing_rules(rules: _Rules) -> Iterator[None]:
     try:
         yield
     finally:
+        # An import may have added a function meanwhile.
+        for op, kernels in saved.items():
+            kernels |= {key: rule for key, rule in op.py_kernels.items() if key not in rules[op]}
         install(saved)
 
 
@@ -128,6 +131,17 @@ def _attention_rules(attention: Callable[..., Any]) -> _Rules:
     op = aten.scaled_dot_product_attention.default
     usual = op.py_kernels.get(_COMPOSITE) or functools.partial(op._op_dk, _COMPOSITE)
     return {op: op.py_kernels | {_COMPOSITE: functools.partial(attention, usual)}}
+
+
+def _batch_norm_rules() -> _Rules:
+    """MIOpen's op changes the running statistics, but its schema does not say so.
+
+    cuDNN's has the same arguments, and PyTorch's rule for it gives an op whose schema does.
+    """
+    op = aten.miopen_batch_norm.default
+    # Not the Autograd key: importing Inductor's decompositions fails if that is taken.
+    key = torch._C.DispatchKey.AutogradCUDA
+    return {op: op.py_kernels | {key: lambda *args: aten.cudnn_batch_norm(*args)[:3]}}
 
 
 def _resize(whole: Any, split: Any, image: torch.Tensor, size: Any, *options: Any) -> Any:
