@@ -1,6 +1,5 @@
 // What braze.replay has to know of a call's arguments, on every call.
 
-#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <utility>
@@ -27,17 +26,11 @@ std::vector<bool> frozen_sources(const CompiledGraph& graph) {
   return found;
 }
 
-bool has_pending_fault(const Plan& plan) {
-  return plan.has_device_memory() &&
-         std::atomic_ref(*plan.device->status()).load(std::memory_order_relaxed) != 0;
-}
-
 /// A key with the numbers, the layouts and the weights' addresses; the address of each other
 /// tensor, or 0; and the frozen values. None if this call has to run as usual.
 nb::object describe_call(CompiledGraph& graph, const nb::list& arguments) {
   const Plan& plan = graph.compiled.executable->plan();
-  // The usual call raises either error.
-  if (has_pending_fault(plan) || arguments.size() != graph.script.argument_count) return nb::none();
+  if (arguments.size() != graph.script.argument_count) return nb::none();
   const Framework& framework = graph.framework;
   std::vector<std::int64_t> key;
   nb::list addresses;
