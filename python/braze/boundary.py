@@ -27,17 +27,6 @@ SIZE_QUERIES = {
     aten.sym_numel.default,
     aten.sym_storage_offset.default,
 }
-# Views that make or pass on a stride of 0, and do not depend on their source's storage offset.
-_EXPANDING_VIEWS = {
-    aten.expand.default,
-    aten.view.default,
-    aten.permute.default,
-    aten.transpose.int,
-    aten.t.default,
-    aten.unsqueeze.default,
-    aten.slice.Tensor,
-    aten.detach.default,
-}
 
 
 class Boundary:
@@ -113,7 +102,9 @@ class Boundary:
 
     def _is_lent(self, node: Node) -> bool:
         """The core cannot store an expanded tensor, so it lends the source for Python to expand."""
-        is_repeatable = node.target in _EXPANDING_VIEWS
+        # as_strided counts from the storage's start, and an item's source is no tensor.
+        is_special = node.target is aten.as_strided.default or nodes.is_item_of_tuple(node)
+        is_repeatable = nodes.is_view(node) and not is_special
         return self._is_core_tensor(node) and not (is_repeatable and self._overlaps(node))
 
     def _view_chain(self, node: Node) -> list[Node]:

@@ -147,6 +147,8 @@ def feeds_a_fallback_too(x, w):
         lambda x, w: (y := x.exp(), y @ w, y[::2, :4] @ w[:4]),
         lambda x, w: torch.addmm(w[0].cos(), x, w, alpha=2, beta=0.5) * 2,
         lambda x, w: x.sin()[:0] @ w,
+        lambda x, w: x[0].sin().expand(2, 6, 8)[1] @ w,
+        lambda x, w: x[0].sin().expand(6, 8).split(3)[1] @ w,
         lambda x, w: x.flatten().cos().unfold(0, 8, 2) @ w,
         lambda x, w: x.flatten().cos().as_strided((3, 8), (2, 1), 4) @ w,
         lambda x, w: torch.ones(3, 8) @ w + x.sum().expand(3, 8) @ w,
@@ -221,6 +223,21 @@ def test_a_model_trains_through_the_libraries(make):
         loss_and_gradients(model, compiled(model, ids)), expected, rtol=1e-4, atol=1e-5
     )
     assert len(calls) == 2 and all(calls)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_convolutions_train_in_the_layout_that_they_are_given(layout):
+    parts = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 3, bias=False)
+    model = nn.Sequential(*parts).to(memory_format=layout)
+    x = randn(2, 3, 9, 9).contiguous(memory_format=layout)
+    compiled, calls = recording(model)
+    expected = loss_and_gradients(model, model(x).square().mean())
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        loss = compiled(x).square().mean()
+    torch.testing.assert_close(loss_and_gradients(model, loss), expected)
+    assert calls == [["aten.convolution.default"] * 2, ["aten.convolution_backward.default"] * 2]
+    assert all(x.is_contiguous(memory_format=layout) for x in saved if x.dim() == 4)
 
 
 class Folded(nn.Module):
@@ -337,6 +354,23 @@ def test_the_vendors_attention_does_both_passes(family, chance, checkpointed):
         compiled, calls = recording(layer)
         torch.testing.assert_close(attention_step(compiled, *args), attention_step(in_eager, *args))
     assert calls == names_of(family)
+
+
+@pytest.mark.parametrize("family", attention_double.FAMILIES)
+@pytest.mark.parametrize("autotune", [False, True])
+def test_the_vendors_attention_takes_any_length(rig_races, family, autotune):
+    def attend(*args):
+        return attention_double.attend(family, *args)
+
+    results = rig_races("library")
+    with attention_double.chosen(family):
+        compiled, calls = recording(lambda x: attention_layer(x, None, 0.25), autotune=autotune)
+        for length in (12, 40, 7):
+            x = randn(2, length, 48).requires_grad_()
+            torch._dynamo.mark_dynamic(x, 1)
+            expected = attention_step(attention_layer, x, None, 0.25, attend)
+            torch.testing.assert_close(attention_step(compiled, x), expected)
+    assert calls == names_of(family) and len(results) == 2 * autotune
 
 
 @pytest.mark.parametrize("chance", [0.0, 0.25])
