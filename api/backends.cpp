@@ -6,48 +6,40 @@
 namespace braze {
 namespace {
 
-constexpr std::string_view kEmulatedByDefault = "gfx942";
-
-GpuTarget hardware_target(const Options& options, std::optional<DLDevice> memory) {
+GpuTarget gpu_target(const Driver& driver, const Options& options, std::optional<DLDevice> memory) {
   const std::string& wanted = options.target.architecture;
-  if (!memory && !wanted.empty()) return {parse_architecture(wanted)};
+  if (!memory && !wanted.empty()) return {&driver, driver.architecture(wanted)};
   const bool on_device = memory && memory->device_type != kDLCPU;
-  const Gpu gpu = on_device ? gpu_at(memory->device_id) : current_gpu();
-  Architecture architecture = parse_architecture(gpu.architecture);
-  if (!memory) return {architecture};
-  if (!wanted.empty() && parse_architecture(wanted).processor() != architecture.processor()) {
-    fail(ErrorKind::InvalidArgument, "the target is {}, but GPU {} is a {}", wanted, gpu.ordinal,
-         architecture.processor());
-  }
-  // Code for a bare processor runs whatever its features, so an exported model's is found.
-  if (wanted == architecture.processor()) architecture = parse_architecture(wanted);
-  if (!on_device && !gpu.reaches_host_memory) {
-    fail(ErrorKind::Unsupported,
-         "the tensors are in host memory, which GPU {} ({}) cannot reach; move them to it, or on "
-         "an APU set HSA_XNACK=1",
-         gpu.ordinal, gpu.architecture);
-  }
-  return {architecture, std::nullopt, gpu, *memory, options.verify};
+  const std::shared_ptr<const Gpu> gpu =
+      driver.open({.ordinal = on_device ? std::optional(memory->device_id) : std::nullopt,
+                   .uses_host_memory = memory && !on_device,
+                   .is_synchronous = options.verify,
+                   .architecture = wanted,
+                   .emulator_seed = options.emulator_seed});
+  return {&driver, gpu->architecture(), gpu};
 }
 
 }  // namespace
 
 std::unique_ptr<Backend> choose_backend(const Options& options, std::optional<DLDevice> memory,
                                         const CodeStore* cache) {
-  using enum Target::Kind;
   const Target& target = options.target;
-  const bool on_device = memory && memory->device_type != kDLCPU;
-  if (target.kind == Hip || (target.kind == Auto && on_device))
-    return std::make_unique<GpuBackend>(hardware_target(options, memory), cache);
-  if (on_device)
-    fail(ErrorKind::Unsupported, "the tensors are on a GPU, but the target is {}",
-         to_string(target));
-  if (target.kind != Emulator)
+  const Driver* driver = target.driver;
+  if (memory && memory->device_type != kDLCPU) {
+    driver = driver_of(*memory);
+    if (driver == nullptr)
+      fail(ErrorKind::Unsupported, "braze has no driver for the device that has the tensors");
+    if (!target.is_auto && target.driver != driver) {
+      fail(ErrorKind::Unsupported, "the tensors are on a GPU that needs the target {}, not {}",
+           driver->name(), to_string(target));
+    }
+  }
+  if (driver == nullptr)
     return std::make_unique<CpuBackend>(options.isa, options.autotune, options.quantize, cache);
-  const std::string_view architecture =
-      target.architecture.empty() ? kEmulatedByDefault : target.architecture;
-  return std::make_unique<GpuBackend>(
-      GpuTarget{parse_architecture(architecture), options.emulator_seed}, cache);
+  GpuSettings settings{options.quantize, options.autotune, options.deterministic, options.tf32};
+  if (options.cache) settings.later_cache = std::make_shared<const Store>(options.store());
+  return std::make_unique<GpuBackend>(gpu_target(*driver, options, memory), std::move(settings),
+                                      cache);
 }
 
 }  // namespace braze

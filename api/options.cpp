@@ -113,7 +113,7 @@ constexpr OptionSpec option(std::string_view key, OptionSpec::Effect effect,
 constexpr std::array kOptions = {
     option<&Options::freeze>("freeze", OnCode, "false, true",
                              "Pack weights, and fold what follows from them, once instead of on "
-                             "each call. It is ignored while gradients are on, and on a GPU."),
+                             "each call. It is ignored while gradients are on."),
     option<&Options::quantize, parse_quantization>(
         "quantize", OnCode, "none, int8, int8-weights",
         "Round the weights of linear layers to 8 bits, and with `int8` their inputs too. It "
@@ -121,9 +121,10 @@ constexpr std::array kOptions = {
     option<&Options::quantize_skip, parse_names>(
         "quantize_skip", OnCode, "unset, or names of layers",
         "The layers that `quantize` leaves alone, as a list or with commas between them."),
-    option<&Options::autotune>("autotune", OnCode, "false, true",
-                               "Time the candidate kernels of each product, and keep the winner "
-                               "in the cache. `mode=\"max-autotune\"` also sets it."),
+    option<&Options::autotune>(
+        "autotune", OnCode, "false, true",
+        "Time the candidate kernels of each matmul, or on a GPU of each step, and keep the winner "
+        "in the cache. `mode=\"max-autotune\"` also sets it."),
     option<&Options::vendor_libraries>(
         "vendor_libraries", OnCode, "true, false",
         "On a GPU, leave matmuls, convolutions and attention to the vendor's libraries, unless "
@@ -142,7 +143,7 @@ constexpr std::array kOptions = {
                                "Run in PyTorch what braze cannot compile. With false, that is an "
                                "error that names the op."),
     option<&Options::target, parse_target>(
-        "target", OnCode, "auto, cpu, hip[:gfxNNN], hip-emu[:gfxNNN]",
+        "target", OnCode, "auto, cpu, hip[:gfxNNN], cuda[:sm_NN], hip-emu[:gfxNNN or sm_NN]",
         "What to generate code for. `auto` follows the tensors' device. `hip-emu` runs the GPU's "
         "kernels on CPU tensors. `braze.export` takes a list."),
     option<&Options::emulator_seed, parse_seed>(

@@ -1,19 +1,19 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace braze {
 
-struct Target {
-  enum class Kind : std::uint8_t { Auto, Cpu, Hip, Emulator };
+class Driver;
 
-  Kind kind = Kind::Auto;
-  std::string architecture = {};  ///< Empty for the GPU's own, or the emulator's default.
+struct Target {
+  bool is_auto = true;
+  const Driver* driver = nullptr;  ///< Null for the CPU, and for "auto".
+  std::string architecture = {};   ///< Empty for the GPU's own, or the emulator's default.
 };
 
-/// Reads "auto", "cpu", "hip" or "hip-emu"; the last two may be followed by ":gfxNNN".
+/// Reads "auto", "cpu", or a driver's name, which may be followed by a colon and an architecture.
 Target parse_target(std::string_view text);
 std::string to_string(const Target& target);
 

@@ -19,7 +19,8 @@ Plan empty_plan(const Program& program) {
 
 PlannedStep planned_step(const ProgramStep& step, const std::string& name) {
   Footprint footprint = footprint_of(step);
-  PlannedStep planned{name, {}, std::move(footprint.reads), std::move(footprint.writes)};
+  PlannedStep planned{
+      name, {}, std::move(footprint.reads), std::move(footprint.writes), has_check(step)};
   if (const node::HostCall* host = host_call_of(step)) {
     const auto& call = std::get<Call>(step.action);
     HostStep action{host->id, call.arguments, {}, host->defines};

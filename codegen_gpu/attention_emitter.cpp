@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -13,48 +14,37 @@
 namespace braze {
 namespace {
 
-constexpr int kWaves = 4;
 constexpr int kDecodeThreads = 256;
 constexpr int kMostDecodeQueries = 2;
 constexpr int kMostReaders = 32;
+/// Flash decoding aims for this many blocks on each compute unit, with at least this many keys.
+constexpr std::int64_t kDecodeBlocks = 8;
+constexpr std::int64_t kLeastDecodeKeys = 128;
 constexpr int kMostValues = 128;
-/// A gradient holds two tiles of products in its registers.
-constexpr int kMostGradientKeys = 32;
 /// The bytes of a row in the tiles of queries and of weights.
 constexpr int kDepthBytes = 256;
 constexpr int kKeyBytes = 128;
-
-/// How one of the prelude's attention functions is instantiated.
-struct Variant {
-  std::string function;
-  int threads = 0;
-  int queries = 1;  ///< These two are what a block does.
-  int values = 0;
-  std::int64_t lds_bytes = 0;
-};
+/// A gradient holds two tiles of scores in its registers.
+constexpr int kGradientKeys = 32;
 
 int in_fragments(double size, int most) {
   return static_cast<int>(std::min<double>(std::ceil(size / 16) * 16, most));
 }
 
-Variant tiled_variant(std::string_view function, double depth_size, double value_size, int keys,
-                      int bytes, int wave) {
-  const int depth = in_fragments(depth_size, kDepthBytes / bytes);
-  const int values = in_fragments(value_size, kMostValues);
-  const int padding = 16 / bytes;
-  const int elements = 16 * kWaves * (depth + keys + 2 * padding) +
-                       std::max(keys * (depth + padding), values * (keys + padding));
-  return {fmt::format("{}<{}, {}, {}, {}>", function, kWaves, keys, depth, values), kWaves * wave,
-          16 * kWaves, values, std::int64_t{elements} * bytes};
-}
+/// The template arguments of the prelude's tiled kernels.
+struct Tiles {
+  int waves, keys, depth, values;
 
-Variant decode_variant(double width, int bytes) {
-  const int lanes = 16 / bytes;
-  const auto readers = static_cast<int>(std::bit_ceil(
-      static_cast<unsigned>(std::min<double>(std::ceil(width / lanes), kMostReaders))));
-  return {fmt::format("attend_alone<{}, {}>", kDecodeThreads, readers), kDecodeThreads, 1,
-          readers * lanes, std::int64_t{kDecodeThreads} * lanes * 4};
-}
+  /// The forward kernel has a buffer each for keys and values. The gradient's share one.
+  [[nodiscard]] std::int64_t lds_bytes(int bytes, bool is_gradient) const {
+    const int padding = 16 / bytes;
+    const int of_keys = keys * (depth + padding);
+    const int of_values = values * (keys + padding);
+    return std::int64_t{bytes} *
+           (16 * waves * (depth + keys + 2 * padding) +
+            (is_gradient ? std::max(of_keys, of_values) : of_keys + of_values));
+  }
+};
 
 std::string start_of(std::string_view name, const TensorRef& tensor, std::string_view head) {
   return fmt::format("{} + batch * ({}) + {} * ({})", name, to_string(tensor.strides[0]), head,
@@ -146,15 +136,105 @@ void emit_tensors(const Call& call, const node::Attention& settings, KernelWrite
       ";");
 }
 
-}  // namespace
+GpuKernel finish(KernelWriter out, std::string_view reason, DType dtype,
+                 std::string_view multiplier) {
+  GpuKernel kernel = std::move(out).finish();
+  kernel.kind = "attention";
+  kernel.schedule = fmt::format("{}, in {} on {}", reason, dtype_name(dtype), multiplier);
+  return kernel;
+}
 
-GpuKernel emit_attention(const Call& call, const Program& program,
-                         const Architecture& architecture) {
+GpuKernel emit_tiled(const Call& call, const Architecture& architecture, AttentionMethod method,
+                     Tiles tiles) {
   const auto& settings = std::get<node::Attention>(call.callee);
   const Shape& q = call.arguments[0].type.shape;
   const Shape& v = call.arguments[2].type.shape;
   const DType dtype = call.arguments[0].type.dtype;
-  const int bytes = byte_size(dtype);
+  std::vector<Counter> parts = {
+      {"batch", q[0]},
+      {"head", q[1]},
+      {"first_row", settings.gradient ? max(q[2], v[2]) : q[2], std::int64_t{16} * tiles.waves},
+      {"first_column", settings.gradient ? max(q[3], v[3]) : v[3], tiles.values}};
+  if (settings.gradient) parts.insert(parts.begin() + 2, {"part", 3});
+  const Expr blocks = combinations(parts);
+  KernelWriter out(tiles.waves * architecture.wave);
+  out.for_each_block(blocks, [&] {
+    out.decode(parts, "block");
+    emit_tensors(call, settings, out);
+    out.line("{}<{}, {}, {}, {}>(tensors, {}first_row, first_column);",
+             settings.gradient ? "differentiate" : "attend_in_tiles", tiles.waves, tiles.keys,
+             tiles.depth, tiles.values, settings.gradient ? "gradients, part, " : "");
+  });
+
+  GpuKernel kernel =
+      finish(std::move(out), settings.gradient ? kAttentionGradientReason : describe(method), dtype,
+             architecture.multiplier(dtype));
+  kernel.schedule += fmt::format(", {} x {} at a time", 16 * tiles.waves, tiles.keys);
+  kernel.grid = [blocks, lds_bytes = tiles.lds_bytes(byte_size(dtype), settings.gradient)](
+                    std::span<const std::int64_t> symbols) {
+    return Grid{{{blocks.evaluate(symbols)}}, lds_bytes};
+  };
+  return kernel;
+}
+
+GpuKernel emit_decode(const Call& call, const EmitContext& context, double width, int threads) {
+  const Shape& q = call.arguments[0].type.shape;
+  const Shape& v = call.arguments[2].type.shape;
+  const DType dtype = call.arguments[0].type.dtype;
+  const int lanes = 16 / byte_size(dtype);
+  const auto readers = static_cast<int>(std::bit_ceil(
+      static_cast<unsigned>(std::min<double>(std::ceil(width / lanes), kMostReaders))));
+  const int columns = readers * lanes;
+  const std::vector<Counter> place = {
+      {"batch", q[0]}, {"head", q[1]}, {"query", q[2]}, {"first_column", v[3], columns}};
+
+  KernelWriter out(threads);
+  out.add_parameter("f32*", "scratch", {KernelArgument::Kind::Scratch});
+  // A query has `parts` blocks, each with `share` of the keys. Where that is 0, one merges theirs.
+  out.add_pass_numbers({"parts", "splits", "share"});
+  out.for_each_block(std::nullopt, [&] {
+    out.line("const i64 unit = div(block, parts), part = block - unit * parts;");
+    out.decode(place, "unit");
+    emit_tensors(call, std::get<node::Attention>(call.callee), out);
+    out.line("Decoder<{}, {}, decltype(tensors)> decoder{{tensors, query, first_column}};", threads,
+             readers);
+    out.line("f32* partials = scratch + unit * splits * decoder.kPartial;");
+    out.line("if (share == 0) decoder.take_partials(partials, splits);");
+    out.line("else decoder.take_keys(part * share, (part + 1) * share);");
+    out.line("decoder.finish(parts > 1 ? partials + part * decoder.kPartial : nullptr);");
+  });
+
+  GpuKernel kernel = finish(std::move(out), describe(AttentionMethod::Decode), dtype, "FMA");
+  kernel.grid = [=, units = combinations(place), keys = v[2],
+                 enough = kDecodeBlocks * context.architecture.compute_units](
+                    std::span<const std::int64_t> symbols) -> Grid {
+    const std::int64_t count = units.evaluate(symbols);
+    const std::int64_t length = std::max<std::int64_t>(keys.evaluate(symbols), 1);
+    const std::int64_t lds_bytes = std::int64_t{threads} * lanes * 4;
+    const std::int64_t wanted =
+        std::min(enough / std::max<std::int64_t>(count, 1), length / kLeastDecodeKeys);
+    if (wanted <= 2) return {{{count, {1, 1, length}}}, lds_bytes};
+    const std::int64_t share = divided_up(length, wanted);
+    const std::int64_t splits = divided_up(length, share);
+    return {{{count * splits, {splits, splits, share}}, {count, {1, splits, 0}}},
+            lds_bytes,
+            count * splits * (columns + 4) * 4};
+  };
+  const Grid hinted = kernel.grid(context.program.hints);
+  kernel.schedule += fmt::format(", with {} threads", threads);
+  if (hinted.passes.size() > 1)
+    kernel.schedule +=
+        fmt::format(" for each of {} parts of the keys", hinted.passes[0].numbers[0]);
+  return kernel;
+}
+
+}  // namespace
+
+Candidates emit_attention(const Call& call, const EmitContext& context) {
+  const auto& settings = std::get<node::Attention>(call.callee);
+  const Shape& q = call.arguments[0].type.shape;
+  const Shape& v = call.arguments[2].type.shape;
+  const int bytes = byte_size(call.arguments[0].type.dtype);
 
   // One kernel serves all values of a symbolic length, so it has to suit a long one.
   const auto length = [](const Shape& shape) {
@@ -162,45 +242,31 @@ GpuKernel emit_attention(const Call& call, const Program& program,
   };
   const AttentionMethod method = choose_attention(
       settings, call.results.size(), length(q), length(v), {kMostDecodeQueries, kKeyBytes / bytes});
-  const Estimates estimates(program.hints);
-  const double depth = estimates.size(q[3]);
-  const double values = estimates.size(v[3]);
-  const double widest = std::max(depth, values);
-  const int keys = method == AttentionMethod::Short
+  const Estimates estimates(context.program.hints);
+  const double widest = std::max(estimates.size(q[3]), estimates.size(v[3]));
+  if (method == AttentionMethod::Decode && !settings.gradient) {
+    return candidates_for(std::array{kDecodeThreads, kDecodeThreads / 2}, context,
+                          [&](int threads) { return emit_decode(call, context, widest, threads); });
+  }
+
+  const int keys = settings.gradient ? kGradientKeys
+                   : method == AttentionMethod::Short
                        ? in_fragments(estimates.size(v[2]), kKeyBytes / bytes)
                        : kKeyBytes / bytes;
-  const int wave = architecture.wave;
-  const Variant variant = settings.gradient ? tiled_variant("differentiate", widest, widest,
-                                                            kMostGradientKeys, bytes, wave)
-                          : method == AttentionMethod::Decode
-                              ? decode_variant(widest, bytes)
-                              : tiled_variant("attend_in_tiles", depth, values, keys, bytes, wave);
-
-  std::vector<Counter> parts = {
-      {"batch", q[0]},
-      {"head", q[1]},
-      {"first_row", settings.gradient ? max(q[2], v[2]) : q[2], variant.queries},
-      {"first_column", settings.gradient ? max(q[3], v[3]) : v[3], variant.values}};
-  if (settings.gradient) parts.insert(parts.begin() + 2, {"part", 3});
-  const Expr blocks = combinations(parts);
-  KernelWriter out(variant.threads);
-  out.for_each_block(blocks, false, [&] {
-    out.decode(parts, "block");
-    emit_tensors(call, settings, out);
-    out.line("{}(tensors, {}first_row, first_column);", variant.function,
-             settings.gradient ? "gradients, part, " : "");
+  const int depth =
+      in_fragments(settings.gradient ? widest : estimates.size(q[3]), kDepthBytes / bytes);
+  const int values = in_fragments(settings.gradient ? widest : estimates.size(v[3]), kMostValues);
+  const int fewer_keys = in_fragments(keys / 2.0, keys);
+  std::vector<Tiles> shapes = {{4, keys, depth, values},
+                               {4, fewer_keys, depth, values},
+                               {8, keys, depth, values},
+                               {2, keys, depth, values}};
+  std::erase_if(shapes, [&](const Tiles& tiles) {
+    return tiles.lds_bytes(bytes, settings.gradient) > context.architecture.block_lds_bytes;
   });
-
-  GpuKernel kernel = std::move(out).finish();
-  kernel.kind = "attention";
-  kernel.schedule = fmt::format(
-      "{}, in {} on {}", settings.gradient ? kAttentionGradientReason : describe(method),
-      dtype_name(dtype),
-      method == AttentionMethod::Decode ? "FMA" : architecture.multiplier(dtype));
-  kernel.grid = [blocks, lds_bytes = variant.lds_bytes](std::span<const std::int64_t> symbols) {
-    return GridSize{blocks.evaluate(symbols), lds_bytes};
-  };
-  return kernel;
+  return candidates_for(shapes, context, [&](const Tiles& tiles) {
+    return emit_tiled(call, context.architecture, method, tiles);
+  });
 }
 
 }  // namespace braze

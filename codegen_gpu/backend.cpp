@@ -1,72 +1,48 @@
 #include "codegen_gpu/backend.h"
 
-#include <chrono>
 #include <set>
-#include <unordered_map>
 
-#include "codegen_gpu/driver/hiprtc.h"
-#include "codegen_gpu/embedded_sources.h"
-#include "codegen_gpu/emitters.h"
-#include "codegen_gpu/emulator/emulator.h"
+#include "codegen_gpu/autotuner.h"
+#include "codegen_gpu/gemm_rewrites.h"
 #include "codegen_gpu/launch_step.h"
-#include "codegen_gpu/product_rewrites.h"
-#include "codegen_gpu/resources.h"
 #include "graph/passes.h"
-#include "jit/compiler.h"
-#include "jit/object_file.h"
 #include "lowering/long_scatters.h"
 #include "lowering/printer.h"
-#include "support/worker_threads.h"
 
 namespace braze {
 namespace {
 
-/// Nothing for a host call.
-std::optional<GpuKernel> emit(const ProgramStep& step, const Program& program,
-                              const Architecture& architecture) {
-  const auto* call = std::get_if<Call>(&step.action);
-  if (call == nullptr) return emit_loops(std::get<Kernel>(step.action), program, architecture);
-  if (std::holds_alternative<node::HostCall>(call->callee)) return std::nullopt;
-  if (std::holds_alternative<node::ArgSort>(call->callee)) return emit_sort(*call);
-  if (std::holds_alternative<node::Attention>(call->callee))
-    return emit_attention(*call, program, architecture);
-  return emit_product(*call, program, architecture);
-}
+constexpr std::size_t kTimedCandidates = 6;
 
-std::string source_of(const GpuKernel& kernel, int number) {
-  return fmt::format("namespace bz {{\nextern \"C\" __global__ void __launch_bounds__({}) {}{}}}\n",
-                     kernel.threads, kernel_name(number), kernel.text);
+std::string describe(const Resources& resources, std::int64_t lds_bytes, int threads,
+                     const Architecture& architecture) {
+  return fmt::format(
+      "{} registers, {} spilled, {} B private, {} B of LDS, occupancy {} of {} waves",
+      resources.vector_registers, resources.spilled_registers, resources.private_bytes, lds_bytes,
+      architecture.occupancy(resources.vector_registers, lds_bytes, threads),
+      architecture.most_waves);
 }
 
 }  // namespace
 
 struct GpuBackend::Built {
-  struct Entry {
-    std::size_t step;
-    GpuKernel kernel;
-    int number;
-  };
-
-  std::vector<Entry> entries;
-  HipProgram program;
-  std::string object;
-  BuildCounts counts;
+  std::vector<GpuKernel> kernels;
+  std::vector<std::size_t> steps;  ///< The program's step for each.
+  CompiledKernels compiled;
 };
 
 Graph GpuBackend::adapt_graph(Graph graph) const {
-  // These kernels read weights as they are, so there is little to keep between calls.
-  for (const NodeId input : graph.inputs)
-    std::get<node::Input>(graph.nodes[input].kind).frozen = false;
-  return eliminate_dead_code(rewrite_products(graph));
+  // There is no kernel for 8-bit activations, so rounding them would only lose accuracy.
+  if (settings_.quantize != Quantization::None)
+    graph = quantize_layers(std::move(graph), Quantization::Int8Weights);
+  // A call waits for its checks, so it should have the rest of its kernels queued behind them.
+  return check_inputs_first(eliminate_dead_code(rewrite_gemms(graph)));
 }
 
 Tuning GpuBackend::tuning() const {
-  return {.few_rows = 128,
-          .chunk_elements = 8192,
-          .blocks_columns = false,
-          .enough_rows = 256,
+  return {.enough_rows = 2.0 * target_.architecture.compute_units,
           .channels_last_filters = true,
-          .isolates_long_scatters = true};
+          .gpu_threads = target_.architecture.enough_threads()};
 }
 
 bool GpuBackend::takes_epilogue(const Call& call, const Program& /*program*/) {
@@ -74,85 +50,77 @@ bool GpuBackend::takes_epilogue(const Call& call, const Program& /*program*/) {
          std::holds_alternative<node::Conv>(call.callee);
 }
 
-void GpuBackend::adapt_loops(Program& program) const { elect_last_writers(program); }
-
-std::string GpuBackend::prelude() const {
-  return fmt::format("#define BZ_WAVE {}\n#define BZ_CORES {}\n{}\n", target_.architecture.wave,
-                     static_cast<int>(target_.architecture.cores), hip_prelude_source());
+void GpuBackend::adapt_loops(Program& program) const {
+  elect_last_writers(program, target_.architecture.enough_threads());
 }
 
-void GpuBackend::compile(Built& built, const Program& program, const std::string& description,
-                         bool for_emulator) const {
-  const Architecture& architecture = target_.architecture;
-  const std::string source = for_emulator ? emulated_source(built.program) : built.program.text;
-  const Digest key = digest_parts(
-      {for_emulator ? compiler_fingerprint(host_isa()) : hiprtc_fingerprint(architecture), source});
-  if (auto cached = cache_ != nullptr ? cache_->get(key) : std::nullopt) {
-    built.object = std::move(*cached);
-    built.counts.cache_hits = built.program.kernel_count;
-    return;
+GpuBackend::Built GpuBackend::build(const Program& program,
+                                    std::span<const std::string> names) const {
+  Built built;
+  std::optional<Autotuner> autotuner;
+  if (settings_.autotune && target_.gpu)
+    autotuner.emplace(*target_.driver, *target_.gpu, program, cache_);
+  for (std::size_t step = 0; step < program.steps.size(); ++step) {
+    const bool is_timed = autotuner && !is_frozen(program.steps[step], program);
+    Candidates candidates =
+        emit_step(program.steps[step], {program, target_.architecture, settings_.deterministic,
+                                        settings_.tf32, is_timed ? kTimedCandidates : 1});
+    if (candidates.empty()) continue;
+    built.kernels.push_back(is_timed ? autotuner->fastest(std::move(candidates), names[step])
+                                     : std::move(candidates[0]));
+    built.steps.push_back(step);
   }
-  // The caller's stack may be too small for a compiler.
-  const auto start = std::chrono::steady_clock::now();
-  run_on_workers("compiling GPU kernels", 1, [&](std::size_t) {
-    built.object = for_emulator ? compile_to_object(source, host_isa())
-                                : compile_with_hiprtc(source, architecture);
-  });
-  built.counts.compiled = built.program.kernel_count;
-  if (cache_ == nullptr) return;
-  built.counts.cache_misses = built.program.kernel_count;
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  EntryLabel label{for_emulator ? "hip-emu" : "hip", description, architecture.id, took.count(),
+  if (built.kernels.empty()) return built;
+
+  EntryLabel label{{},
+                   fmt::format("{} and {} more", names[built.steps[0]], built.steps.size() - 1),
+                   {},
+                   0,
                    describe_origins(program.steps, program)};
   label.details["loops"] = to_string(program);
-  label.details["source"] = built.program.text.substr(prelude().size());
-  cache_->put(key, std::move(label), built.object);
-}
-
-GpuBackend::Built GpuBackend::build(const Program& program, std::span<const std::string> names,
-                                    bool for_emulator) const {
-  Built built;
-  built.program.text = prelude();
-  std::unordered_map<std::string, int> numbers;
-  for (std::size_t step = 0; step < program.steps.size(); ++step) {
-    std::optional<GpuKernel> kernel = emit(program.steps[step], program, target_.architecture);
-    if (!kernel) continue;
-    const auto [known, is_new] = numbers.emplace(source_of(*kernel, 0), built.program.kernel_count);
-    if (is_new) built.program.text += source_of(*kernel, built.program.kernel_count++);
-    built.entries.push_back({step, std::move(*kernel), known->second});
-  }
-  if (built.entries.empty()) return built;
-
-  compile(built, program,
-          fmt::format("{} and {} more", names[built.entries[0].step], built.entries.size() - 1),
-          for_emulator);
-  if (for_emulator) return built;
-  const std::map<std::string, Resources> resources = resources_of(built.object);
-  for (auto& [step, kernel, number] : built.entries) {
-    kernel.schedule +=
-        "; " + describe(resources.at(kernel_name(number)), kernel.grid(program.hints).lds_bytes,
-                        kernel.threads, target_.architecture);
+  built.compiled = compiler_.compile(built.kernels, std::move(label));
+  const std::map<std::string, Resources> resources =
+      target_.driver->resources(built.compiled.object);
+  for (std::size_t k = 0; k < built.kernels.size(); ++k) {
+    GpuKernel& kernel = built.kernels[k];
+    const auto used = resources.find(kernel_name(built.compiled.numbers[k]));
+    if (used == resources.end()) continue;
+    kernel.schedule += "; " + describe(used->second, kernel.grid(program.hints).lds_bytes,
+                                       kernel.threads, target_.architecture);
   }
   return built;
 }
 
+std::function<std::shared_ptr<const Module>()> GpuBackend::unaligned_loader(
+    const GpuKernel& kernel, const std::string& name) const {
+  if (!target_.architecture.needs_aligned_vectors) return nullptr;
+  return [kernel, name, target = target_, cache = settings_.later_cache] {
+    const ProgramCompiler compiler(*target.driver, target.architecture, cache.get(), true);
+    const EntryLabel label{{}, name + ", for unaligned tensors", {}};
+    return target.gpu->load(compiler.compile({&kernel, 1}, label).object, 1);
+  };
+}
+
 Code GpuBackend::generate(const Program& program, std::span<const std::string> names) {
-  Built built = build(program, names, target_.emulator_seed.has_value());
-  Code code{empty_plan(program), std::vector<StepNotes>(program.steps.size()), built.counts};
+  Built built = build(program, names);
+  const CompiledKernels& compiled = built.compiled;
+  Code code{empty_plan(program), std::vector<StepNotes>(program.steps.size()), compiled.counts};
   Plan& plan = code.plan;
-  if (target_.gpu) plan.device = as_device(*target_.gpu, target_.memory, target_.is_synchronous);
-  std::shared_ptr<const Module> module;
-  if (const int count = built.program.kernel_count; count > 0) {
-    module = target_.emulator_seed ? load_emulated(built.object, count, target_.architecture.wave,
-                                                   *target_.emulator_seed)
-                                   : load_on_gpu(target_.gpu.value(), built.object, count);
-  }
-  for (std::size_t k = 0; k < program.steps.size(); ++k)
-    plan.steps.push_back(planned_step(program.steps[k], names[k]));
-  for (auto& [step, kernel, number] : built.entries) {
-    code.notes[step] = {kernel.kind, kernel.schedule, source_of(kernel, number),
-                        static_cast<int>(step)};
-    plan.steps[step].action = launch_step(std::move(kernel), module, number);
+  plan.device = target_.gpu;
+  const auto module =
+      compiled.count > 0 ? target_.gpu->load(compiled.object, compiled.count) : nullptr;
+  for (std::size_t step = 0, k = 0; step < program.steps.size(); ++step) {
+    const bool frozen = is_frozen(program.steps[step], program);
+    std::vector<PlannedStep>& steps = frozen ? plan.frozen_steps : plan.steps;
+    steps.push_back(planned_step(program.steps[step], names[step]));
+    if (k == built.steps.size() || built.steps[k] != step) continue;
+    GpuKernel& kernel = built.kernels[k];
+    LoadedKernel loaded{module, compiled.numbers[k++], unaligned_loader(kernel, names[step])};
+    if (!frozen) {
+      code.notes[step] = {kernel.kind, kernel.schedule, source_of(kernel, loaded.number),
+                          static_cast<int>(steps.size()) - 1};
+    }
+    steps.back().action = launch_step(std::move(kernel), std::move(loaded));
   }
   plan.lifetimes = lifetimes_in(plan.steps, plan.buffers);
   return code;
@@ -160,15 +128,17 @@ Code GpuBackend::generate(const Program& program, std::span<const std::string> n
 
 std::string GpuBackend::listing(const Program& program, std::span<const std::string> names,
                                 Listing form) {
-  const Built built = build(program, names, target_.emulator_seed && form == Listing::Source);
+  const Built built = build(program, names);
   std::map<std::string, std::string> assembly;
-  if (form == Listing::Assembly && !built.entries.empty())
-    assembly = disassemble(built.object, target_.architecture.processor());
+  if (form == Listing::Assembly && !built.kernels.empty())
+    assembly = target_.driver->assembly(built.compiled.object, target_.architecture);
   std::string text = form == Listing::Source ? prelude() : "";
   std::set<int> listed;
-  for (const auto& [step, kernel, number] : built.entries) {
-    text += fmt::format("// step {}, {}, {}: {}\n", step, kernel.kind, kernel_name(number),
-                        kernel.schedule);
+  for (std::size_t k = 0; k < built.kernels.size(); ++k) {
+    const GpuKernel& kernel = built.kernels[k];
+    const int number = built.compiled.numbers[k];
+    text += fmt::format("// step {}, {}, {}: {}\n", built.steps[k], kernel.kind,
+                        kernel_name(number), kernel.schedule);
     if (!listed.insert(number).second) continue;
     text +=
         (form == Listing::Source ? source_of(kernel, number) : assembly.at(kernel_name(number))) +

@@ -1,29 +1,36 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-
-#include "cache/code_store.h"
 #include "codegen/backend.h"
-#include "codegen_gpu/architecture.h"
-#include "codegen_gpu/driver/gpu.h"
+#include "codegen_gpu/program_compiler.h"
+#include "graph/quantization.h"
 
 namespace braze {
 
-/// What a GpuBackend generates for. With neither a GPU nor the emulator, it only lists code.
+/// What a GpuBackend generates for.
 struct GpuTarget {
+  const Driver* driver = nullptr;
   Architecture architecture;
-  std::optional<std::uint32_t> emulator_seed = {};  ///< Set for the emulator.
-  std::optional<Gpu> gpu = {};
-  DLDevice memory = {kDLCPU, 0};  ///< Where the tensors are.
-  bool is_synchronous = false;
+  std::shared_ptr<const Gpu> gpu = {};  ///< Without one, the backend only lists code.
+};
+
+/// The options that act on a GPU's code.
+struct GpuSettings {
+  Quantization quantize = Quantization::None;
+  bool autotune = false;
+  bool deterministic = false;
+  bool tf32 = false;
+  /// For kernels that a call turns out to need, long after the backend is gone. It may be null.
+  std::shared_ptr<const CodeStore> later_cache = {};
 };
 
 class GpuBackend final : public Backend {
  public:
   /// `cache` may be null.
-  GpuBackend(GpuTarget target, const CodeStore* cache)
-      : target_(std::move(target)), cache_(cache) {}
+  GpuBackend(GpuTarget target, GpuSettings settings, const CodeStore* cache)
+      : target_(std::move(target)),
+        settings_(std::move(settings)),
+        cache_(cache),
+        compiler_(*target_.driver, target_.architecture, cache) {}
 
   [[nodiscard]] Graph adapt_graph(Graph graph) const override;
   [[nodiscard]] Tuning tuning() const override;
@@ -32,18 +39,19 @@ class GpuBackend final : public Backend {
   Code generate(const Program& program, std::span<const std::string> names) override;
   std::string listing(const Program& program, std::span<const std::string> names,
                       Listing form) override;
-  [[nodiscard]] std::string prelude() const override;
+  [[nodiscard]] std::string prelude() const override { return compiler_.prelude(); }
 
  private:
   struct Built;
-  /// Emits all kernels as one program, and compiles that or takes it from the cache.
-  [[nodiscard]] Built build(const Program& program, std::span<const std::string> names,
-                            bool for_emulator) const;
-  void compile(Built& built, const Program& program, const std::string& description,
-               bool for_emulator) const;
+  /// Emits all kernels, and compiles them as one program.
+  [[nodiscard]] Built build(const Program& program, std::span<const std::string> names) const;
+  [[nodiscard]] std::function<std::shared_ptr<const Module>()> unaligned_loader(
+      const GpuKernel& kernel, const std::string& name) const;
 
   GpuTarget target_;
+  GpuSettings settings_;
   const CodeStore* cache_;
+  ProgramCompiler compiler_;
 };
 
 }  // namespace braze

@@ -4,8 +4,8 @@
 
 namespace braze {
 
-/// The texts of prelude/prelude.h and emulator/emulated_hip.h, with their includes expanded.
-std::string_view hip_prelude_source();
-std::string_view emulated_hip_source();
+/// The texts of prelude/prelude.h and driver/emulator/builtins.h, with their includes expanded.
+std::string_view gpu_prelude_source();
+std::string_view emulated_builtins_source();
 
 }  // namespace braze

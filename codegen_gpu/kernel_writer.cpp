@@ -15,7 +15,7 @@ namespace {
 
 using Kind = KernelArgument::Kind;
 
-/// HIP allows 4 KiB of arguments, and adds 256 bytes of its own.
+/// A kernel may have 4 KiB of arguments, and HIP adds 256 bytes of its own.
 constexpr std::size_t kMostArguments = 480;
 
 /// The K of each word sK.
@@ -41,54 +41,58 @@ Expr combinations(std::span<const Counter> counters) {
   return count;
 }
 
-void KernelWriter::add_parameter(std::string declaration, KernelArgument argument) {
-  declarations_.push_back(std::move(declaration));
+void KernelWriter::add_parameter(std::string_view type, std::string_view name,
+                                 KernelArgument argument) {
+  declarations_.push_back(fmt::format("{} {}", type, name));
+  if (argument.kind == Kind::Buffer || argument.kind == Kind::Scratch)
+    preamble_ += fmt::format("  {0} = aligned({0});\n", name);
   arguments_.push_back(std::move(argument));
+}
+
+void KernelWriter::add_pass_numbers(std::initializer_list<std::string_view> names) {
+  int position = 0;
+  for (const std::string_view name : names)
+    add_parameter("i64", name, {.kind = Kind::OfPass, .number = position++});
 }
 
 void KernelWriter::add_tensor(const std::string& name, const TensorRef& tensor,
                               std::string_view type) {
-  add_parameter(fmt::format("{}* __restrict__ {}",
-                            type.empty() ? storage_type(tensor.type.dtype) : type, name),
-                {Kind::Buffer, tensor.buffer, tensor.offset * byte_size(tensor.type.dtype)});
+  add_parameter(
+      fmt::format("{}* __restrict__", type.empty() ? storage_type(tensor.type.dtype) : type), name,
+      {Kind::Buffer, tensor.buffer, tensor.offset * byte_size(tensor.type.dtype)});
 }
 
-std::string KernelWriter::add_accesses(const DetachedKernel& detached, const Program& program) {
+void KernelWriter::add_accesses(const DetachedKernel& detached) {
   const std::vector<const Instr*> accesses = accesses_of(detached.kernel);
-  bool changes_input = false;
   for (BufferId k = 0; k < std::ssize(detached.buffers); ++k) {
     const Buffer& buffer = detached.buffers[k];
     if (buffer.kind == Buffer::Kind::Local) continue;
     const auto uses = [&](const Instr* access) { return access->buffer == k; };
     const auto writes = [&](const Instr* access) { return uses(access) && access->writes(); };
     const bool is_written = std::ranges::any_of(accesses, writes);
-    changes_input |= is_written && buffer.kind == Buffer::Kind::Input;
     // With __restrict__, an access could move past the barrier that orders it after another
     // thread's.
     const bool is_exchanged = is_written && std::ranges::count_if(accesses, uses) > 1;
-    add_parameter(fmt::format("{}* {}b{}", storage_type(buffer.type.dtype),
-                              is_exchanged ? "" : "__restrict__ ", k),
-                  {Kind::Buffer, detached.buffer_ids[k]});
+    add_parameter(fmt::format("{}{}*{}", is_written ? "" : "const ",
+                              storage_type(buffer.type.dtype), is_exchanged ? "" : " __restrict__"),
+                  fmt::format("b{}", k), {Kind::Buffer, detached.buffer_ids[k]});
   }
-  for (std::size_t k = 0; k < detached.fault_ids.size(); ++k) {
-    add_parameter(fmt::format("i64 fault{}", k), {.number = detached.fault_ids[k] + 1});
-  }
-  const bool is_guarded = changes_input && !program.faults.empty();
-  if (is_guarded || !detached.fault_ids.empty())
-    add_parameter("volatile i32* status", {Kind::Status});
-  return is_guarded ? "*status == 0" : "true";
+  for (std::size_t k = 0; k < detached.fault_ids.size(); ++k)
+    add_parameter("i64", fmt::format("fault{}", k), {.number = detached.fault_ids[k] + 1});
+  if (!detached.fault_ids.empty()) add_parameter("volatile i32*", "status", {Kind::Status});
 }
 
-void KernelWriter::for_each_block(const Expr& blocks, bool has_own_limit,
-                                  const Contents& contents) {
-  if (!has_own_limit && provably_le(blocks, kMostBlocks)) {
+void KernelWriter::for_each_block(const std::optional<Expr>& blocks, const Contents& contents) {
+  if (blocks && provably_le(*blocks, kMostBlocks)) {
     line("const i64 block = blockIdx.x;");
-    contents();
-  } else {
-    block(fmt::format("for (i64 block = blockIdx.x; block < {}; block += gridDim.x)",
-                      to_string(blocks)),
-          contents);
+    return contents();
   }
+  add_parameter("i64", "blocks", {Kind::Blocks});
+  block("for (i64 block = blockIdx.x; block < blocks; block += gridDim.x)", [&] {
+    contents();
+    // The next round uses the same LDS.
+    line("if (block + gridDim.x < blocks) __syncthreads();");
+  });
 }
 
 void KernelWriter::decode(std::span<const Counter> counters, std::string_view index) {
@@ -115,14 +119,14 @@ void KernelWriter::with_lanes(int lanes, bool is_ragged, std::string_view count,
 
 GpuKernel KernelWriter::finish() && {
   for (const int id : symbols_in(text())) {
-    add_parameter(fmt::format("i64 s{}", id), {.number = Expr::symbol(id, std::nullopt)});
+    add_parameter("i64", fmt::format("s{}", id), {.number = Expr::symbol(id, std::nullopt)});
   }
   if (arguments_.size() > kMostArguments) {
-    fail(ErrorKind::Unsupported, "a kernel would have {} arguments, and HIP allows {}",
+    fail(ErrorKind::Unsupported, "a kernel would have {} arguments, and a GPU allows {}",
          arguments_.size(), kMostArguments);
   }
-  return {fmt::format("({}) {{\n{}}}\n", fmt::join(declarations_, ", "), text()), threads_,
-          std::move(arguments_)};
+  return {fmt::format("({}) {{\n{}{}}}\n", fmt::join(declarations_, ", "), preamble_, text()),
+          threads_, std::move(arguments_)};
 }
 
 }  // namespace braze

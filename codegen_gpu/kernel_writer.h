@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,16 +28,17 @@ class KernelWriter : public CodeWriter {
  public:
   explicit KernelWriter(int threads) : CodeWriter(1), threads_(threads) {}
 
-  void add_parameter(std::string declaration, KernelArgument argument);
+  void add_parameter(std::string_view type, std::string_view name, KernelArgument argument);
+  /// An int64 for each of Pass::numbers.
+  void add_pass_numbers(std::initializer_list<std::string_view> names);
   /// A pointer to the tensor's first element, as `type` or else as its own.
   void add_tensor(const std::string& name, const TensorRef& tensor, std::string_view type = {});
-  /// The buffers bK that are not Local, and the numbers faultK. Returns a condition on which the
-  /// kernel may write: one that changes an input must not do so after a fault.
-  std::string add_accesses(const DetachedKernel& detached, const Program& program);
+  /// The buffers bK that are not Local, and the numbers faultK.
+  void add_accesses(const DetachedKernel& detached);
 
-  /// Writes `contents` for each value of `block` below `blocks`. With `has_own_limit`, the grid may
-  /// be smaller than that even below kMostBlocks.
-  void for_each_block(const Expr& blocks, bool has_own_limit, const Contents& contents);
+  /// Writes `contents` for each value of `block` in the pass. `blocks` is their number, if that
+  /// follows from the symbols alone and the grid has no limit of its own.
+  void for_each_block(const std::optional<Expr>& blocks, const Contents& contents);
   /// Declares the counters, with their combination number `index`. The last changes fastest.
   void decode(std::span<const Counter> counters, std::string_view index);
   /// Writes `contents` with `active` as the lanes of a vector that has `count` elements left.
@@ -48,6 +50,7 @@ class KernelWriter : public CodeWriter {
  private:
   int threads_;
   std::vector<std::string> declarations_;
+  std::string preamble_;
   std::vector<KernelArgument> arguments_;
 };
 

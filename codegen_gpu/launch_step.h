@@ -1,15 +1,24 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
+#include "codegen_gpu/driver/driver.h"
 #include "codegen_gpu/kernel.h"
-#include "codegen_gpu/module.h"
 #include "runtime/step.h"
 
 namespace braze {
 
-/// The step that launches `kernel`, which is number `number` of the module.
-std::shared_ptr<const Step> launch_step(GpuKernel kernel, std::shared_ptr<const Module> module,
-                                        int number);
+inline constexpr std::int64_t kPointerAlignment = 16;
+
+struct LoadedKernel {
+  std::shared_ptr<const Module> module;
+  int number = 0;
+  /// Set if the kernel counts on its pointers having that alignment. It gives a module whose only
+  /// kernel is the same but takes any, and is called once, by the first launch that needs that.
+  std::function<std::shared_ptr<const Module>()> load_unaligned = {};
+};
+
+std::shared_ptr<const Step> launch_step(GpuKernel kernel, LoadedKernel loaded);
 
 }  // namespace braze

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "codegen_gpu/emitters.h"
 #include "codegen_gpu/stage_emitter.h"
@@ -47,17 +48,12 @@ void declare_local_buffers(const GpuSchedule& schedule, KernelWriter& out) {
       out.line("{0}* b{1} = ({0}*)(shared + {2});", type, k, to_string(offset));
       offset += bytes_of(buffer);
     } else if (schedule.homes[k] != Home::Memory) {
-      out.line("{} b{}[{}] = {{}};", type, k, to_string(max(buffer.type.shape[0], 1)));
+      out.line("alignas(16) {} b{}[{}] = {{}};", type, k, to_string(max(buffer.type.shape[0], 1)));
     }
   }
 }
 
-}  // namespace
-
-GpuKernel emit_loops(const Kernel& kernel, const Program& program,
-                     const Architecture& architecture) {
-  const GpuSchedule schedule =
-      schedule_for_gpu(detach(kernel, program), architecture, Estimates(program.hints));
+GpuKernel emit_scheduled(const GpuSchedule& schedule, const Architecture& architecture) {
   const std::vector<Counter> counters =
       counters_of(schedule.detached.kernel.outer, schedule.row_lanes);
   const Expr rows = combinations(counters);
@@ -65,43 +61,53 @@ GpuKernel emit_loops(const Kernel& kernel, const Program& program,
   const Expr row_bytes = shared_bytes_of_row(schedule);
   const Expr shared_bytes = row_bytes * schedule.teams();
   const std::int64_t exchange = exchange_bytes(schedule, architecture.wave);
-  const bool may_need_scratch = !provably_le(shared_bytes, kSharedBytes);
+  // More would leave a compute unit with a single block.
+  const std::int64_t most_shared =
+      std::min(architecture.unit_lds_bytes, architecture.block_lds_bytes) / 2;
+  const bool may_need_scratch = !provably_le(shared_bytes, most_shared);
 
   KernelWriter out(schedule.threads);
-  const std::string may_write = out.add_accesses(schedule.detached, program);
+  out.add_accesses(schedule.detached);
   out.line("using Row = Team<{}, {}>;", schedule.team, schedule.stride());
   out.line("const int member = Row::member();");
   if (row_bytes != 0) {
     std::string start = fmt::format("lds + {}", exchange);
     if (may_need_scratch) {
-      out.add_parameter("char* scratch", {KernelArgument::Kind::Scratch});
+      out.add_parameter("char*", "scratch", {KernelArgument::Kind::Scratch});
       start = fmt::format("scratch ? scratch + blockIdx.x * i64({}) : {}", to_string(shared_bytes),
                           start);
     }
     out.line("char* shared = ({}) + Row::slot() * i64({});", start, to_string(row_bytes));
   }
-  out.for_each_block(blocks, may_need_scratch, [&] {
+  out.for_each_block(may_need_scratch ? std::nullopt : std::optional(blocks), [&] {
     out.line("const i64 row = block * {} + Row::slot();", schedule.teams());
-    out.line("const bool live = row < {} && {};", to_string(rows), may_write);
+    out.line("const bool live = row < {};", to_string(rows));
     out.decode(counters, fmt::format("min(row, {})", to_string(rows - 1)));
     declare_local_buffers(schedule, out);
     for (std::size_t k = 0; k < schedule.stages.size(); ++k) emit_gpu_stage(schedule, k, out);
-    if (row_bytes != 0 && schedule.team > 1)
-      out.line("if (block + gridDim.x < {}) __syncthreads();", to_string(blocks));
   });
 
   GpuKernel result = std::move(out).finish();
   result.kind = "generated";
   result.schedule = describe(schedule);
-  result.grid = [=](std::span<const std::int64_t> symbols) -> GridSize {
+  result.grid = [=](std::span<const std::int64_t> symbols) -> Grid {
     const std::int64_t bytes = std::max<std::int64_t>(shared_bytes.evaluate(symbols), 0);
-    if (bytes <= kSharedBytes) return {blocks.evaluate(symbols), exchange + bytes};
-    const std::int64_t few =
-        std::min(blocks.evaluate(symbols),
-                 std::clamp<std::int64_t>(kScratchBytes / bytes, 1, kMostScratchBlocks));
-    return {few, exchange, few * bytes};
+    Pass pass{blocks.evaluate(symbols)};
+    if (bytes <= most_shared) return {{pass}, exchange + bytes};
+    pass.most_at_once = std::clamp<std::int64_t>(kScratchBytes / bytes, 1, kMostScratchBlocks);
+    return {{pass}, exchange, std::min(pass.blocks, pass.most_at_once) * bytes};
   };
   return result;
+}
+
+}  // namespace
+
+Candidates emit_loops(const Kernel& kernel, const EmitContext& context) {
+  constexpr std::array<BlockShape, 5> kShapes = {
+      {{256, 4}, {256, 2}, {256, 8}, {128, 4}, {512, 4}}};
+  return candidates_for(kShapes, context, [&](BlockShape shape) {
+    return emit_scheduled(schedule_for_gpu(kernel, context, shape), context.architecture);
+  });
 }
 
 }  // namespace braze

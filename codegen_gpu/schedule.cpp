@@ -16,18 +16,19 @@ namespace {
 
 using Form = GpuStage::Form;
 
-constexpr int kBlockThreads = 256;
 constexpr int kVectorBytes = 16;
-/// About as many threads as keep a large GPU busy.
-constexpr double kEnoughThreads = 65536;
+/// Rows are shared among enough threads that each has at most this much of their scratch in LDS.
+constexpr double kLdsBytesPerThread = 128;
 /// Below this many iterations, more threads are better than wider ones.
 constexpr double kLeastVectorWork = 1024;
 /// Threads side by side that use up a line of the cache.
 constexpr int kLeastNeighbours = 8;
 constexpr int kColumnNeighbours = 32;
-constexpr double kTurns = 4;
 /// Each lane is a copy of the code, so a stage of this many instructions has half as many.
 constexpr int kMostLaneCost = 1200;
+/// The largest block leaves each thread few registers, so it is for kernels up to this cost.
+constexpr int kMostThreads = 1024;
+constexpr int kLightCost = 64;
 
 int power_of_two_for(double count, int most) {
   return static_cast<int>(
@@ -45,30 +46,44 @@ bool changes_what_it_reads(const Stage& stage) {
   });
 }
 
-/// As many as registers and the size of the code allow.
-int most_lanes(std::span<const Stage> stages) {
-  int lanes = kVectorBytes / 2;
+/// Whether a scatter's result depends on the order in which it combines.
+bool order_matters(const Stage& scatter) {
+  const std::optional<Op> op = combining_op(scatter);
+  return is_float(scatter.body.back().dtype) && op != Op::Maximum && op != Op::Minimum;
+}
+
+int cost_of(std::span<const Stage> stages) {
   int cost = 0;
   for (const Stage& stage : stages) {
-    for (const Instr& instr : stage.body) {
+    for (const Instr& instr : stage.body)
       cost += instr.kind == Instr::Kind::Apply ? op_info(instr.op).cost : 1;
-      if (instr.dtype == DType::F64) lanes = kVectorBytes / 4;
-    }
   }
-  while (lanes > 1 && lanes * cost > kMostLaneCost) lanes /= 2;
+  return cost;
+}
+
+/// As many as registers and the size of the code allow.
+int most_lanes(std::span<const Stage> stages) {
+  const bool has_doubles = std::ranges::any_of(stages, [](const Stage& stage) {
+    return std::ranges::count(stage.body, DType::F64, &Instr::dtype) > 0;
+  });
+  int lanes = kVectorBytes / (has_doubles ? 4 : 2);
+  while (lanes > 1 && lanes * cost_of(stages) > kMostLaneCost) lanes /= 2;
   return lanes;
 }
 
 class Scheduler {
  public:
-  Scheduler(DetachedKernel detached, const Architecture& architecture, const Estimates& estimates)
-      : schedule_{std::move(detached)},
+  Scheduler(const Kernel& kernel, const EmitContext& context, BlockShape shape)
+      : schedule_{detach(kernel, context.program)},
         kernel_(schedule_.detached.kernel),
-        wave_(architecture.wave),
-        estimates_(estimates) {}
+        context_(context),
+        shape_(shape),
+        enough_threads_(context.architecture.enough_threads()),
+        estimates_(context.program.hints) {}
 
   GpuSchedule run() && {
-    schedule_.is_atomic = is_long_scatter(kernel_, estimates_);
+    schedule_.is_atomic = is_long_scatter(kernel_, estimates_, enough_threads_) &&
+                          !(context_.deterministic && order_matters(kernel_.stages[0]));
     if (schedule_.is_atomic) hoist_loops(kernel_);
     put_contiguous_last(kernel_.outer, kernel_.stages);
     if (!schedule_.is_atomic) transpose_through_tiles(schedule_, estimates_);
@@ -80,8 +95,8 @@ class Scheduler {
       size_row_teams();
     }
     const double all_threads = rows() * schedule_.team;
-    schedule_.threads =
-        std::max({power_of_two_for(all_threads, kBlockThreads), wave_, schedule_.team});
+    schedule_.threads = std::max({power_of_two_for(all_threads, block_threads_),
+                                  context_.architecture.wave, schedule_.team});
     for (const Stage& stage : kernel_.stages) schedule_.stages.push_back(share(stage));
     place_local_buffers(schedule_);
     return std::move(schedule_);
@@ -149,12 +164,42 @@ class Scheduler {
     return size(loop) >= lanes ? lanes : 1;
   }
 
+  [[nodiscard]] double local_bytes() const {
+    double bytes = 0;
+    for (const Buffer& buffer : schedule_.detached.buffers) {
+      if (buffer.kind != Buffer::Kind::Local) continue;
+      bytes += estimates_.elements(buffer.type.shape) * byte_size(buffer.type.dtype);
+    }
+    return bytes;
+  }
+
+  /// For rows or columns too long for a usual block.
+  [[nodiscard]] int largest_block() const {
+    // A scan's waves follow each other, so more of them gain nothing.
+    const auto scans = [](const Stage& stage) { return stage.has_loop(Loop::Kind::Serial); };
+    if (std::ranges::any_of(kernel_.stages, scans)) return shape_.threads;
+    const bool is_light =
+        cost_of(kernel_.stages) <= kLightCost && local_bytes() <= kLdsBytesPerThread;
+    return is_light ? kMostThreads : kMostThreads / 2;
+  }
+
   void size_column_teams() {
     const Loop& columns = kernel_.outer.back();
     schedule_.row_lanes = lanes_for(kernel_.stages, columns);
-    const int neighbours = power_of_two_for(size(columns) / schedule_.row_lanes, kColumnNeighbours);
-    schedule_.team = power_of_two_for(std::min(kEnoughThreads / rows(), widest_stage() / kTurns),
-                                      kBlockThreads / neighbours);
+    const double useful = widest_stage() / shape_.turns;
+    const int usual_team = shape_.threads / kColumnNeighbours;
+    // A few long columns need threads more than they need wide loads.
+    const bool are_few = useful > 2 * usual_team &&
+                         rows() < kColumnNeighbours * context_.architecture.compute_units / 2.0;
+    if (are_few) {
+      schedule_.row_lanes = 1;
+      block_threads_ = largest_block();
+    }
+    const int neighbours = power_of_two_for(size(columns) / schedule_.row_lanes,
+                                            are_few ? kLeastNeighbours : kColumnNeighbours);
+    schedule_.team =
+        power_of_two_for(std::min(enough_threads_ / rows(), useful), block_threads_ / neighbours);
+    block_threads_ = std::max(shape_.threads, schedule_.team * neighbours);
   }
 
   void size_row_teams() {
@@ -164,18 +209,15 @@ class Scheduler {
       if (!loops.empty())
         stage_lanes_ = std::max(stage_lanes_, lanes_for({&stage, 1}, loops.back()));
     }
-    double local_bytes = 0;
-    for (const Buffer& buffer : schedule_.detached.buffers) {
-      if (buffer.kind != Buffer::Kind::Local) continue;
-      local_bytes += estimates_.elements(buffer.type.shape) * byte_size(buffer.type.dtype);
-    }
     const double vectors = widest_stage() / stage_lanes_;
-    const double wanted =
-        std::max({vectors / kTurns, kEnoughThreads / rows(), 1.0 * kLeastNeighbours,
-                  kBlockThreads * local_bytes / kSharedBytes});
+    const double wanted = std::max({vectors / shape_.turns, enough_threads_ / rows(),
+                                    1.0 * kLeastNeighbours, local_bytes() / kLdsBytesPerThread});
+    // Fewer rows at once are more likely to be in the cache when they are read again.
+    const int most =
+        std::max(power_of_two_for(vectors / shape_.turns, largest_block()), shape_.threads);
     // One tile for each block leaves LDS for the most blocks.
-    schedule_.team = power_of_two_for(schedule_.is_transposed ? vectors : std::min(wanted, vectors),
-                                      kBlockThreads);
+    schedule_.team =
+        power_of_two_for(schedule_.is_transposed ? vectors : std::min(wanted, vectors), most);
   }
 
   [[nodiscard]] GpuStage share(const Stage& stage) const {
@@ -195,13 +237,12 @@ class Scheduler {
                           (!is_scan || (bound.size() == 1 && !schedule_.rows_side_by_side));
     const double results = estimates_.iterations(free);
     const double terms = estimates_.iterations(bound);
-    if (can_join && (free.empty() || (results * kTurns < schedule_.team && terms > results) ||
+    if (can_join && (free.empty() || (results * shape_.turns < schedule_.team && terms > results) ||
                      (!runs_in_any_order(stage, loops.back()) && terms >= schedule_.team))) {
       plan = {.form = is_scan ? Form::Scan : Form::Reduction, .around = free, .spread = bound};
     }
     put_contiguous_last(plan.spread, {&stage, 1});
-    if (plan.form != Form::Scan && !plan.spread.empty() &&
-        lanes_for({&stage, 1}, plan.spread.back()) > 1) {
+    if (!plan.spread.empty() && lanes_for({&stage, 1}, plan.spread.back()) > 1) {
       plan.lanes = std::min(stage_lanes_, most_lanes({&stage, 1}));
     }
     return plan;
@@ -209,17 +250,19 @@ class Scheduler {
 
   GpuSchedule schedule_;
   Kernel& kernel_;
-  int wave_;
-  const Estimates& estimates_;
+  const EmitContext& context_;
+  BlockShape shape_;
+  double enough_threads_;
+  Estimates estimates_;
+  int block_threads_ = shape_.threads;
   bool may_use_lanes_ = false;
   int stage_lanes_ = 1;
 };
 
 }  // namespace
 
-GpuSchedule schedule_for_gpu(DetachedKernel detached, const Architecture& architecture,
-                             const Estimates& estimates) {
-  return Scheduler(std::move(detached), architecture, estimates).run();
+GpuSchedule schedule_for_gpu(const Kernel& kernel, const EmitContext& context, BlockShape shape) {
+  return Scheduler(kernel, context, shape).run();
 }
 
 int lanes_along(std::span<const Stage> stages, const Loop& loop) {

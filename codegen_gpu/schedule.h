@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen_gpu/architecture.h"
+#include "codegen_gpu/emitters.h"
 #include "lowering/detached_kernel.h"
 #include "lowering/estimates.h"
 
@@ -16,7 +16,7 @@ struct GpuStage {
   enum class Form : std::uint8_t {
     Independent,  ///< Each thread has results of its own.
     Reduction,    ///< The team combines what its threads have accumulated.
-    Scan,         ///< The team scans as many elements at a time as it has threads.
+    Scan,         ///< The team scans a vector for each of its threads at a time.
     Replicated,   ///< There is no loop, and each thread computes the same values.
   };
 
@@ -60,11 +60,13 @@ struct GpuSchedule {
   [[nodiscard]] int stride() const { return rows_side_by_side ? teams() : 1; }
 };
 
-/// LDS that a block spends on Shared buffers, at most. More would leave too few blocks on a unit.
-inline constexpr std::int64_t kSharedBytes = 32768;
+/// What a schedule aims for.
+struct BlockShape {
+  int threads = 0;  ///< A block has more only for a few long rows or columns.
+  int turns = 0;    ///< The vectors of a row that each thread does.
+};
 
-GpuSchedule schedule_for_gpu(DetachedKernel detached, const Architecture& architecture,
-                             const Estimates& estimates);
+GpuSchedule schedule_for_gpu(const Kernel& kernel, const EmitContext& context, BlockShape shape);
 
 /// How many iterations of `loop` a thread should do at once, for accesses of up to 128 bits.
 int lanes_along(std::span<const Stage> stages, const Loop& loop);

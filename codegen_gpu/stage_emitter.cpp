@@ -115,7 +115,8 @@ class StageEmitter {
   void start_accumulators() {
     each_accumulator([&](InstrId id, const Instr& instr) {
       out_.line("auto sofar{} = {};", id,
-                constant_text(identity(instr.op, instr.dtype).value_or(0.0), instr.dtype, lanes_));
+                constant_text(identity(instr.op, instr.dtype).value_or(0.0), instr.dtype,
+                              plan_.form == Form::Scan ? 1 : lanes_));
       if (is_long_sum(instr)) out_.line("LongSum<{}> total{};", lanes_, id);
     });
   }
@@ -146,7 +147,7 @@ class StageEmitter {
   void emit_accumulation(InstrId id, const Instr& instr) {
     const std::string term = printer_.wide(instr.operands[0]);
     if (plan_.form == Form::Scan) {
-      // Threads without an item come last, and the carry that they spoil is not used again.
+      // Lanes without an element come last, and the carry that they spoil is not used again.
       out_.line("const auto x{0} = Row::scan({1}, sofar{0}, {2});", id, term, combiner(instr.op));
       return;
     }
@@ -207,7 +208,11 @@ class StageEmitter {
     start_accumulators();
     each_turn([&] {
       out_.decode(counters_, fmt::format("min(item, {})", to_string(combinations(counters_) - 1)));
-      out_.line("const All active;");
+      if (lanes_ == 1 || mod(plan_.spread.back().extent(), lanes_) == 0) {
+        out_.line("const All active;");
+      } else {
+        out_.line("const First active{{{}}};", to_string(plan_.spread.back().extent() - vector_));
+      }
       emit_body();
     });
   }

@@ -54,9 +54,7 @@ std::vector<std::string> take_list(std::map<std::string, std::string>& arguments
   return {std::istream_iterator<std::string>(words), {}};
 }
 
-bool is_cpu(const Target& target) {
-  return target.kind == Target::Kind::Auto || target.kind == Target::Kind::Cpu;
-}
+bool is_cpu(const Target& target) { return target.driver == nullptr; }
 
 }  // namespace
 

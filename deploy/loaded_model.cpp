@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen_gpu/architecture.h"
-#include "codegen_gpu/driver/gpu.h"
+#include "codegen_gpu/driver/driver.h"
 #include "support/version.h"
 
 namespace braze {
@@ -29,6 +28,27 @@ class StoredCode final : public CodeStore {
   std::optional<Store> cache_;
 };
 
+bool has_gpu(const Target& target) {
+  try {
+    return target.driver->open({}) != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// The first of the file's drivers that finds a GPU. If none does, the first says why later.
+Target usable_target(const ModelFile& file) {
+  std::vector<Target> targets;
+  for (const std::string& name : file.gpus) {
+    Target& target = targets.emplace_back(parse_target(name));
+    demand(target.driver != nullptr, "{:?} is no GPU", name);
+    // A card may be of any architecture.
+    if (target.driver->memory_type() != kDLCPU) target.architecture.clear();
+  }
+  const auto found = std::ranges::find_if(targets, has_gpu);
+  return found != targets.end() ? *found : targets.front();
+}
+
 /// What makes the most of the file's code.
 Options defaults_for(const ModelFile& file) {
   Options options;
@@ -41,21 +61,18 @@ Options defaults_for(const ModelFile& file) {
     if (file.release == version() && host_supports(isa) && std::ranges::count(file.isas, name(isa)))
       options.isa = isa;
   }
-  if (file.isas.empty() && !file.gpus.empty()) {
-    options.target = parse_target(file.gpus[0]);
-    if (options.target.kind == Target::Kind::Hip) options.target.architecture.clear();
-  }
+  if (file.isas.empty() && !file.gpus.empty()) options.target = usable_target(file);
   return options;
 }
 
 /// For a GPU, this also names the stored architecture that fits it, if there is one.
 DLDevice choose_memory(const ModelFile& file, Target& target) {
-  if (target.kind != Target::Kind::Hip) return {kDLCPU, 0};
-  const Gpu gpu = current_gpu();
-  const std::string processor = parse_architecture(gpu.architecture).processor();
-  if (target.architecture.empty() && std::ranges::count(file.gpus, "hip:" + processor) > 0)
-    target.architecture = processor;
-  return {kDLROCM, gpu.ordinal};
+  if (target.driver == nullptr || target.driver->memory_type() == kDLCPU) return {kDLCPU, 0};
+  const std::shared_ptr<const Gpu> gpu = target.driver->open({});
+  const Target fitting{false, target.driver, gpu->architecture().processor()};
+  if (target.architecture.empty() && std::ranges::count(file.gpus, to_string(fitting)) > 0)
+    target = fitting;
+  return gpu->memory();
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "braze/compile.h"
+#include "codegen_gpu/driver/driver.h"
 #include "deploy/native_call.h"
 #include "deploy/tracer/shape_history.h"
 #include "runtime/overlap.h"
@@ -33,8 +34,8 @@ struct Versions::State {
     const DLDevice memory = arguments.empty() ? DLDevice{kDLCPU, 0} : arguments[0].device;
     for (const DLTensor& tensor : arguments) {
       demand(tensor.device.device_type == memory.device_type &&
-                 (memory.device_type == kDLCPU || memory.device_type == kDLROCM),
-             "the arguments must all be in host memory, or all on one AMD GPU");
+                 (memory.device_type == kDLCPU || driver_of(memory) != nullptr),
+             "the arguments must all be in host memory, or all on one GPU");
     }
     Trace trace(options.freeze);
     const std::vector<Traced> results = body(history.declare(arguments, trace));

@@ -64,4 +64,31 @@ Graph hoist_checks(Graph graph) {
   return rearranged(std::move(graph), order);
 }
 
+Graph check_inputs_first(Graph graph) {
+  std::vector<bool> is_early(graph.nodes.size());
+  for (std::size_t id = 0; id < is_early.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    // Later nodes may have its symbols in their shapes.
+    if (node.as<node::HostCall>() && !node.as<node::HostCall>()->defines.empty()) break;
+    const bool is_light = node.inputs.empty()
+                              ? !has_effect(node)
+                              : node.as<node::Pointwise>() || node.as<node::Reindex>() ||
+                                    node.as<node::Concat>() || node.as<node::Assert>();
+    is_early[id] = is_light && std::ranges::all_of(node.inputs, [&](NodeId input) -> bool {
+                     return is_early[input];
+                   });
+  }
+  std::vector<bool> comes_first(graph.nodes.size());
+  for (std::size_t id = comes_first.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (!comes_first[id] && !node.as<node::Input>() && !(is_early[id] && has_effect(node)))
+      continue;
+    comes_first[id] = true;
+    for (const NodeId input : node.inputs) comes_first[input] = true;
+  }
+  std::vector<NodeId> order = all_nodes(graph);
+  std::ranges::stable_partition(order, [&](NodeId id) -> bool { return comes_first[id]; });
+  return rearranged(std::move(graph), order);
+}
+
 }  // namespace braze

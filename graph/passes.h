@@ -11,4 +11,7 @@ Graph eliminate_dead_code(Graph graph);
 /// write that it guards.
 Graph hoist_checks(Graph graph);
 
+/// Moves the checks that only look at inputs, such as of indices, ahead of all other work.
+Graph check_inputs_first(Graph graph);
+
 }  // namespace braze

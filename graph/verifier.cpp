@@ -220,7 +220,8 @@ class NodeVerifier {
       return;
     }
     check(node_.type.dtype == DType::F32, "the result is float32 or int32");
-    if (left != DType::F32 || !(is_half(right) || right == DType::I8)) check_float_operands(2);
+    const bool has_narrower_right = right == DType::I8 || (left == DType::F32 && is_half(right));
+    check_float_operands(has_narrower_right ? 1 : 2);
   }
   void check_float_operands(std::size_t operands) const {
     for (std::size_t k = 0; k < operands; ++k) {

@@ -50,8 +50,8 @@ std::optional<Refusal> too_large_together(const Kernel& first, const Kernel& sec
 
 std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, const Kernel& joined,
                                     const Estimates& estimates, const Tuning& tuning) {
-  if (tuning.isolates_long_scatters &&
-      (is_long_scatter(first, estimates) || is_long_scatter(second, estimates))) {
+  if (is_long_scatter(first, estimates, tuning.gpu_threads) ||
+      is_long_scatter(second, estimates, tuning.gpu_threads)) {
     return Refusal{"a long scatter needs all threads for itself"};
   }
   double rows_needed = tuning.enough_rows;

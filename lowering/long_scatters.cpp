@@ -9,7 +9,6 @@ namespace braze {
 namespace {
 
 constexpr double kMostWritesInOrder = 64;
-constexpr double kEnoughThreads = 4096;
 
 /// The steps that replace one scatter. `writers` has an element for each of the target's.
 std::vector<Kernel> with_election(const Kernel& scatter, BufferId writers) {
@@ -61,12 +60,12 @@ std::vector<Kernel> with_election(const Kernel& scatter, BufferId writers) {
 
 }  // namespace
 
-bool is_long_scatter(const Kernel& kernel, const Estimates& estimates) {
+bool is_long_scatter(const Kernel& kernel, const Estimates& estimates, double gpu_threads) {
   if (kernel.stages.size() != 1) return false;
   const Stage& stage = kernel.stages[0];
   return stage.has_loop(Loop::Kind::Serial) && !stage.accumulates() &&
          estimates.iterations(stage.loops) > kMostWritesInOrder &&
-         estimates.iterations(kernel.outer) < kEnoughThreads;
+         estimates.iterations(kernel.outer) < gpu_threads;
 }
 
 std::optional<Op> combining_op(const Stage& scatter) {
@@ -78,20 +77,22 @@ std::optional<Op> combining_op(const Stage& scatter) {
   return combines ? std::optional(value.op) : std::nullopt;
 }
 
-void elect_last_writers(Program& program) {
+void elect_last_writers(Program& program, double gpu_threads) {
   const Estimates estimates(program.hints);
   std::vector<ProgramStep> steps;
   for (ProgramStep& step : program.steps) {
     const auto* kernel = std::get_if<Kernel>(&step.action);
-    if (kernel == nullptr || !is_long_scatter(*kernel, estimates) ||
+    if (kernel == nullptr || !is_long_scatter(*kernel, estimates, gpu_threads) ||
         combining_op(kernel->stages[0])) {
       steps.push_back(std::move(step));
       continue;
     }
     const Buffer target = program.buffers[kernel->stages[0].body.back().buffer];
     const auto writers = static_cast<BufferId>(program.buffers.size());
-    program.buffers.push_back(
-        {Buffer::Kind::Temporary, 0, {DType::I64, target.type.shape}, target.strides});
+    program.buffers.push_back({target.is_frozen() ? Buffer::Kind::Frozen : Buffer::Kind::Temporary,
+                               0,
+                               {DType::I64, target.type.shape},
+                               target.strides});
     for (Kernel& part : with_election(*kernel, writers))
       steps.push_back({std::move(part), step.origins});
   }

@@ -175,6 +175,11 @@ class Placer {
     return false;
   }
 
+  [[nodiscard]] bool widens(const Node& node) const {
+    return node.as<node::Pointwise>() && node.as<node::Pointwise>()->op == Op::Cast &&
+           byte_size(graph_[node.inputs[0]].type.dtype) < byte_size(node.type.dtype);
+  }
+
   bool must_store(NodeId id) {
     const Node& node = graph_[id];
     const Use& use = uses_[id];
@@ -183,6 +188,8 @@ class Placer {
     if (use.dividing_views > kMaxDividingViews) return true;
     if (is_view(node)) return ++stage_sizes_[use.stage] > 2 * kMaxNodesPerStage;
     if (!inline_pointwise_ || ++stage_sizes_[use.stage] > kMaxNodesPerStage) return true;
+    // What is kept between calls stays narrow, so that each call reads less.
+    if (frozen_[id] && widens(node)) return false;
     const bool on_every_call = use.stage == std::ssize(frozen_) || !frozen_[use.stage];
     return (use.context == Use::kSeveral || use.repeats || (frozen_[id] && on_every_call)) &&
            !is_cheap(id);

@@ -1,38 +1,17 @@
 #include "lowering/stage_writer.h"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <ranges>
 #include <utility>
 
+#include "lowering/chunking.h"
 #include "lowering/loop_transforms.h"
 
 namespace braze {
 namespace {
 
 constexpr int kMaxCuts = 3;
-/// The chunks of a reduction do not depend on the thread count, so neither does its result.
-constexpr double kLeastChunks = 4;
-/// Adjacent columns are reduced together, so about this many count as one row.
-constexpr double kColumnsPerRow = 32;
-
-constexpr std::int64_t kLeastBlockRows = 8;
-constexpr std::int64_t kUsualBlockRows = 16;
-/// Each block leaves a row of results, so it may grow by this much to reach kLongBlockRows.
-constexpr std::int64_t kBlockGrowth = 4;
-constexpr std::int64_t kLongBlockRows = 64;
-
-/// A divisor of `rows` that leaves enough blocks, each small enough for the cache.
-std::optional<std::int64_t> block_rows(std::int64_t rows, double columns, const Tuning& tuning) {
-  const auto fitting = static_cast<std::int64_t>(tuning.chunk_elements / columns);
-  const std::int64_t grown = std::clamp(kBlockGrowth * fitting, kUsualBlockRows, kLongBlockRows);
-  const std::int64_t most =
-      std::min(std::max(fitting, grown), rows / static_cast<std::int64_t>(tuning.enough_rows));
-  for (std::int64_t block = most; block >= std::max(kLeastBlockRows, most / 4); --block) {
-    if (rows % block == 0) return block;
-  }
-  return std::nullopt;
-}
 
 template <class T>
 std::vector<T> without(std::vector<T> list, const std::vector<int>& ascending) {
@@ -40,11 +19,35 @@ std::vector<T> without(std::vector<T> list, const std::vector<int>& ascending) {
   return list;
 }
 
+InstrId scanned(const Node& scan, Inliner& inliner, InstrId value) {
+  return inliner.builder().add({.kind = Instr::Kind::Scan,
+                                .dtype = scan.type.dtype,
+                                .operands = {value},
+                                .op = scan.as<node::Scan>()->op});
+}
+
 }  // namespace
 
 StageWriter::Domain StageWriter::whole(const Shape& shape, AxisOrder order) {
   return {Position(shape.size()), shape, std::vector(shape.size(), Loop::Kind::Parallel),
           std::move(order)};
+}
+
+StageWriter::Domain StageWriter::by_chunk(Domain inner, const Expr& count, Loop::Kind kind) {
+  inner.order.insert(inner.order.begin(), static_cast<int>(inner.extents.size()));
+  inner.start.emplace_back(0);
+  inner.extents.push_back(count);
+  inner.kinds.push_back(kind);
+  return inner;
+}
+
+BufferId StageWriter::add_buffer_beside(const TensorRef& target, const Expr& elements) {
+  const bool frozen = program_.buffers[target.buffer].is_frozen();
+  program_.buffers.push_back({frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary,
+                              0,
+                              {target.type.dtype, {elements}},
+                              {1}});
+  return static_cast<BufferId>(program_.buffers.size()) - 1;
 }
 
 void StageWriter::write(const Domain& domain, int origin, const Fill& fill) {
@@ -128,35 +131,8 @@ void StageWriter::reduce(NodeId id, const TensorRef& target) {
   for (const int axis : graph_[id].as<node::Reduce>()->axes)
     domain.kinds[axis] = Loop::Kind::Reduce;
 
-  AxisOrder moving = domain.order;
-  std::erase_if(moving, [&](int axis) { return shape[axis] == 1; });
-  const auto is_reduced = [&](int axis) { return domain.kinds[axis] == Loop::Kind::Reduce; };
-  const double results = estimates_.elements(target.type.shape);
-  const double elements = estimates_.elements(shape);
-  const bool by_columns = !moving.empty() && !is_reduced(moving.back());
-  const bool is_long = elements >= kLeastChunks * tuning_.chunk_elements;
-  if (tuning_.blocks_columns && by_columns && is_long &&
-      std::ranges::is_partitioned(moving, is_reduced)) {
-    const std::span axes(moving.begin(), std::ranges::partition_point(moving, is_reduced));
-    Expr rows = 1;
-    for (const int axis : axes) rows *= shape[axis];
-    if (const auto block = block_rows(rows.as_constant().value_or(0), results, tuning_)) {
-      reduce_in_chunks(id, target, domain, axes, *block);
-      return;
-    }
-  }
-  if (results / (by_columns ? kColumnsPerRow : 1) < tuning_.few_rows && is_long) {
-    // Each chunk leaves a copy of the results, which should be a small part of what it reads.
-    const double chunk_elements = std::max(tuning_.chunk_elements, kColumnsPerRow * results);
-    // The outermost axis that is long enough, so that each chunk is a long run of memory.
-    for (const int axis : moving) {
-      const double extent = estimates_.size(shape[axis]);
-      const double chunk = std::max(std::ceil(chunk_elements * extent / elements), 1.0);
-      if (!is_reduced(axis) || extent < kLeastChunks * chunk) continue;
-      reduce_in_chunks(id, target, domain, {&axis, 1}, static_cast<std::int64_t>(chunk));
-      return;
-    }
-  }
+  if (const auto chunks = choose_chunks(shape, domain.kinds, domain.order, estimates_, tuning_))
+    return reduce_in_chunks(id, target, domain, chunks->axes, chunks->size);
   write(domain, graph_[id].origin, reduction_into(id, target, tags_++));
 }
 
@@ -178,26 +154,13 @@ void StageWriter::reduce_in_chunks(NodeId id, const TensorRef& target, Domain do
   const Expr left_over = mod(domain.extents[axis], chunk);
   const Expr rows = left_over == 0 ? chunks : chunks + 1;
   const Expr row_size = product(target.type.shape);
-  const bool frozen = program_.buffers[target.buffer].is_frozen();
   const TensorRef row{
-      static_cast<BufferId>(program_.buffers.size()), 0, target.type,
+      add_buffer_beside(target, rows * row_size), 0, target.type,
       dense_strides(target.type.shape, order_of(target.type.shape, target.strides, estimates_))};
-  program_.buffers.push_back({frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary,
-                              0,
-                              {node.type.dtype, {rows * row_size}},
-                              {1}});
   const auto row_at = [&](const Expr& index) {
     TensorRef result = row;
     result.offset = index * row_size;
     return result;
-  };
-  /// The domain with one more axis, outermost, that counts chunks.
-  const auto by_chunk = [](Domain inner, const Expr& count, Loop::Kind kind) {
-    inner.order.insert(inner.order.begin(), static_cast<int>(inner.extents.size()));
-    inner.start.emplace_back(0);
-    inner.extents.push_back(count);
-    inner.kinds.push_back(kind);
-    return inner;
   };
 
   const int tag = tags_++;
@@ -242,16 +205,83 @@ void StageWriter::scan(NodeId id, const TensorRef& target) {
   const auto& scan = *node.as<node::Scan>();
   Domain domain = whole(node.type.shape, order_of(node.type.shape, target.strides, estimates_));
   domain.kinds[scan.axis] = Loop::Kind::Serial;
+  if (const auto chunks =
+          choose_chunks(node.type.shape, domain.kinds, domain.order, estimates_, tuning_)) {
+    return scan_in_chunks(id, target, domain, chunks->size);
+  }
   const int tag = tags_++;
   write(domain, node.origin, [&](Inliner& inliner, const Position& position) {
-    const InstrId running =
-        inliner.builder().add({.kind = Instr::Kind::Scan,
-                               .dtype = node.type.dtype,
-                               .operands = {inliner.element(node.inputs[0], position)},
-                               .op = scan.op});
+    const InstrId running = scanned(node, inliner, inliner.element(node.inputs[0], position));
     inliner.access({.kind = Instr::Kind::Store, .operands = {running}, .tag = tag}, target,
                    position);
   });
+}
+
+void StageWriter::scan_in_chunks(NodeId id, const TensorRef& target, const Domain& domain,
+                                 std::int64_t chunk) {
+  const Node& node = graph_[id];
+  const auto [op, axis] = *node.as<node::Scan>();
+  const Expr chunks = floor_div(domain.extents[axis], chunk);
+  const auto at = [axis](Position position, const Expr& index) {
+    position[axis] = index;
+    return position;
+  };
+  Domain of_chunks = domain;
+  of_chunks.extents[axis] = chunks;
+  const auto one_for_each_chunk = [&] {
+    const Shape& shape = of_chunks.extents;
+    return TensorRef{add_buffer_beside(target, product(shape)),
+                     0,
+                     {node.type.dtype, shape},
+                     dense_strides(shape, domain.order)};
+  };
+  const TensorRef totals = one_for_each_chunk();
+  const TensorRef carries = one_for_each_chunk();
+  // Never cut: a seam's variable may be the chunk's, which is no axis of the source.
+  const auto write_chunks = [&](Loop::Kind kind, const auto& fill) {
+    Domain part = domain;
+    part.extents[axis] = chunk;
+    part.kinds[axis] = kind;
+    write(
+        by_chunk(part, chunks, Loop::Kind::Parallel), node.origin,
+        [&](Inliner& inliner, Position position) {
+          const Expr index = position.back();
+          position.pop_back();
+          fill(inliner, at(position, position[axis] + index * chunk), index);
+        },
+        0);
+  };
+
+  write_chunks(Loop::Kind::Reduce, [&, tag = tags_++](Inliner& inliner, const Position& position,
+                                                      const Expr& index) {
+    const InstrId value = inliner.element(node.inputs[0], position);
+    inliner.access({.kind = Instr::Kind::Reduce, .operands = {value}, .op = op, .tag = tag}, totals,
+                   at(position, index));
+  });
+  write(of_chunks, node.origin, [&, tag = tags_++](Inliner& inliner, const Position& position) {
+    const InstrId running =
+        scanned(node, inliner, inliner.access({.kind = Instr::Kind::Load}, totals, position));
+    inliner.access({.kind = Instr::Kind::Store, .operands = {running}, .tag = tag}, carries,
+                   position);
+  });
+  const auto finish = [&, tag = tags_++](Inliner& inliner, const Position& position,
+                                         const Expr& index) {
+    BodyBuilder& builder = inliner.builder();
+    const InstrId own = scanned(node, inliner, inliner.element(node.inputs[0], position));
+    const InstrId follows = builder.guard(kAlways, std::array{index - 1});
+    const InstrId carry = inliner.access({.kind = Instr::Kind::Load, .predicate = follows}, carries,
+                                         at(position, index - 1));
+    InstrId value = builder.apply(op, node.type.dtype, {carry, own});
+    if (follows != kAlways)
+      value = builder.apply(Op::Where, node.type.dtype, {follows, value, own});
+    inliner.access({.kind = Instr::Kind::Store, .operands = {value}, .tag = tag}, target, position);
+  };
+  write_chunks(Loop::Kind::Serial, finish);
+  Domain rest = domain;
+  rest.start[axis] = chunks * chunk;
+  rest.extents[axis] = mod(domain.extents[axis], chunk);
+  write(rest, node.origin,
+        [&](Inliner& inliner, const Position& position) { finish(inliner, position, chunks); });
 }
 
 void StageWriter::scatter(NodeId id, const TensorRef& target) {

@@ -44,12 +44,18 @@ class StageWriter {
   using Fill = std::function<void(Inliner&, const Position&)>;
 
   static Domain whole(const Shape& shape, AxisOrder order);
+  /// The domain with one more axis, outermost, that counts chunks.
+  static Domain by_chunk(Domain inner, const Expr& count, Loop::Kind kind);
+  /// For what `target` is made from. It has the same dtype, and is frozen if that is.
+  BufferId add_buffer_beside(const TensorRef& target, const Expr& elements);
   /// Adds a kernel, or up to 2^`cuts` if cutting the domain at seams removes conditions.
   void write(const Domain& domain, int origin, const Fill& fill, int cuts);
   void write(const Domain& domain, int origin, const Fill& fill);
   /// A chunk is a run of positions along `axes`, which count as one.
   void reduce_in_chunks(NodeId id, const TensorRef& target, Domain domain,
                         std::span<const int> axes, std::int64_t chunk);
+  /// Reduces each chunk, scans those totals, and then scans each chunk from the total before it.
+  void scan_in_chunks(NodeId id, const TensorRef& target, const Domain& domain, std::int64_t chunk);
   Fill reduction_into(NodeId id, const TensorRef& target, int tag);
 
   const Graph& graph_;

@@ -4,16 +4,12 @@ namespace braze {
 
 /// What a target wants of the loops. It steers heuristics only. The defaults are a CPU's.
 struct Tuning {
-  /// A reduction with fewer rows than this and much work is done in chunks of `chunk_elements`.
-  double few_rows = 16;
-  double chunk_elements = 16384;
-  /// Sums of columns are done in blocks of rows, so that they can join a kernel that makes rows.
-  bool blocks_columns = true;
   /// Fusion leaves a kernel at least this many rows, if it had them.
   double enough_rows = 32;
   bool channels_last_filters = false;
-  /// Whether a long scatter stays a kernel of its own: see is_long_scatter().
-  bool isolates_long_scatters = false;
+  /// On a GPU, about as many threads as keep it busy. Long reductions, scans and scatters are cut
+  /// up for that many.
+  double gpu_threads = 0;
 };
 
 }  // namespace braze

@@ -1,7 +1,6 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <vector>
 
@@ -58,11 +57,12 @@ class StepsScope {
 
 struct Executable::State {
   State(Plan whole_plan, bool check)
-      : plan(std::move(whole_plan)), check_overruns(check && !plan.device) {
-    for (const PlannedStep& step : plan.steps) {
-      for (const BufferId id : step.writes) {
+      : plan(std::move(whole_plan)), check_overruns(check && !plan.has_device_memory()) {
+    for (std::size_t k = 0; k < plan.steps.size(); ++k) {
+      for (const BufferId id : plan.steps[k].writes) {
         const Buffer& buffer = plan.buffers.at(id);
-        if (buffer.kind == Buffer::Kind::Input) updated_inputs[buffer.index] = true;
+        if (buffer.kind == Buffer::Kind::Input)
+          updated_inputs[buffer.index] = changes_input[k] = true;
       }
     }
   }
@@ -87,6 +87,7 @@ struct Executable::State {
   const int input_count = count_of(Buffer::Kind::Input, plan);
   const int output_count = count_of(Buffer::Kind::Output, plan);
   std::vector<bool> updated_inputs = std::vector<bool>(input_count);
+  std::vector<bool> changes_input = std::vector<bool>(plan.steps.size());  ///< By step.
   std::vector<BindingCache> bindings = std::vector<BindingCache>(phases.size());
 };
 
@@ -99,12 +100,9 @@ class Executable::Call {
 
   void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols,
            const FrozenValues& frozen) {
-    if (plan_.has_device_memory()) {
-      stream_ = host_.stream();
-      status_ = plan_.device->status();
-      raise_fault("an earlier call failed on the GPU: ");
-    }
+    if (plan_.has_device_memory()) stream_ = host_.stream();
     start(inputs, symbols);
+    if (plan_.device && !plan_.faults.empty()) watch_ = plan_.device->watch_faults(stream_);
     state_.freezer.place(frozen, buffers_);
     const StepsScope scope(host_);
     run_segments();
@@ -112,6 +110,8 @@ class Executable::Call {
       start_later_phase(index);
       run_segments();
     }
+    // Last, so that the device has the rest of the call to do while the next one is launched.
+    await_checks();
     // The last steps may have had no work, and so no segment.
     hand_over_before(static_cast<int>(plan_.steps.size()));
     release_results(static_cast<int>(plan_.steps.size()));
@@ -219,30 +219,42 @@ class Executable::Call {
   }
 
   void run_native(std::span<const Task> tasks, int team) {
-    const Device* device = plan_.device.get();
-    const bool waits = device != nullptr && (!plan_.has_device_memory() ||
-                                             device->is_synchronous() || !seconds_.empty());
-    try {
-      run_tasks(tasks, team, {buffers_.data(), symbols_.data(), status_, stream_}, step_scratch_);
-    } catch (...) {
-      // Earlier steps may still use host memory that is about to be freed.
-      if (waits) device->wait(stream_);
-      throw;
-    }
-    if (waits) device->wait(stream_);
-    raise_fault("");
+    std::int32_t status = 0;
+    const Frame frame{buffers_.data(), symbols_.data(), &status, stream_,
+                      watch_ ? watch_->status() : nullptr};
+    if (plan_.device) return run_on_device(tasks, frame);
+    run_tasks(tasks, team, frame, step_scratch_);
+    raise_fault(status);
   }
 
-  void raise_fault(std::string_view prefix) {
-    const std::atomic_ref status(*status_);
-    const std::int32_t number = status.load(std::memory_order_relaxed);
+  void run_on_device(std::span<const Task> tasks, const Frame& frame) {
+    const Device& device = *plan_.device;
+    const bool waits = !plan_.has_device_memory() || device.is_synchronous() || !seconds_.empty();
+    try {
+      for (const Task& task : tasks) {
+        if (state_.changes_input[task.position]) await_checks();
+        run_tasks({&task, 1}, 1, frame, step_scratch_);
+        if (watch_ && plan_.steps[task.position].has_checks) watch_->follow_checks();
+      }
+    } catch (...) {
+      // Earlier steps may still use host memory that is about to be freed.
+      if (waits) device.wait(stream_);
+      throw;
+    }
+    if (!waits) return;
+    device.wait(stream_);
+    await_checks();
+  }
+
+  void await_checks() {
+    if (watch_) raise_fault(watch_->wait_for_checks());
+  }
+
+  void raise_fault(std::int32_t number) const {
     if (number == 0) return;
-    // Kernels that are still queued must see the fault, or they would change the inputs.
-    if (plan_.device) plan_.device->wait(stream_);
-    status.store(0);
     ensure(number > 0 && number <= std::ssize(plan_.faults), "unknown fault {}", number);
     const Fault& fault = plan_.faults[number - 1];
-    fail(fault.kind, "{}{}", prefix, fault.message);
+    fail(fault.kind, "{}", fault.message);
   }
 
   void run_observed(const Task& task, int team) {
@@ -300,9 +312,8 @@ class Executable::Call {
   std::byte* step_scratch_ = nullptr;
   std::span<const Handover> handovers_;  ///< Those that are still to come.
   std::size_t next_release_ = 0;
-  std::int32_t own_status_ = 0;
-  std::int32_t* status_ = &own_status_;
   void* stream_ = nullptr;
+  std::unique_ptr<FaultWatch> watch_;
 };
 
 Executable::Executable(Plan plan, bool check_overruns)
@@ -345,7 +356,8 @@ void Executable::run(std::span<const DLTensor> inputs, std::span<const std::int6
   try {
     FrozenValues own;
     if (frozen == nullptr && !plan().frozen_steps.empty())
-      freezer().refresh(own, inputs, {}, threads);
+      freezer().refresh(own, inputs, {}, threads,
+                        plan().has_device_memory() ? host.stream() : nullptr);
     Call(*state_, host, threads, step_seconds)
         .run(inputs, symbols, frozen != nullptr ? *frozen : own);
   } catch (const std::bad_alloc&) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/arena.h"
+#include "runtime/pages.h"
 #include "runtime/scratch_pool.h"
 #include "runtime/team.h"
 
@@ -64,7 +65,21 @@ std::vector<bool> Freezer::stale_steps(std::span<const int> changed) const {
   return stale;
 }
 
-void Freezer::run(const std::vector<bool>& steps, std::span<void*> buffers, int threads) const {
+std::shared_ptr<std::byte> Freezer::allocate(std::int64_t bytes, bool kept) const {
+  if (plan_.has_device_memory())
+    return bytes > 0 || kept ? plan_.device->allocate(std::max<std::int64_t>(bytes, 1)) : nullptr;
+  if (!kept) {
+    const auto scratch = std::make_shared<Scratch>(bytes);
+    return {scratch, scratch->data()};
+  }
+  const Pages pages = map_pages(bytes);
+  if (pages.data == nullptr)
+    fail(ErrorKind::OutOfMemory, "cannot allocate {} bytes for frozen weights", bytes);
+  return {pages.data, [pages](std::byte*) { unmap_pages(pages); }};
+}
+
+void Freezer::run(const std::vector<bool>& steps, std::span<void*> buffers, int threads,
+                  void* stream) const {
   const std::vector<std::int64_t> symbols(plan_.symbol_count);
   std::int32_t status = 0;
   for (int k = 0; k < std::ssize(steps); ++k) {
@@ -72,13 +87,15 @@ void Freezer::run(const std::vector<bool>& steps, std::span<void*> buffers, int 
     const auto& step = std::get<std::shared_ptr<const Step>>(plan_.frozen_steps[k].action);
     const Task task(step->bind(symbols, threads), k, threads);
     if (task.units <= 0) continue;
-    const Scratch scratch(task.scratch_per_thread * task.threads);
-    run_tasks({&task, 1}, task.threads, {buffers.data(), symbols.data(), &status}, scratch.data());
+    const auto scratch = allocate(task.scratch_per_thread * task.threads, false);
+    run_tasks({&task, 1}, task.threads, {buffers.data(), symbols.data(), &status, stream},
+              scratch.get());
+    if (plan_.device) plan_.device->wait(stream);
   }
 }
 
 void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,
-                      std::span<const int> changed, int threads) const {
+                      std::span<const int> changed, int threads, void* stream) const {
   std::vector<void*> buffers(plan_.buffers.size());
   for (std::size_t k = 0; k < sources_.size(); ++k) {
     const int input = sources_[k];
@@ -86,26 +103,20 @@ void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,
                        plan_.memory());
     buffers[source_buffers_[k]] = data_of(inputs[input]);
   }
-  const Scratch passing(passing_bytes_);
-  for (const auto& [buffer, offset] : passing_) buffers[buffer] = passing.data() + offset;
+  const auto passing = allocate(passing_bytes_, false);
+  for (const auto& [buffer, offset] : passing_) buffers[buffer] = passing.get() + offset;
 
-  if (values.pages_.data != nullptr) {
-    place(values, buffers);
-    run(stale_steps(changed), buffers, threads);
-    return;
-  }
-  FrozenValues fresh;
-  fresh.pages_ = map_pages(kept_bytes_);
-  if (fresh.pages_.data == nullptr) {
-    fail(ErrorKind::OutOfMemory, "cannot allocate {} bytes for frozen weights", kept_bytes_);
-  }
-  place(fresh, buffers);
-  run(std::vector(plan_.frozen_steps.size(), true), buffers, threads);
-  std::swap(values.pages_, fresh.pages_);
+  const bool is_new = values.memory_ == nullptr;
+  FrozenValues filled = values;
+  if (is_new) filled.memory_ = allocate(kept_bytes_, true);
+  place(filled, buffers);
+  run(is_new ? std::vector(plan_.frozen_steps.size(), true) : stale_steps(changed), buffers,
+      threads, stream);
+  values = std::move(filled);
 }
 
 void Freezer::place(const FrozenValues& values, std::span<void*> buffers) const {
-  for (const auto& [buffer, offset] : kept_) buffers[buffer] = values.pages_.data + offset;
+  for (const auto& [buffer, offset] : kept_) buffers[buffer] = values.memory_.get() + offset;
 }
 
 }  // namespace braze

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "runtime/pages.h"
 #include "runtime/plan.h"
 #include "runtime/tensor.h"
 
@@ -12,15 +12,8 @@ namespace braze {
 
 /// The contents of a plan's Frozen buffers for one set of frozen inputs.
 class FrozenValues {
- public:
-  FrozenValues() = default;
-  ~FrozenValues() { unmap_pages(pages_); }
-  FrozenValues(const FrozenValues&) = delete;
-  FrozenValues& operator=(const FrozenValues&) = delete;
-
- private:
   friend class Freezer;
-  Pages pages_;
+  std::shared_ptr<std::byte> memory_;
 };
 
 /// Runs a plan's frozen steps.
@@ -33,9 +26,10 @@ class Freezer {
   [[nodiscard]] const std::vector<int>& sources() const { return sources_; }
 
   /// Computes what follows from the `changed` inputs, or everything if `values` is new. No call may
-  /// be using `values`. If this throws, they need the same refresh again.
+  /// be using `values`. If this throws, they need the same refresh again. On a device, it waits for
+  /// `stream`, so that calls on any stream can use the values.
   void refresh(FrozenValues& values, std::span<const DLTensor> inputs, std::span<const int> changed,
-               int threads) const;
+               int threads, void* stream = nullptr) const;
 
   /// Fills in the addresses of the Frozen buffers that other steps read.
   void place(const FrozenValues& values, std::span<void*> buffers) const;
@@ -48,7 +42,10 @@ class Freezer {
 
   /// By step: whether it has to run. That includes those whose results were not kept.
   [[nodiscard]] std::vector<bool> stale_steps(std::span<const int> changed) const;
-  void run(const std::vector<bool>& steps, std::span<void*> buffers, int threads) const;
+  void run(const std::vector<bool>& steps, std::span<void*> buffers, int threads,
+           void* stream) const;
+  /// Where the plan's tensors are. What is `kept` comes from no pool.
+  [[nodiscard]] std::shared_ptr<std::byte> allocate(std::int64_t bytes, bool kept) const;
 
   const Plan& plan_;
   std::vector<int> sources_;

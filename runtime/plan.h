@@ -26,6 +26,7 @@ struct PlannedStep {
   std::variant<std::shared_ptr<const Step>, HostStep> action;
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
+  bool has_checks = false;
 };
 
 /// The error that a failed Assert raises.
@@ -34,7 +35,8 @@ struct Fault {
   std::string message;
 };
 
-/// Everything an executable is made from. Steps run in order, and none starts after a fault.
+/// Everything an executable is made from. Steps run in order, and none starts after a fault. On a
+/// device, that holds only for those that change an input.
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Lifetime> lifetimes;  ///< By BufferId.

@@ -17,6 +17,8 @@ struct Frame {
   /// 0 until an Assert fails; then 1 + its position in Executable's faults.
   std::int32_t* status = nullptr;
   void* stream = nullptr;  ///< Of the plan's device.
+  /// The status for that device's kernels. If it is null, a failed Assert stops the device.
+  std::int32_t* device_status = nullptr;
   /// The weights that this thread needs next, for a step that streams weights to fetch as it ends.
   MemoryRuns upcoming = {};
 };

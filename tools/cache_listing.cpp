@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "api/graph_cache.h"
-#include "codegen_gpu/architecture.h"
+#include "codegen_gpu/driver/driver.h"
 #include "jit/object_file.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -71,11 +71,12 @@ EntryFile find_entry(const Store& store, const std::string& prefix) {
 
 std::string assembly_of(const Entry& entry) {
   const EntryLabel& label = entry.label;
-  if (label.kind != "kernel" && label.kind != "hip") return "";
-  const std::string processor =
-      label.kind == "hip" ? parse_architecture(label.isa).processor() : "x86-64";
+  const Driver* driver = driver_named(label.kind);
+  if (label.kind != "kernel" && driver == nullptr) return "";
   std::string text;
-  for (const auto& [name, code] : disassemble(entry.payload, processor))
+  for (const auto& [name, code] :
+       driver != nullptr ? driver->assembly(entry.payload, driver->architecture(label.isa))
+                         : disassemble(entry.payload, "x86-64"))
     text += fmt::format("{}:\n{}", name, code);
   return text;
 }

@@ -52,7 +52,7 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& name, std::optiona
 
 void add_filters(CLI::App& command, Request& request) {
   command.add_option("--kind", request.kind, "Only entries of this kind")
-      ->check(CLI::IsMember({"graph", "kernel", "hip", "hip-emu", "timing", "damaged"}));
+      ->check(CLI::IsMember({"graph", "kernel", "hip", "cuda", "hip-emu", "timing", "damaged"}));
   command.add_option("--isa", request.isa, "Only those for this x86 level or GPU, such as avx2");
   command.add_option("--match", request.match,
                      "Only those whose description, ops or source lines hold this text");
@@ -95,7 +95,8 @@ void declare_cache_commands(CLI::App& cache, Request& request) {
 void add_target_flags(CLI::App& command, Request& request) {
   command.add_option_function<std::string>(
       "--target", [&request](const std::string& target) { request.settings["target"] = target; },
-      "What to generate for, such as hip:gfx942, in place of BRAZE_TARGET or the CPU");
+      "What to generate for, such as hip:gfx942 or cuda:sm_90, in place of BRAZE_TARGET or the "
+      "CPU");
   command.add_option_function<std::string>(
       "--isa", [&request](const std::string& isa) { request.settings["isa"] = isa; },
       "The x86 level to generate for, in place of BRAZE_ISA or this processor's");

@@ -1,8 +1,8 @@
 #include <fmt/ostream.h>
+#include <fmt/ranges.h>
 #include <oneapi/dnnl/dnnl.h>
 
-#include "codegen_gpu/driver/gpu.h"
-#include "codegen_gpu/driver/hiprtc.h"
+#include "codegen_gpu/driver/driver.h"
 #include "jit/compiler.h"
 #include "jit/loaded_code.h"
 #include "runtime/team.h"
@@ -14,7 +14,7 @@
 namespace braze {
 namespace {
 
-std::string or_why_not(std::string (*describe)()) {
+std::string or_why_not(const std::function<std::string()>& describe) {
   try {
     return describe();
   } catch (const Error& error) {
@@ -22,10 +22,21 @@ std::string or_why_not(std::string (*describe)()) {
   }
 }
 
+/// That of the first driver which finds one, or else what each has said.
 std::string describe_gpu() {
-  const Gpu gpu = current_gpu();
-  return fmt::format("{} ({}){}", gpu.name, gpu.architecture,
-                     gpu.reaches_host_memory ? ", which reaches host memory" : "");
+  std::vector<std::string> problems;
+  for (const Driver* driver : all_drivers()) {
+    if (driver->memory_type() == kDLCPU) continue;
+    try {
+      const std::shared_ptr<const Gpu> gpu = driver->open({});
+      const Architecture& found = gpu->architecture();
+      return fmt::format("{} ({}), with {} compute units and {} KiB of LDS for a block",
+                         gpu->name(), found.id, found.compute_units, found.block_lds_bytes / 1024);
+    } catch (const Error& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+  return fmt::format("none: {}", fmt::join(problems, ". "));
 }
 
 void check_compiler(Isa isa) {
@@ -47,8 +58,9 @@ void doctor(const CommandContext& context) {
   if (context.host) report.update(Json(context.host()));
   report.update(Json{{"host_isa", name(host_isa())},
                      {"openmp", openmp_runtime()},
-                     {"hiprtc", or_why_not(hiprtc_path)},
-                     {"gpu", or_why_not(describe_gpu)},
+                     {"hiprtc", or_why_not([] { return hip_driver().compiler(); })},
+                     {"nvrtc", or_why_not([] { return cuda_driver().compiler(); })},
+                     {"gpu", describe_gpu()},
                      {"cache_trust", options.store().distrust_reason().value_or("ok")}});
   std::vector<std::vector<std::string>> facts;
   for (const auto& [key, value] : report.items()) facts.push_back({key, value.get<std::string>()});

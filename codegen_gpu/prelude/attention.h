@@ -4,7 +4,6 @@
 
 #include "codegen_gpu/prelude/arithmetic.h"
 #include "codegen_gpu/prelude/matrix_cores.h"
-#include "codegen_gpu/prelude/memory.h"
 
 namespace bz {
 

@@ -17,7 +17,7 @@ struct Gradients {
   f32 scale;
 };
 
-// Does 16 kWaves rows and kColumns columns of one gradient. A lane follows a single row.
+// Does 16 kWaves rows and kColumns columns of one gradient. Each is a column of the fragments.
 template <GradientOf kOf, int kWaves, int kOthers, int kDepth, int kColumns, class H, class T>
 BZ_INLINE void differentiate_rows(const H& head, const Gradients<T>& gradients, i64 first_own,
                                   i64 first_column) {
@@ -33,7 +33,8 @@ BZ_INLINE void differentiate_rows(const H& head, const Gradients<T>& gradients, 
   if (first_own >= out.rows || first_column >= out.columns) return;
 
   const int wave_start = threadIdx.x / kWave * 16;
-  const i64 own = first_own + wave_start + fragment_column();
+  const auto column_of = [](int i) { return Held<T>::column(Held<T>::slot(i)); };
+  const auto own_of = [&](int i) { return first_own + wave_start + column_of(i); };
   auto* own_tile = (Stored<T>*)lds;
   auto* all_factors = own_tile + Own::kElements;
   auto* factors = all_factors + wave_start * Mixed::kStride;
@@ -66,11 +67,11 @@ BZ_INLINE void differentiate_rows(const H& head, const Gradients<T>& gradients, 
     tile.put(other_tile);
 
     BZ_UNROLL
-    for (int e = 0; e < kOthers / 16 * kFragmentRows; ++e) {
-      const int m = e / kFragmentRows, i = e % kFragmentRows;
-      const int other = 16 * m + fragment_row<T>(i);
-      const i64 query = kOwnsQueries ? own : first + other;
-      const i64 key = kOwnsQueries ? first + other : own;
+    for (int e = 0; e < kOthers / 16 * kFragmentSize; ++e) {
+      const int m = e / kFragmentSize, i = e % kFragmentSize;
+      const int other = 16 * m + Held<T>::row(i);
+      const i64 query = kOwnsQueries ? own_of(i) : first + other;
+      const i64 key = kOwnsQueries ? first + other : own_of(i);
       f32 factor = 0;
       if (head.sees(query, key)) {
         const f32* statistics = head.statistics.data + query * head.statistics.stride;
@@ -83,7 +84,7 @@ BZ_INLINE void differentiate_rows(const H& head, const Gradients<T>& gradients, 
                      ? weight * kept
                      : weight * gradients.scale * (of_weights[m][0][i] * kept - statistics[2]);
       }
-      factors[fragment_column() * Mixed::kStride + other] = narrow<T>(factor);
+      factors[column_of(i) * Mixed::kStride + other] = narrow<T>(factor);
     }
     __syncthreads();
     multiply_add<T, kOthers>(sums, other_tile, factors);
@@ -91,9 +92,9 @@ BZ_INLINE void differentiate_rows(const H& head, const Gradients<T>& gradients, 
   }
 
   BZ_UNROLL
-  for (int e = 0; e < kColumns / 16 * kFragmentRows; ++e) {
-    const int m = e / kFragmentRows, i = e % kFragmentRows;
-    const i64 column = first_column + 16 * m + fragment_row<T>(i);
+  for (int e = 0; e < kColumns / 16 * kFragmentSize; ++e) {
+    const int m = e / kFragmentSize, i = e % kFragmentSize;
+    const i64 own = own_of(i), column = first_column + 16 * m + Held<T>::row(i);
     if (own < out.rows && column < out.columns) out.data[own * out.stride + column] = sums[m][0][i];
   }
 }

@@ -1,90 +1,109 @@
 #pragma once
 
 // Flash attention. Each wave has 16 queries, one in each column of its fragments, so that a lane
-// follows a single query's softmax.
+// follows the softmax of only one or two.
 
 #include "codegen_gpu/prelude/attention.h"
 
 namespace bz {
 
-// Does 16 kWaves queries and kValues columns of the result. Queries that are wider than kDepth are
-// read again, piece by piece, for each tile of keys.
+// Does 16 kWaves queries and kValues columns of the result. Keys and values have a buffer each in
+// LDS, and one is filled while the other is multiplied. Queries that are wider than kDepth are read
+// again, piece by piece, for each tile of keys.
 template <int kWaves, int kKeys, int kDepth, int kValues, class H>
 BZ_INLINE void attend_in_tiles(const H& head, i64 first_query, i64 first_value) {
   using T = typename H::Element;
-  using SameQuery = Team<kWave / 16, 16>;
+  using Own = Held<T>;
+  using SameQuery = typename Own::SameColumn;
   constexpr int kThreads = kWaves * kWave;
   using Queries = Staged<T, 16 * kWaves, kDepth, false, kThreads>;
   using Keys = Staged<T, kKeys, kDepth, false, kThreads>;
   using Values = Staged<T, kValues, kKeys, true, kThreads>;
 
   const int wave_start = threadIdx.x / kWave * 16;
-  const i64 query = first_query + wave_start + fragment_column();
-  auto* queries = (Stored<T>*)lds;
-  auto* all_weights = queries + Queries::kElements;
-  auto* weights = all_weights + wave_start * Values::kStride;
-  auto* keys_or_values = all_weights + 16 * kWaves * Values::kStride;
+  const auto query_in = [&](int slot) { return first_query + wave_start + Own::column(slot); };
+  auto* query_tile = (Stored<T>*)lds;
+  auto* key_tile = query_tile + Queries::kElements;
+  auto* value_tile = key_tile + Keys::kElements;
+  auto* weights = value_tile + Values::kElements + wave_start * Values::kStride;
 
-  OnlineSoftmax softmax;
+  Keys next_keys;
+  const auto fetch_keys = [&](i64 first_key, i64 start) {
+    next_keys.fetch([&](int row, int k) { return head.k.read(first_key + row, start + k); });
+  };
+  const auto put_queries = [&](i64 start) {
+    Queries tile;
+    tile.fetch([&](int row, int k) { return head.q.read(first_query + row, start + k); });
+    tile.put(query_tile);
+  };
+
+  OnlineSoftmax softmax[Own::kColumns];
   Fragment sums[kValues / 16][1] = {};
   const i64 keys = head.keys_before(first_query + 16 * kWaves);
+  fetch_keys(0, 0);
   _Pragma("unroll 1") for (i64 first_key = 0; first_key < keys; first_key += kKeys) {
     Fragment scores[kKeys / 16][1] = {};
-    _Pragma("unroll 1") for (i64 start = 0; start < head.q.columns; start += kDepth) {
-      if (first_key == 0 || head.q.columns > kDepth) {
-        Queries tile;
-        tile.fetch([&](int row, int k) { return head.q.read(first_query + row, start + k); });
-        tile.put(queries);
-      }
-      Keys tile;
-      tile.fetch([&](int row, int k) { return head.k.read(first_key + row, start + k); });
-      tile.put(keys_or_values);
+    Values values;
+    _Pragma("unroll 1") for (i64 start = 0;; start += kDepth) {
+      const bool is_last = start + kDepth >= head.q.columns;
+      next_keys.put(key_tile);
+      if (first_key == 0 || head.q.columns > kDepth) put_queries(start);
       __syncthreads();
-      multiply_add<T, kDepth>(scores, keys_or_values, queries + wave_start * Queries::kStride);
+      if (is_last) break;
+      multiply_add<T, kDepth>(scores, key_tile, query_tile + wave_start * Queries::kStride);
+      fetch_keys(first_key, start + kDepth);
       __syncthreads();
     }
-    Values values;
     values.fetch(
         [&](int column, int key) { return head.v.read(first_key + key, first_value + column); });
-    values.put(keys_or_values);
+    multiply_add<T, kDepth>(scores, key_tile, query_tile + wave_start * Queries::kStride);
+    values.put(value_tile);
 
-    f32 peak = -infinity();
+    auto peaks = constant<f32, Own::kColumns>(-infinity());
     BZ_UNROLL
-    for (int e = 0; e < kKeys / 16 * kFragmentRows; ++e) {
-      const int m = e / kFragmentRows, i = e % kFragmentRows;
-      scores[m][0][i] = head.score(query, first_key + 16 * m + fragment_row<T>(i), scores[m][0][i]);
-      peak = larger(peak, scores[m][0][i]);
+    for (int e = 0; e < kKeys / 16 * kFragmentSize; ++e) {
+      const int m = e / kFragmentSize, i = e % kFragmentSize, slot = Own::slot(i);
+      f32& score = scores[m][0][i];
+      score = head.score(query_in(slot), first_key + 16 * m + Own::row(i), score);
+      peaks[slot] = larger(peaks[slot], score);
     }
-    const auto factor =
-        constant<f32, kFragmentRows>(softmax.raise_peak(largest_in<SameQuery>(peak)));
+    Vec<f32, Own::kColumns> factors;
     BZ_UNROLL
-    for (int m = 0; m < kValues / 16; ++m) sums[m][0] = mul(sums[m][0], factor);
+    for (int slot = 0; slot < Own::kColumns; ++slot)
+      factors[slot] = softmax[slot].raise_peak(largest_in<SameQuery>(peaks[slot]));
     BZ_UNROLL
-    for (int e = 0; e < kKeys / 16 * kFragmentRows; ++e) {
-      const int m = e / kFragmentRows, i = e % kFragmentRows;
-      const f32 weight = softmax.weight(scores[m][0][i]);
-      softmax.total += weight;
-      const int key = 16 * m + fragment_row<T>(i);
-      weights[fragment_column() * Values::kStride + key] =
-          narrow<T>(weight * head.drop(min(query, head.q.rows - 1), first_key + key));
+    for (int e = 0; e < kValues / 16 * kFragmentSize; ++e)
+      sums[e / kFragmentSize][0][e % kFragmentSize] *= factors[Own::slot(e % kFragmentSize)];
+    BZ_UNROLL
+    for (int e = 0; e < kKeys / 16 * kFragmentSize; ++e) {
+      const int m = e / kFragmentSize, i = e % kFragmentSize, slot = Own::slot(i);
+      const f32 weight = softmax[slot].weight(scores[m][0][i]);
+      softmax[slot].total += weight;
+      const int key = 16 * m + Own::row(i);
+      weights[Own::column(slot) * Values::kStride + key] =
+          narrow<T>(weight * head.drop(min(query_in(slot), head.q.rows - 1), first_key + key));
     }
+    fetch_keys(first_key + kKeys < keys ? first_key + kKeys : head.k.rows, 0);
     __syncthreads();
-    multiply_add<T, kKeys>(sums, keys_or_values, weights);
-    __syncthreads();
+    multiply_add<T, kKeys>(sums, value_tile, weights);
   }
 
-  const f32 normalizer = head.normalizer(sum_in<SameQuery>(softmax.total));
-  if (query < head.statistics.rows && first_value == 0 && SameQuery::member() == 0) {
-    head.statistics.data[query * head.statistics.stride] = softmax.shift();
-    head.statistics.data[query * head.statistics.stride + 1] = normalizer;
+  Vec<f32, Own::kColumns> normalizers;
+  BZ_UNROLL
+  for (int slot = 0; slot < Own::kColumns; ++slot) {
+    normalizers[slot] = head.normalizer(sum_in<SameQuery>(softmax[slot].total));
+    if (query_in(slot) < head.statistics.rows && first_value == 0 && SameQuery::member() == 0) {
+      f32* statistics = head.statistics.data + query_in(slot) * head.statistics.stride;
+      statistics[0] = softmax[slot].shift();
+      statistics[1] = normalizers[slot];
+    }
   }
   BZ_UNROLL
-  for (int e = 0; e < kValues / 16 * kFragmentRows; ++e) {
-    const int m = e / kFragmentRows, i = e % kFragmentRows;
-    const i64 column = first_value + 16 * m + fragment_row<T>(i);
-    if (query < head.out.rows && column < head.out.columns) {
-      head.out.data[query * head.out.stride + column] = sums[m][0][i] * normalizer;
-    }
+  for (int e = 0; e < kValues / 16 * kFragmentSize; ++e) {
+    const int m = e / kFragmentSize, i = e % kFragmentSize, slot = Own::slot(i);
+    const i64 column = first_value + 16 * m + Own::row(i);
+    if (query_in(slot) < head.out.rows && column < head.out.columns)
+      head.out.data[query_in(slot) * head.out.stride + column] = sums[m][0][i] * normalizers[slot];
   }
 }
 

@@ -2,7 +2,7 @@
 
 // Conversions between element types.
 
-#include "codegen_gpu/prelude/vector.h"
+#include "codegen_gpu/prelude/ptx.h"
 
 namespace bz {
 
@@ -12,35 +12,50 @@ BZ_INLINE Reg<T> widen(Stored<T> bits) {
   if constexpr (kSame<T, bf16>) {
     return reinterpret<f32>(u32(bits) << 16);
   } else if constexpr (kSame<T, f16>) {
-#ifdef __clang__
-    return reinterpret<_Float16>(bits);
+#ifdef __CUDACC_RTC__
+    return ptx::from_f16(bits);
 #else
-    f32 value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
+    return reinterpret<_Float16>(bits);
 #endif
   } else {
     return bits;
   }
 }
 
-// The inverse of widen. Rounds to nearest even.
+// The inverse of widen, for a value that a T can hold, as each one in a register of that type is.
 template <class T>
-BZ_INLINE Stored<T> narrow(Reg<T> value) {
+BZ_INLINE Stored<T> bits_of(Reg<T> value) {
   if constexpr (kSame<T, bf16>) {
-    const u32 bits = reinterpret<u32>(value);
-    return (value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000) >> 16;
+    return reinterpret<u32>(value) >> 16;
   } else if constexpr (kSame<T, f16>) {
-#ifdef __clang__
-    return reinterpret<u16>(_Float16(value));
+#ifdef __CUDACC_RTC__
+    return ptx::to_f16(value);
 #else
-    u16 bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
+    return reinterpret<u16>(_Float16(value));
 #endif
   } else {
     return value;
   }
+}
+
+// To nearest even. Of AMD's processors, only gfx950 has an instruction for it.
+BZ_INLINE f32 round_to_bf16(f32 value) {
+#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 800
+  return ptx::round_to_bf16(value);
+#elif defined(__gfx950__)
+  return __bf16(value);
+#else
+  const u32 bits = reinterpret<u32>(value);
+  return reinterpret<f32>((value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000) &
+                          0xffff0000);
+#endif
+}
+
+// The same as bits_of, for any value. Rounds to nearest even.
+template <class T>
+BZ_INLINE Stored<T> narrow(Reg<T> value) {
+  if constexpr (kSame<T, bf16>) value = round_to_bf16(value);
+  return bits_of<T>(value);
 }
 
 // As on the CPU: NaN and what does not fit give the lowest value.
@@ -52,7 +67,9 @@ BZ_INLINE To truncate_to(T value) {
 
 template <class To, class T>
 BZ_INLINE Reg<To> converted(T value) {
-  if constexpr (kIsHalf<To>) {
+  if constexpr (kSame<To, bf16>) {
+    return round_to_bf16(f32(value));
+  } else if constexpr (kSame<To, f16>) {
     return widen<To>(narrow<To>(f32(value)));
   } else if constexpr (kIsFloat<To> || !kIsFloat<T>) {
     return To(value);
@@ -74,12 +91,13 @@ BZ_INLINE Vec<Reg<To>, N> cast(Vec<T, N> v) {
 
 template <class To, class From, int N>
 BZ_INLINE Vec<Reg<To>, N> bitcast(Vec<Reg<From>, N> v) {
-  if constexpr (kSame<From, bf16>) {
-    // Rounding would change the bits of a signalling NaN.
-    BZ_RETURN_LANES(Reg<To>, widen<To>(reinterpret<u32>(v[i]) >> 16));
-  } else {
-    BZ_RETURN_LANES(Reg<To>, widen<To>(reinterpret<Stored<To>>(narrow<From>(v[i]))));
-  }
+  BZ_RETURN_LANES(Reg<To>, widen<To>(reinterpret<Stored<To>>(bits_of<From>(v[i]))));
+}
+
+// Weights of 8 bits as the bits of a T, which holds each of them exactly.
+template <class T, int N>
+BZ_INLINE Vec<Stored<T>, N> expanded(Vec<i8, N> weights) {
+  BZ_RETURN_LANES(Stored<T>, bits_of<T>(f32(weights[i])));
 }
 
 }  // namespace bz

@@ -1,49 +1,86 @@
 #pragma once
 
-// Products of 16 x 16 fragments, each done by one wave on operands in LDS.
+// Matmuls of 16 x 16 fragments, each done by one wave on operands in LDS.
 
-#include "codegen_gpu/prelude/convert.h"
+#include "codegen_gpu/prelude/memory.h"
 #include "codegen_gpu/prelude/team.h"
 
 #define BZ_NO_CORES 0
 #define BZ_MFMA 1
 #define BZ_WMMA_GFX11 2
 #define BZ_WMMA_GFX12 3
+#define BZ_MMA 4
 
 namespace bz {
 
-// WMMA has no float32 operands, so those get plain multiply-adds.
+// Only MFMA has float32 operands. Elsewhere those get plain multiply-adds.
 template <class T>
-constexpr int kCores = BZ_CORES == BZ_MFMA || kIsHalf<T> ? BZ_CORES : BZ_NO_CORES;
+constexpr int kCores = BZ_CORES == BZ_MFMA || !kSame<T, f32> ? BZ_CORES : BZ_NO_CORES;
 
-// A lane holds some rows of one column of a fragment.
-constexpr int kFragmentRows = 16 * 16 / kWave;
-using Fragment = Vec<f32, kFragmentRows>;
+constexpr int kFragmentSize = 16 * 16 / kWave;
+using Fragment = Vec<f32, kFragmentSize>;
 
-BZ_INLINE int fragment_column() { return threadIdx.x % 16; }
-
+// Which elements of a fragment a lane holds: some rows of one column, or with MMA, of two.
+// Attention gives each query a column, so that few lanes share a softmax.
 template <class T>
-BZ_INLINE int fragment_row(int i) {
-  const int group = lane_in_wave() / 16;
-  return kCores<T> == BZ_WMMA_GFX11 ? 2 * i + group : kFragmentRows * group + i;
-}
+struct Held {
+  static constexpr bool kIsMma = kCores<T> == BZ_MMA;
+  static constexpr int kColumns = kIsMma ? 2 : 1;
+  using SameColumn = Either<kIsMma, Team<4, 1>, Team<kWave / 16, 16>>;
+
+  // Which of the lane's columns has its element i.
+  static BZ_INLINE int slot(int i) { return i / 2 % kColumns; }
+  static BZ_INLINE int column(int slot) {
+    return kIsMma ? lane_in_wave() / 4 + 8 * slot : threadIdx.x % 16;
+  }
+  static BZ_INLINE int row(int i) {
+    if constexpr (kIsMma) return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    const int group = lane_in_wave() / 16;
+    return kCores<T> == BZ_WMMA_GFX11 ? 2 * i + group : kFragmentSize * group + i;
+  }
+};
 
 // The elements of T in 128 bits. Each row of a tile in LDS is longer by one such vector than its
 // contents, so that rows start in different banks.
 template <class T>
 constexpr int kWidth = 16 / sizeof(T);
 
-template <class T, int N>
-struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Aligned {
-  Vec<T, N> values;
+#if BZ_CORES == BZ_MMA
+// What a lane brings of 16 rows of 32 bytes.
+template <class T>
+struct Operand {
+  static constexpr int kDepth = 2 * kWidth<T>;
+  u32 words[4];
+
+  BZ_INLINE void read(const Stored<T>* rows, int stride) {
+    ptx::ldmatrix(words, rows + threadIdx.x % 16 * stride + lane_in_wave() / 16 * kWidth<T>);
+    if constexpr (kSame<T, tf32>) {
+      BZ_UNROLL
+      for (u32& word : words) word = ptx::round_to_tf32(reinterpret<f32>(word));
+    }
+  }
 };
 
-template <int N, class T>
-BZ_INLINE Vec<T, N>& in_lds(T* p) {
-  return ((Aligned<T, N>*)p)->values;
+// The instruction's rows are the fragment's columns, and it does half of the fragment's rows.
+template <class T>
+BZ_INLINE Fragment on_cores(const Operand<T>& left, const Operand<T>& right, Fragment sums) {
+  BZ_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    f32 c[4] = {sums[4 * half], sums[4 * half + 1], sums[4 * half + 2], sums[4 * half + 3]};
+    const u32 b[2] = {left.words[half], left.words[half + 2]};
+    if constexpr (kSame<T, f16>) {
+      ptx::mma_f16(c, right.words, b);
+    } else if constexpr (kSame<T, bf16>) {
+      ptx::mma_bf16(c, right.words, b);
+    } else {
+      ptx::mma_tf32(c, right.words, b);
+    }
+    BZ_UNROLL
+    for (int i = 0; i < 4; ++i) sums[4 * half + i] = c[i];
+  }
+  return sums;
 }
-
-#if BZ_CORES != BZ_NO_CORES
+#elif BZ_CORES != BZ_NO_CORES
 template <class T, int N>
 using Native = T __attribute__((ext_vector_type(N)));
 
@@ -52,12 +89,22 @@ using Native = T __attribute__((ext_vector_type(N)));
 constexpr int kBrought = BZ_CORES == BZ_MFMA ? 4 : BZ_CORES == BZ_WMMA_GFX11 ? 16 : 8;
 
 template <class T>
-BZ_INLINE Fragment on_cores(Vec<Stored<T>, kBrought> left, Vec<Stored<T>, kBrought> right,
-                            Fragment sums) {
-  using Operand =
+struct Operand {
+  static constexpr int kDepth = 16;
+  Vec<Stored<T>, kBrought> elements;
+
+  BZ_INLINE void read(const Stored<T>* rows, int stride) {
+    elements = read_aligned<kBrought>(rows + threadIdx.x % 16 * stride +
+                                      lane_in_wave() / 16 * kBrought % 16);
+  }
+};
+
+template <class T>
+BZ_INLINE Fragment on_cores(const Operand<T>& left, const Operand<T>& right, Fragment sums) {
+  using Elements =
       Native<Either<kSame<T, f16>, _Float16, Either<kSame<T, bf16>, i16, f32>>, kBrought>;
-  const auto a = reinterpret<Operand>(left), b = reinterpret<Operand>(right);
-  auto c = reinterpret<Native<f32, kFragmentRows>>(sums);
+  const auto a = reinterpret<Elements>(left.elements), b = reinterpret<Elements>(right.elements);
+  auto c = reinterpret<Native<f32, kFragmentSize>>(sums);
 #if BZ_CORES == BZ_MFMA
   if constexpr (kSame<T, f16>) {
     c = __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, 0, 0, 0);
@@ -89,17 +136,17 @@ BZ_INLINE Fragment on_cores(Vec<Stored<T>, kBrought> left, Vec<Stored<T>, kBroug
 template <class T, int kDepth, int M, int N>
 BZ_INLINE void multiply_add(Fragment (&sums)[M][N], Stored<T>* left, Stored<T>* right) {
   constexpr int kStride = kDepth + kWidth<T>;
-  right += fragment_column() * kStride;
   if constexpr (kCores<T> == BZ_NO_CORES) {
-    left += fragment_row<T>(0) * kStride;
+    left += Held<T>::row(0) * kStride;
+    right += Held<T>::column(0) * kStride;
     _Pragma("unroll 1") for (int k = 0; k < kDepth; k += 4) {
       Vec<Stored<T>, 4> b[N];
       BZ_UNROLL
-      for (int n = 0; n < N; ++n) b[n] = in_lds<4>(right + 16 * n * kStride + k);
+      for (int n = 0; n < N; ++n) b[n] = read_aligned<4>(right + 16 * n * kStride + k);
       BZ_UNROLL
-      for (int row = 0; row < M * kFragmentRows; ++row) {
-        const int m = row / kFragmentRows, i = row % kFragmentRows;
-        const auto a = in_lds<4>(left + (16 * m + i) * kStride + k);
+      for (int row = 0; row < M * kFragmentSize; ++row) {
+        const int m = row / kFragmentSize, i = row % kFragmentSize;
+        const auto a = read_aligned<4>(left + (16 * m + i) * kStride + k);
         BZ_UNROLL
         for (int n = 0; n < N; ++n) {
           BZ_UNROLL
@@ -110,15 +157,20 @@ BZ_INLINE void multiply_add(Fragment (&sums)[M][N], Stored<T>* left, Stored<T>* 
     }
   } else {
 #if BZ_CORES != BZ_NO_CORES
-    left += fragment_column() * kStride;
-    _Pragma("unroll 1") for (int k = lane_in_wave() / 16 * kBrought % 16, step = 0;
-                             step < kDepth / 16; ++step, k += 16) {
-      Vec<Stored<T>, kBrought> b[N];
+    // Unrolled, AMD's larger operands would spill. NVIDIA's are read ahead only if it is.
+#ifdef __CUDACC_RTC__
+    BZ_UNROLL
+#else
+    _Pragma("unroll 1")
+#endif
+    for (int k = 0; k < kDepth; k += Operand<T>::kDepth) {
+      Operand<T> b[N];
       BZ_UNROLL
-      for (int n = 0; n < N; ++n) b[n] = in_lds<kBrought>(right + 16 * n * kStride + k);
+      for (int n = 0; n < N; ++n) b[n].read(right + 16 * n * kStride + k, kStride);
       BZ_UNROLL
       for (int m = 0; m < M; ++m) {
-        const auto a = in_lds<kBrought>(left + 16 * m * kStride + k);
+        Operand<T> a;
+        a.read(left + 16 * m * kStride + k, kStride);
         BZ_UNROLL
         for (int n = 0; n < N; ++n) sums[m][n] = on_cores<T>(a, b[n], sums[m][n]);
       }
@@ -151,7 +203,7 @@ struct Staged {
         BZ_UNROLL
         for (int i = 0; i < kLanes; ++i) tile[(row + i) * kStride + depth] = held[k][i];
       } else {
-        in_lds<kLanes>(tile + row * kStride + depth) = held[k];
+        write_aligned(tile + row * kStride + depth, held[k]);
       }
     });
   }

@@ -57,30 +57,40 @@ struct Team {
     return v;
   }
 
-  // Combines `carry` and the members' values up to this one's. Then `carry` takes in all of them.
-  template <class V, class Combine>
-  static BZ_INLINE V scan(V v, V& carry, Combine combine) {
+  // For each lane, combines `carry` and all values up to its own: those of the members before this
+  // one, and this one's. Then `carry` takes in all of the team's.
+  template <class T, int N, class Combine>
+  static BZ_INLINE Vec<T, N> scan(Vec<T, N> v, Vec<T, 1>& carry, Combine combine) {
     static_assert(kStride == 1);
+    using One = Vec<T, 1>;
     constexpr int kInWave = kSize < kWave ? kSize : kWave;
     const int lane = lane_in_wave();
+    const auto from_before = [&](One value, int distance) {
+      return of_lane(value, (lane + kWave - distance) % kWave);
+    };
+    BZ_UNROLL
+    for (int i = 1; i < N; ++i) v[i] = combine(One{v[i - 1]}, One{v[i]})[0];
+    One in_wave{v[N - 1]};
     BZ_UNROLL
     for (int distance = 1; distance < kInWave; distance *= 2) {
-      const V before = of_lane(v, (lane + kWave - distance) % kWave);
-      if (lane % kInWave >= distance) v = combine(before, v);
+      const One earlier = from_before(in_wave, distance);
+      if (lane % kInWave >= distance) in_wave = combine(earlier, in_wave);
     }
-    V result = combine(carry, v);
+    One before = carry;
     if constexpr (kSize <= kWave) {
-      carry = of_lane(result, lane | (kSize - 1));
+      carry = combine(carry, of_lane(in_wave, lane | (kSize - 1)));
     } else {
-      const V* parts = share(v);
+      const One* parts = share(in_wave);
       BZ_UNROLL
       for (int end = kWave; end <= kSize; end += kWave) {
         carry = combine(carry, parts[end - 1]);
-        if (member() >= end) result = combine(carry, v);
+        if (member() >= end) before = carry;
       }
       __syncthreads();
     }
-    return result;
+    const One neighbours = from_before(in_wave, 1);
+    if (lane % kInWave > 0) before = combine(before, neighbours);
+    return combine(splat<N>(before), v);
   }
 
  private:

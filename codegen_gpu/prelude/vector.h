@@ -35,6 +35,11 @@ struct bf16 {
   u16 bits;
 };
 
+// An f32 that matrix cores round to 10 bits of fraction.
+struct tf32 {
+  f32 value;
+};
+
 constexpr int kWave = BZ_WAVE;
 
 template <class A, class B>
@@ -63,7 +68,7 @@ constexpr bool kIsSigned = T(-1) < T(0);
 template <class T>
 using Reg = Either<kIsHalf<T>, f32, T>;
 template <class T>
-using Stored = Either<kIsHalf<T>, u16, T>;
+using Stored = Either<kIsHalf<T>, u16, Either<kSame<T, tf32>, f32, T>>;
 template <class T>
 using Unsigned =
     Either<sizeof(T) <= 2, Either<sizeof(T) == 1, u8, u16>, Either<sizeof(T) == 4, u32, u64>>;
@@ -117,6 +122,14 @@ struct First {
   i64 count;
   BZ_INLINE bool operator[](int i) const { return i < count; }
 };
+
+template <int N, class Active>
+BZ_INLINE bool all_of(Active active) {
+  bool all = true;
+  BZ_UNROLL
+  for (int i = 0; i < N; ++i) all &= active[i];
+  return all;
+}
 
 template <class Active, int N>
 BZ_INLINE Vec<bool, N> also(Active active, Vec<u8, N> condition) {

@@ -6,13 +6,30 @@
 
 namespace bz {
 
-// The earliest check that fails is the one to report.
+// What PyTorch's own kernels do on a bad index. The next synchronization reports it.
+BZ_INLINE void stop_device() {
+#ifdef __CUDACC_RTC__
+  __assertfail("an index is out of range, or another check has failed", "braze", 0, "a kernel", 1);
+#elif defined(BZ_EMULATED)
+  braze::emulated::require(false, "a check has failed, and no call is waiting for it");
+#else
+  __builtin_trap();
+#endif
+}
+
+// The earliest check that fails is the one to report. A captured graph has no status to leave it
+// in.
 template <int N, class Active>
 BZ_INLINE void require(Vec<u8, N> holds, Active active, volatile i32* status, i64 fault) {
   bool fails = false;
   BZ_UNROLL
   for (int i = 0; i < N; ++i) fails |= active[i] && !holds[i];
-  if (fails && (*status == 0 || fault < *status)) *status = i32(fault);
+  if (!fails) return;
+  if (status == nullptr) {
+    stop_device();
+  } else if (*status == 0 || fault < *status) {
+    *status = i32(fault);
+  }
 }
 
 // *p = combine(*p, value), as one step. An element below 32 bits is a part of the aligned word

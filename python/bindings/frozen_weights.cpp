@@ -7,7 +7,7 @@ namespace braze {
 namespace {
 
 /// Batch norm writes its running statistics without PyTorch counting it, so buffers up to this
-/// size are compared by content.
+/// size are compared by content. On a GPU, buffers are not frozen.
 constexpr std::int64_t kMostComparedBytes = 64 << 10;
 
 std::string_view compared_bytes(const DLTensor& tensor) {
@@ -17,7 +17,8 @@ std::string_view compared_bytes(const DLTensor& tensor) {
     span += (tensor.shape[axis] - 1) * tensor.strides[axis];
   }
   const std::int64_t bytes = span * tensor.dtype.bits / 8;
-  if (tensor.data == nullptr || bytes > kMostComparedBytes) return {};
+  if (tensor.data == nullptr || tensor.device.device_type != kDLCPU || bytes > kMostComparedBytes)
+    return {};
   return {static_cast<const char*>(data_of(tensor)), static_cast<std::size_t>(bytes)};
 }
 
@@ -95,7 +96,8 @@ std::shared_ptr<const FrozenValues> FrozenWeights::values_for(std::span<const nb
     // Values that another thread's call is reading stay as they are.
     if (values.use_count() != 1) values = std::make_shared<FrozenValues>();
     // The GIL stays held, so that threads which start together do not each pack a copy.
-    freezer.refresh(*values, inputs, changed, framework.thread_count());
+    freezer.refresh(*values, inputs, changed, framework.thread_count(),
+                    framework.memory().device_type != kDLCPU ? framework.stream() : nullptr);
   }
   module->values = values;
   return values;

@@ -69,11 +69,7 @@ void bind_options(nb::module_& module) {
       .def_ro("replay", &Options::replay)
       .def_rw("deterministic", &Options::deterministic)
       .def_rw("tf32", &Options::tf32)
-      .def_prop_ro("targets_gpu",
-                   [](const Options& self) {
-                     return self.target.kind != Target::Kind::Auto &&
-                            self.target.kind != Target::Kind::Cpu;
-                   })
+      .def_prop_ro("targets_gpu", [](const Options& self) { return self.target.driver != nullptr; })
       .def("copy", [](const Options& self) { return self; })
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)

@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # tests/core/FOLDER becomes the executable FOLDER_test, linked with braze_FOLDER.
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
-list(REMOVE_ITEM folders hip_double)
+list(REMOVE_ITEM folders gpu_double)
 foreach(folder ${folders})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
@@ -22,9 +22,16 @@ endforeach()
 set_source_files_properties(codegen_cpu/library_integer_test.cpp PROPERTIES
   COMPILE_OPTIONS -march=x86-64-v2)
 
-# It has the real library's name, so braze takes it for a copy that the host has loaded.
-add_library(hip_double SHARED hip_double/hip_double.cpp)
-set_target_properties(hip_double PROPERTIES OUTPUT_NAME amdhip64 VERSION double)
-target_include_directories(hip_double PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(api_test PRIVATE hip_double)
-target_link_libraries(deploy_test PRIVATE hip_double)
+add_library(gpu_double SHARED gpu_double/gpu_double.cpp)
+target_include_directories(gpu_double PUBLIC ${PROJECT_SOURCE_DIR})
+# Each has the real library's name, so braze takes it for a copy that the host has loaded.
+function(braze_double vendor name)
+  add_library(${vendor}_double SHARED gpu_double/${vendor}.cpp)
+  set_target_properties(${vendor}_double PROPERTIES OUTPUT_NAME ${name} VERSION double)
+  target_link_libraries(${vendor}_double PUBLIC gpu_double)
+  foreach(test api_test deploy_test)
+    target_link_libraries(${test} PRIVATE -Wl,--no-as-needed ${vendor}_double)
+  endforeach()
+endfunction()
+braze_double(hip amdhip64)
+braze_double(cuda cuda)

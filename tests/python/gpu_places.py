@@ -1,4 +1,4 @@
-"""Where the tests of the HIP kernels run: in the emulator, or with --gpu on a real card."""
+"""Where the tests of the GPU kernels run: in the emulator, or with --gpu on a real card."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ import braze
 from eager import assert_same
 
 BOTH_WAVE_SIZES = ("gfx942", "gfx1100")
-EACH_MATRIX_CORE = ("gfx942", "gfx1030", "gfx1100", "gfx1201")
+EACH_MATRIX_CORE = ("gfx942", "gfx1030", "gfx1100", "gfx1201", "sm_90")
 
 
 @dataclass(frozen=True)

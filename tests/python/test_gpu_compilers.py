@@ -1,7 +1,5 @@
-"""The HIP kernels through hiprtc and NVRTC, neither of which needs a GPU."""
+"""The GPU kernels through hiprtc and NVRTC, neither of which needs a GPU."""
 
-import ctypes
-import ctypes.util
 import re
 import subprocess
 import sys
@@ -17,9 +15,9 @@ from small_models import batch, loss_of, masked_bert
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 from workloads import SUITES, build_workload
 
-ARCHITECTURES = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"]
-WIDE_LOAD = re.compile(r"global_load_(dwordx4|b128)")
-WIDE_STORE = re.compile(r"global_store_(dwordx4|b128)")
+ARCHITECTURES = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201", "sm_80", "sm_90"]
+WIDE_LOAD = re.compile(r"global_load_(dwordx4|b128)|ld\.global(\.nc)?\.v(4\.[ubf]32|2\.[ubf]64)")
+WIDE_STORE = re.compile(r"global_store_(dwordx4|b128)|st\.global\.v(4\.[ubf]32|2\.[ubf]64)")
 slow = pytest.mark.slow
 
 
@@ -30,7 +28,8 @@ def dumped_graph(folder, fn, *args, dynamic=False):
     return graph
 
 
-def emit(graph, target, form):
+def emit(graph, architecture, form):
+    target = f"{'cuda' if architecture.startswith('sm') else 'hip'}:{architecture}"
     command = ["braze", "compile", graph, "--target", target, "--emit", form]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -39,19 +38,18 @@ def emit(graph, target, form):
 
 def check_assembly(graph, architecture):
     """Returns the heading and the assembly of each distinct kernel."""
-    parts = re.split(
-        r"^(// step .*)\n", emit(graph, f"hip:{architecture}", "asm"), flags=re.MULTILINE
-    )
+    parts = re.split(r"^(// step .*)\n", emit(graph, architecture, "asm"), flags=re.MULTILINE)
     kernels = [
         (heading, code) for heading, code in zip(parts[1::2], parts[2::2], strict=True) if code
     ]
     assert kernels
     for heading, code in kernels:
         assert re.search(
-            r"\d+ VGPRs, \d+ SGPRs, 0 spilled, 0 B private, \d+ B of LDS, occupancy [1-9]", heading
+            r"\d+ registers, 0 spilled, 0 B private, \d+ B of LDS, occupancy [1-9]", heading
         )
         assert ("v_mfma" in code) == ("on MFMA" in heading), heading
         assert ("v_wmma" in code) == ("on WMMA" in heading), heading
+        assert ("mma.sync" in code) == ("on MMA" in heading), heading
     return kernels
 
 
@@ -92,6 +90,8 @@ def graphs(tmp_path_factory):
         ("gfx1030", torch.float32, "FMA"),
         ("gfx1100", torch.bfloat16, "WMMA"),
         ("gfx1201", torch.bfloat16, "WMMA"),
+        ("sm_80", torch.float32, "FMA"),
+        ("sm_90", torch.bfloat16, "MMA"),
     ],
 )
 def test_each_kind_of_kernel_compiles_to_the_right_instructions(
@@ -107,7 +107,23 @@ def test_each_kind_of_kernel_compiles_to_the_right_instructions(
             assert WIDE_LOAD.search(code), heading
         elif re.search(r", [48] elements", heading):
             assert WIDE_LOAD.search(code) or WIDE_STORE.search(code), heading
-    assert any("atomic" in code for _, code in kernels)
+    assert any(re.search(r"atomic|atom\.|red\.", code) for _, code in kernels)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "conversion"), [(torch.bfloat16, "cvt.rn.bf16x2.f32"), (torch.float16, "cvt.rn.f16")]
+)
+def test_nvidia_moves_only_128_bits_at_a_time_and_converts_in_hardware(tmp_path, dtype, conversion):
+    def fn(x, weight):
+        return F.layer_norm(x + 1, (4096,), weight), (x * weight).sum(0)
+
+    graph = dumped_graph(
+        tmp_path, fn, torch.ones(2048, 4096, dtype=dtype), torch.ones(4096, dtype=dtype)
+    )
+    _, code = check_assembly(graph, "sm_90")[0]
+    assert conversion in code
+    accesses = re.findall(r"(?:ld|st)\.global\S*", code)
+    assert accesses and all(re.search(r"v4\..32|v2\..64", access) for access in accesses), accesses
 
 
 @slow
@@ -172,45 +188,8 @@ def graph_of_every_op(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "architecture", ["gfx942", *(pytest.param(name, marks=slow) for name in ("gfx906", "gfx1201"))]
+    "architecture",
+    ["gfx942", "sm_90", *(pytest.param(x, marks=slow) for x in ("gfx900", "gfx1201", "sm_75"))],
 )
 def test_every_op_compiles(graph_of_every_op, architecture):
-    assert "kernel_0" in emit(graph_of_every_op, f"hip:{architecture}", "source")
-
-
-def nvrtc_errors(source):
-    folders = ["/usr/local/cuda/lib64"]
-    names = [
-        ctypes.util.find_library("nvrtc"),
-        *(p for f in folders for p in Path(f).glob("libnvrtc.so")),
-    ]
-    if not any(names):
-        pytest.skip("NVRTC is not installed")
-    nvrtc = ctypes.CDLL(str(next(filter(None, names))))
-    program = ctypes.c_void_p()
-    assert (
-        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"braze.cu", 0, None, None)
-        == 0
-    )
-    options = [
-        b"--gpu-architecture=sm_80",
-        b"--std=c++20",
-        b"--fmad=false",
-        b"-default-device",
-        b"-w",
-    ]
-    status = nvrtc.nvrtcCompileProgram(
-        program, len(options), (ctypes.c_char_p * len(options))(*options)
-    )
-    size = ctypes.c_size_t()
-    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-    log = ctypes.create_string_buffer(size.value)
-    nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return f"error {status}: {log.value.decode()[:3000]}" if status else None
-
-
-def test_the_portable_kernels_compile_under_nvrtc(graphs, graph_of_every_op):
-    """Those for gfx1030 have waves of 32, and no matrix cores."""
-    for graph in (graphs[torch.bfloat16], graph_of_every_op):
-        assert nvrtc_errors(emit(graph, "hip:gfx1030", "source")) is None
+    assert "kernel_0" in emit(graph_of_every_op, architecture, "source")

@@ -17,32 +17,36 @@ from op_checks import randn
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(scope="module")
-def hip_double(tmp_path_factory):
-    library = tmp_path_factory.mktemp("double") / "libamdhip64.so"
-    source = HERE.parent / "core/hip_double/hip_double.cpp"
+@pytest.mark.parametrize(("vendor", "name"), [("hip", "amdhip64"), ("cuda", "cuda")])
+def test_graphs_on_a_device(tmp_path, vendor, name):
+    """A process keeps the first copy of a library that it meets, so these have one of their own."""
+    library = tmp_path / f"lib{name}.so"
+    sources = [HERE.parent / f"core/gpu_double/{part}.cpp" for part in ("gpu_double", vendor)]
     flags = ["-std=c++20", "-shared", "-fPIC", f"-I{HERE.parents[1]}", "-o", library]
-    subprocess.run([os.environ.get("CXX", "c++"), source, *flags], check=True)
-    return library
-
-
-def test_graphs_on_a_device(hip_double):
-    """A process keeps the first libamdhip64 that it meets, so these have one of their own."""
-    command = [sys.executable, HERE / "on_hip_double.py", hip_double]
+    subprocess.run([os.environ.get("CXX", "c++"), *sources, *flags], check=True)
+    command = [sys.executable, HERE / "on_gpu_double.py", vendor, library]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.skipif(Path("/dev/kfd").exists(), reason="this machine has an AMD GPU")
-def test_without_a_gpu_the_hip_target_says_so():
-    with pytest.raises(Exception, match="HIP cannot find a GPU"):
-        braze.compile(torch.relu, target="hip", fallback=False)(randn(3))
+@pytest.mark.parametrize(
+    ("target", "device_file", "words"),
+    [
+        ("hip", "/dev/kfd", "HIP cannot find a GPU"),
+        ("cuda", "/dev/nvidiactl", "install NVIDIA's driver|CUDA cannot find a GPU"),
+    ],
+)
+def test_without_a_gpu_its_target_says_so(target, device_file, words):
+    if Path(device_file).exists():
+        pytest.skip("this machine has such a GPU")
+    with pytest.raises(Exception, match=words):
+        braze.compile(torch.relu, target=target, fallback=False)(randn(3))
     torch.compiler.reset()
-    with pytest.warns(braze.FallbackWarning, match="HIP cannot find a GPU"):
-        assert torch.equal(braze.compile(torch.relu, target="hip")(randn(3)), randn(3).relu())
+    with pytest.warns(braze.FallbackWarning, match=words):
+        assert torch.equal(braze.compile(torch.relu, target=target)(randn(3)), randn(3).relu())
 
 
-@pytest.mark.parametrize("target", ["gpu", "cpu:gfx942", "hip:", "hip:gfx1", "hip-emu:sm_90"])
+@pytest.mark.parametrize("target", ["gpu", "cpu:gfx942", "hip:", "hip:gfx1", "cuda:gfx942"])
 def test_a_bad_target_lists_the_good_ones(target):
-    with pytest.raises(ValueError, match=r"gfx942|hip-emu\["):
+    with pytest.raises(ValueError, match=r"written as (gfx|sm_)|hip-emu\["):
         braze.compile(torch.relu, target=target)

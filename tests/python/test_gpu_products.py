@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and attention, on each kind of matrix core."""
+"""Matmuls, convolutions and attention, on each kind of matrix core."""
 
 import pytest
 import torch
@@ -83,6 +83,10 @@ def test_each_tile(place, dtype, shape, tile):
         ("gfx1100", torch.float16, "f16 on WMMA"),
         ("gfx1201", torch.float16, "f16 on WMMA"),
         ("gfx90a", torch.float16, "f16 on MFMA"),
+        ("gfx1152", torch.float16, "f16 on FMA"),
+        ("sm_80", torch.float16, "f16 on MMA"),
+        ("sm_90", torch.float32, "f32 on FMA"),
+        ("sm_75", torch.bfloat16, "bf16 on FMA"),
     ],
 )
 def test_a_layer_is_one_kernel_on_operands_of_its_own_dtype(architecture, dtype, words):
@@ -95,6 +99,63 @@ def test_a_layer_is_one_kernel_on_operands_of_its_own_dtype(architecture, dtype,
     place.check(layer, *args, rtol=0, atol=0)
     [kernel] = place.explain(layer, *args).kernels
     assert words in kernel.schedule
+
+
+@pytest.mark.architectures("gfx942", "gfx1100", "sm_90")
+@each_dtype
+def test_a_deep_matmul_is_split_among_blocks(place, dtype):
+    def fn(a, b, bias):
+        return F.linear(a, b, bias).relu(), a @ a.t()
+
+    # Small whole numbers make every sum exact.
+    args = [randint(-1, 2, *shape, dtype=dtype) for shape in [(33, 3001), (21, 3001), (21,)]]
+    place.check(fn, *args, uses=["split-K"], rtol=0, atol=0)
+
+
+@pytest.mark.architectures("gfx942")
+def test_one_split_kernel_serves_every_size(place):
+    def fn(a, b):
+        return a @ b + 1
+
+    compiled = place.check(
+        fn, randn(2, 20, 2000), randn(2, 2000, 9), dynamic=True, uses=["split-K"], atol=1e-3, rtol=0
+    )
+    for batch, m, k, n in [(3, 2, 5, 2), (2, 70, 900, 40)]:
+        assert_accurate(compiled, fn, randn(batch, m, k), randn(batch, k, n))
+
+
+@pytest.mark.architectures("sm_90")
+def test_tf32_rounds_the_operands_of_matmuls_only_if_asked(place):
+    if torch.version.hip:
+        pytest.skip("only NVIDIA's kernels have TF32")
+    a, b = randn(70, 50), randn(91, 50, seed=1)
+
+    def rounded(x):
+        return ((x.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+    check(place, F.linear, a, b)
+    assert_accurate(
+        place.compile(F.linear, tf32=True),
+        lambda *_: F.linear(rounded(a).double(), rounded(b).double()),
+        a,
+        b,
+    )
+
+
+@pytest.mark.architectures("gfx942")
+def test_autotune_times_each_kind_of_kernel_and_keeps_the_results_right(place, tmp_path):
+    def fn(x):
+        heads = (x @ x.t()).softmax(-1)[None, None]
+        return attend(heads, heads, heads)
+
+    options = {"autotune": True, "cache_dir": tmp_path}
+    assert_accurate(place.compile(fn, **options), fn, randn(40, 24))
+    kernels = place.explain(fn, randn(40, 24), **options).kernels
+    assert {k.kind for k in kernels if "when timed" in k.schedule} == {
+        "matmul",
+        "generated",
+        "attention",
+    }
 
 
 def test_products_of_dynamic_sizes(place):
@@ -168,6 +229,22 @@ def test_attention(place, dtype):
         )
 
 
+@pytest.mark.architectures("gfx942", "sm_90")
+@each_dtype
+def test_one_query_shares_its_keys_among_blocks(place, dtype):
+    def fn(q, k, v, seen):
+        return attend(q, k, v, enable_gqa=True), attend(q, k, v, seen, enable_gqa=True)
+
+    # Whole parts are hidden, and for the second batch entry all are.
+    seen = (torch.arange(1100) > 500).repeat(2, 1, 1, 1)
+    seen[1] = False
+    args = randn(2, 2, 1, 40, dtype=dtype), *randn(2, 2, 1, 1100, 40, dtype=dtype, seed=1), seen
+    check(place, fn, *args)
+    kernels = place.explain(fn, *args).kernels
+    assert sum("parts of the keys" in kernel.schedule for kernel in kernels) == 2
+
+
+@pytest.mark.architectures("gfx942", "gfx1100", "sm_90")
 def test_attention_with_wide_and_dynamic_heads(place):
     def fn(q, k, v):
         return attend(q, k, v), attend(q[:, :, :1], k, v)

@@ -193,7 +193,10 @@ def positions_of_inputs(forward: GraphModule) -> dict[Node, int]:
 
 
 def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
-    """The parameters and buffers among an ATen graph's inputs, if PyTorch counts writes to them."""
+    """The parameters and buffers among an ATen graph's inputs, if braze can see writes to them.
+
+    Batch norm writes its statistics uncounted, and on a GPU a call cannot compare their contents.
+    """
     metadata: Any = TracingContext.get().fw_metadata
     placeholders = forward.graph.find_nodes(op="placeholder")
     static = {placeholders[k] for k in metadata.static_input_indices}
@@ -203,4 +206,5 @@ def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
         if node in static
         and isinstance(tensor := inputs[position], torch.Tensor)
         and not tensor.is_inference()
+        and (tensor.is_cpu or isinstance(tensor, torch.nn.Parameter))
     ]

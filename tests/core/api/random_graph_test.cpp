@@ -183,7 +183,8 @@ void check_graph(const Graph& graph, unsigned seed) {
       }
     }
   }
-  options.target = parse_target(seed % 2 == 0 ? "hip-emu:gfx942" : "hip-emu:gfx1100");
+  options.target =
+      parse_target(std::array{"hip-emu:gfx942", "hip-emu:gfx1100", "hip-emu:sm_90"}[seed % 3]);
   SCOPED_TRACE(to_string(options.target));
   const Compiled emulated = compile(graph, options);
   for (const Trial& trial : trials) {

@@ -5,7 +5,7 @@
 #include "api/stats.h"
 #include "deploy/exporting.h"
 #include "graph/builder.h"
-#include "tests/core/hip_double/hip_double.h"
+#include "tests/core/gpu_double/gpu_double.h"
 #include "tests/core/scratch.h"
 
 namespace braze {
@@ -18,7 +18,7 @@ using testing::ThrowsMessage;
 
 class Models : public testing::Test {
  protected:
-  Models() { hip_double() = {}; }
+  Models() { gpu_double() = {}; }
 
   /// y = x * weight, for any number of rows.
   void write(const Settings& settings) const {
@@ -50,24 +50,29 @@ TEST_F(Models, RunWithoutCompiling) {
 }
 
 TEST_F(Models, OnAGpuUseItsStoredCodeAndMemory) {
-  write({{"target", "hip:gfx1100, hip:gfx942"}});
-  const std::int64_t compiled = stats().kernels_compiled;
-  {
-    const Model model = load(path);
-    EXPECT_EQ(stats().kernels_compiled, compiled);
-    EXPECT_EQ(model(x).at(0).view().device.device_type, kDLCPU);
-    DLTensor on_gpu = x.view();
-    on_gpu.device = {kDLROCM, 0};
-    EXPECT_EQ(model(on_gpu).at(0).view().device.device_type, kDLROCM);
-  }
-  const std::vector<std::string>& calls = hip_double().calls;
-  EXPECT_EQ(hip_double().launches.size(), 2);
-  EXPECT_THAT(calls, Contains("hipMalloc").Times(4));
-  EXPECT_THAT(calls, Contains("hipFree").Times(4));
+  for (const auto& [targets, memory, other] :
+       {std::tuple("hip:gfx1100, hip:gfx942", kDLROCM, "gfx90a"),
+        std::tuple("cuda:sm_80, cuda:sm90", kDLCUDA, "sm_86")}) {
+    gpu_double() = {};
+    write({{"target", targets}});
+    const std::int64_t compiled = stats().kernels_compiled;
+    {
+      const Model model = load(path);
+      EXPECT_EQ(stats().kernels_compiled, compiled);
+      EXPECT_EQ(model(x).at(0).view().device.device_type, kDLCPU);
+      DLTensor on_gpu = x.view();
+      on_gpu.device = {memory, 0};
+      EXPECT_EQ(model(on_gpu).at(0).view().device.device_type, memory);
+    }
+    const std::vector<std::string>& calls = gpu_double().calls;
+    EXPECT_EQ(gpu_double().launches.size(), 2);
+    EXPECT_THAT(calls, Contains("allocate").Times(4));
+    EXPECT_THAT(calls, Contains("free").Times(4));
 
-  hip_double().architecture = "gfx90a";
-  load(path);
-  EXPECT_GT(stats().kernels_compiled, compiled);
+    gpu_double().architecture = other;
+    load(path);
+    EXPECT_GT(stats().kernels_compiled, compiled);
+  }
 }
 
 }  // namespace
