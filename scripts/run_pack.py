@@ -7,6 +7,7 @@ import io
 import os
 import pkgutil
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ PAYLOAD = "payload.tar.xz"
 OLDEST_GLIBC = (2, 34)
 MOST_JOBS = 16  # Each has a context on the GPU.
 CORES_FOR_A_COLD_RUN = 4  # Inductor compiles in parallel.
+GIST = re.compile(r"\| |=+ .*(passed|SUMMARY)")
 
 TEST_FILES = {
     "sweeps": ["tests/python/test_gpu_sweeps.py"],
@@ -139,13 +141,13 @@ def command_of(part: str, flags: argparse.Namespace) -> Command | str:
 
 
 def passes(command: Command, folder: Path, log: Path) -> bool:
-    """Prints a benchmark's tables, or else the end of the log."""
+    """Prints the end of the log if it fails, and otherwise any tables or count of tests."""
     with log.open("w") as file:
         variables = os.environ | command.variables
         done = subprocess.run(command.words, cwd=folder, env=variables, stdout=file, stderr=file)
     lines = log.read_text(errors="replace").splitlines()
-    tables = [line for line in lines if line.startswith("| ")]
-    print(*(lines[-30:] if done.returncode else tables or lines[-1:]), sep="\n", flush=True)
+    for line in lines[-30:] if done.returncode else filter(GIST.match, lines):
+        print(f"\n{line}" if "(ms)" in line else line, flush=True)
     return done.returncode == 0
 
 
