@@ -24,14 +24,8 @@ def same(place):
 
 
 @pytest.fixture
-def raising(place):
-    """Options with which a call on a GPU waits for its kernels, and so raises their errors."""
-    return place.options(profile=place.device != "cpu")
-
-
-@pytest.fixture
-def check_raises(place, raising):
-    return partial(eager.check_raises, options=raising, device=place.device)
+def check_raises(place):
+    return partial(eager.check_raises, options=place.options(), device=place.device)
 
 
 @pytest.fixture
@@ -221,9 +215,9 @@ def test_a_bad_index_raises_from_a_threaded_kernel_even_if_its_row_is_unused(che
     same(compiled, fn, table, torch.tensor([3, -4, 0]))
 
 
-def test_a_bad_index_leaves_the_input_unchanged(compile_there, raising):
+def test_a_bad_index_leaves_the_input_unchanged(compile_there):
     cache = torch.zeros(4, 37)
-    compiled = compile_there(lambda c, at, row: c.index_copy_(0, at, row), **raising)
+    compiled = compile_there(lambda c, at, row: c.index_copy_(0, at, row))
     with pytest.raises(IndexError):
         compiled(cache, torch.tensor([4]), torch.ones(1, 37))
     assert not cache.any()
