@@ -26,6 +26,9 @@ constexpr int kDepthBytes = 256;
 constexpr int kKeyBytes = 128;
 /// A gradient holds two tiles of scores in its registers.
 constexpr int kGradientKeys = 32;
+constexpr int kGradientDepth = 64;
+/// With more registers than this for tiles, too few are left for addresses.
+constexpr int kTileRegisters = 128;
 
 int in_fragments(double size, int most) {
   return static_cast<int>(std::min<double>(std::ceil(size / 16) * 16, most));
@@ -43,6 +46,11 @@ struct Tiles {
     return std::int64_t{bytes} *
            (16 * waves * (depth + keys + 2 * padding) +
             (is_gradient ? std::max(of_keys, of_values) : of_keys + of_values));
+  }
+
+  /// Of one thread of the forward kernel: its fragments, and its share of the next tiles.
+  [[nodiscard]] int registers(int bytes, int wave) const {
+    return (16 * (keys + values) + keys * (depth + values) * bytes / 4 / waves) / wave;
   }
 };
 
@@ -253,16 +261,19 @@ Candidates emit_attention(const Call& call, const EmitContext& context) {
                    : method == AttentionMethod::Short
                        ? in_fragments(estimates.size(v[2]), kKeyBytes / bytes)
                        : kKeyBytes / bytes;
-  const int depth =
-      in_fragments(settings.gradient ? widest : estimates.size(q[3]), kDepthBytes / bytes);
+  const int depth = settings.gradient ? in_fragments(widest, kGradientDepth)
+                                      : in_fragments(estimates.size(q[3]), kDepthBytes / bytes);
   const int values = in_fragments(settings.gradient ? widest : estimates.size(v[3]), kMostValues);
   const int fewer_keys = in_fragments(keys / 2.0, keys);
   std::vector<Tiles> shapes = {{4, keys, depth, values},
-                               {4, fewer_keys, depth, values},
                                {8, keys, depth, values},
+                               {4, fewer_keys, depth, values},
                                {2, keys, depth, values}};
   std::erase_if(shapes, [&](const Tiles& tiles) {
     return tiles.lds_bytes(bytes, settings.gradient) > context.architecture.block_lds_bytes;
+  });
+  std::ranges::stable_partition(shapes, [&](const Tiles& tiles) {
+    return tiles.registers(bytes, context.architecture.wave) <= kTileRegisters;
   });
   return candidates_for(shapes, context, [&](const Tiles& tiles) {
     return emit_tiled(call, context.architecture, method, tiles);

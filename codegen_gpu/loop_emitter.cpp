@@ -48,7 +48,8 @@ void declare_local_buffers(const GpuSchedule& schedule, KernelWriter& out) {
       out.line("{0}* b{1} = ({0}*)(shared + {2});", type, k, to_string(offset));
       offset += bytes_of(buffer);
     } else if (schedule.homes[k] != Home::Memory) {
-      out.line("alignas(16) {} b{}[{}] = {{}};", type, k, to_string(max(buffer.type.shape[0], 1)));
+      out.line("{} own{}[{}] = {{}};", type, k, to_string(max(buffer.type.shape[0], 1)));
+      out.line("const InRegisters<{0}> b{1}{{own{1}}};", type, k);
     }
   }
 }
@@ -81,8 +82,10 @@ GpuKernel emit_scheduled(const GpuSchedule& schedule, const Architecture& archit
   }
   out.for_each_block(may_need_scratch ? std::nullopt : std::optional(blocks), [&] {
     out.line("const i64 row = block * {} + Row::slot();", schedule.teams());
-    out.line("const bool live = row < {};", to_string(rows));
-    out.decode(counters, fmt::format("min(row, {})", to_string(rows - 1)));
+    // Without a branch around each, a thread's loads are all on their way at once.
+    const bool all_live = mod(rows, schedule.teams()) == 0;
+    out.line("const bool live = {};", all_live ? "true" : "row < " + to_string(rows));
+    out.decode(counters, all_live ? "row" : fmt::format("min(row, {})", to_string(rows - 1)));
     declare_local_buffers(schedule, out);
     for (std::size_t k = 0; k < schedule.stages.size(); ++k) emit_gpu_stage(schedule, k, out);
   });

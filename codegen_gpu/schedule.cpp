@@ -26,6 +26,7 @@ constexpr int kLeastNeighbours = 8;
 constexpr int kColumnNeighbours = 32;
 /// Each lane is a copy of the code, so a stage of this many instructions has half as many.
 constexpr int kMostLaneCost = 1200;
+constexpr int kMostUnrolledCost = 400;
 /// The largest block leaves each thread few registers, so it is for kernels up to this cost.
 constexpr int kMostThreads = 1024;
 constexpr int kLightCost = 64;
@@ -245,6 +246,11 @@ class Scheduler {
     if (!plan.spread.empty() && lanes_for({&stage, 1}, plan.spread.back()) > 1) {
       plan.lanes = std::min(stage_lanes_, most_lanes({&stage, 1}));
     }
+    const int cost = cost_of({&stage, 1}) * plan.lanes * schedule_.row_lanes;
+    if (plan.within.empty())
+      plan.turns_at_once = 4 * cost <= kMostUnrolledCost   ? 4
+                           : 2 * cost <= kMostUnrolledCost ? 2
+                                                           : 1;
     return plan;
   }
 

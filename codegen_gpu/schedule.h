@@ -27,6 +27,7 @@ struct GpuStage {
   int lanes = 1;                  ///< Along the last of `spread`.
   bool waits = false;             ///< It needs a barrier before it.
   bool is_unrolled = false;
+  int turns_at_once = 1;  ///< If it is not unrolled whole.
 };
 
 /// Where a kernel keeps a buffer.

@@ -100,16 +100,22 @@ class StageEmitter {
   }
 
   void take_turns(const Contents& contents) {
-    each_turn([&] {
+    const auto do_item = [&](std::string condition) {
       out_.decode(counters_, "item");
-      std::string condition = "has_item";
       for (const Loop& loop : plan_.spread) {
         const auto end = schedule_.ends.find(loop.variable);
         if (end != schedule_.ends.end())
           condition += fmt::format(" && {} < {}", to_string(loop.variable), to_string(end->second));
       }
       where(condition, lanes_, contents);
-    });
+    };
+    if (plan_.is_unrolled || provably_le(turns(), 1))
+      return each_turn([&] { do_item("has_item"); });
+    // In this form, the compiler can start the loads of several turns before it waits for one.
+    out_.line("BZ_PRAGMA(unroll {})", plan_.turns_at_once);
+    out_.block(fmt::format("for (i64 item = member; live && item < {}; item += {})",
+                           to_string(combinations(counters_)), schedule_.team),
+               [&] { do_item("true"); });
   }
 
   void start_accumulators() {

@@ -7,9 +7,7 @@
 namespace braze {
 namespace {
 
-constexpr std::int64_t kSide = 32;
-/// One more than the side, so that a column of a tile lies in different banks.
-constexpr std::int64_t kTileStride = kSide + 1;
+constexpr std::int64_t kUsualSide = 32;
 constexpr double kLeastExtent = 16;
 constexpr std::size_t kMostTiles = 3;
 
@@ -30,17 +28,17 @@ std::vector<InstrId> crossing(const Stage& stage, const Loop& along, const Loop&
 }
 
 /// Leaves an outer loop over squares, and returns the loop within one.
-Loop cut(GpuSchedule& schedule, const Loop& whole) {
+Loop cut(GpuSchedule& schedule, const Loop& whole, std::int64_t side) {
   DetachedKernel& detached = schedule.detached;
   const Loop square{
-      Expr::variable(AtomKind::Loop, detached.loop_count++, ceil_div(whole.extent(), kSide))};
-  Loop inner{Expr::variable(AtomKind::Loop, detached.loop_count++, kSide)};
-  substitute(detached.kernel, whole.variable, square.variable * kSide + inner.variable);
+      Expr::variable(AtomKind::Loop, detached.loop_count++, ceil_div(whole.extent(), side))};
+  Loop inner{Expr::variable(AtomKind::Loop, detached.loop_count++, side)};
+  substitute(detached.kernel, whole.variable, square.variable * side + inner.variable);
   std::erase_if(detached.kernel.outer,
                 [&](const Loop& loop) { return loop.variable == whole.variable; });
   if (square.variable != 0) detached.kernel.outer.push_back(square);
-  if (mod(whole.extent(), kSide) != 0)
-    schedule.ends[inner.variable] = whole.extent() - square.variable * kSide;
+  if (mod(whole.extent(), side) != 0)
+    schedule.ends[inner.variable] = whole.extent() - square.variable * side;
   return inner;
 }
 
@@ -69,8 +67,16 @@ void transpose_through_tiles(GpuSchedule& schedule, const Estimates& estimates) 
   if (across == kernel.outer.end()) return;
 
   const std::vector<InstrId> moved = crossing(kernel.stages[0], along, *across);
-  const Loop row = cut(schedule, Loop(*across));
-  const Loop column = cut(schedule, along);
+  // A row of a tile should be a whole line of the cache, also in a narrow dtype.
+  const auto is_narrow = [&](InstrId id) { return byte_size(kernel.stages[0].body[id].dtype) < 4; };
+  const bool is_large =
+      std::min(estimates.size(across->extent()), estimates.size(along.extent())) >= 8 * kUsualSide;
+  const std::int64_t side =
+      kUsualSide * (is_large && std::ranges::all_of(moved, is_narrow) ? 2 : 1);
+  // One more than the side, so that a column of a tile lies in different banks.
+  const std::int64_t stride = side + 1;
+  const Loop row = cut(schedule, Loop(*across), side);
+  const Loop column = cut(schedule, along, side);
   Stage before{{column, row}, {}};
   Stage after = before;
   kernel.stages[0].loops = {row, column};
@@ -78,8 +84,8 @@ void transpose_through_tiles(GpuSchedule& schedule, const Estimates& estimates) 
     Instr& instr = kernel.stages[0].body[id];
     const Instr in_memory = instr;
     instr.buffer = static_cast<BufferId>(detached.buffers.size());
-    instr.expr = row.variable * kTileStride + column.variable;
-    detached.buffers.push_back({Buffer::Kind::Local, 0, {instr.dtype, {kSide * kTileStride}}, {1}});
+    instr.expr = row.variable * stride + column.variable;
+    detached.buffers.push_back({Buffer::Kind::Local, 0, {instr.dtype, {side * stride}}, {1}});
     if (instr.writes()) {
       add_copy(after, instr, in_memory);
     } else {

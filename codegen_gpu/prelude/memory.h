@@ -141,6 +141,28 @@ BZ_INLINE void store(T* p, Vec<Reg<T>, N> v, Active active) {
   store_strided(p, 1, v, active);
 }
 
+// A thread's own array. Any look at its address would make the compiler keep it in memory.
+template <class T>
+struct InRegisters {
+  T* p;
+  BZ_INLINE InRegisters operator+(i64 offset) const { return {p + offset}; }
+};
+
+template <int N, class T, class Active>
+BZ_INLINE Vec<Reg<T>, N> load_strided(InRegisters<T> at, i64 stride, Active active) {
+  return load_strided<N>(at.p, stride, active);
+}
+
+template <int N, class T, class Active>
+BZ_INLINE Vec<Reg<T>, N> load(InRegisters<T> at, Active active) {
+  return load_strided<N>(at.p, 1, active);
+}
+
+template <class T, int N, class Active>
+BZ_INLINE void store(InRegisters<T> at, Vec<Reg<T>, N> v, Active active) {
+  store_strided(at.p, 1, v, active);
+}
+
 // Calls `body` for the lanes of a vector that has `count` elements left, unless there is none.
 template <int N, bool kIsRagged, class Body>
 BZ_INLINE void with_lanes(i64 count, Body body) {

@@ -4,6 +4,12 @@
 
 #define BZ_INLINE __device__ __forceinline__
 #define BZ_UNROLL _Pragma("unroll")
+// For speed alone, so the emulator does not spend time on it.
+#ifdef BZ_EMULATED
+#define BZ_PRAGMA(text)
+#else
+#define BZ_PRAGMA(text) _Pragma(#text)
+#endif
 
 // Returns the vector of R that has `value` in each lane i.
 #define BZ_RETURN_LANES(R, value)                             \

@@ -130,6 +130,8 @@ def test_transposes_go_through_lds(place, dynamic):
 
     args = randn(100, 70), randn(70, 100), randn(2, 33, 5, 9)
     place.check(fn, *args, dynamic=dynamic, uses=["transposed in LDS"], rtol=0, atol=0)
+    halves = randn(300, 260, dtype=torch.float16), randn(260, 300, dtype=torch.float16)
+    place.check(lambda a, b: a + b.t(), *halves, dynamic=dynamic, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

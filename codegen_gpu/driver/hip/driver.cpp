@@ -3,6 +3,7 @@
 #include "codegen_gpu/driver/hip/hip.h"
 #include "codegen_gpu/driver/runtime_compiler.h"
 #include "jit/object_file.h"
+#include "support/error.h"
 
 namespace braze {
 namespace {
@@ -10,6 +11,19 @@ namespace {
 const RuntimeCompiler& hiprtc() {
   static const RuntimeCompiler compiler("hiprtc", hip::rocm_search());
   return compiler;
+}
+
+/// hiprtc crashes on a processor that it lacks, so its compiler is asked for a list first.
+bool knows(std::string_view processor) {
+  static const SharedLibrary comgr(
+      "amd_comgr",
+      {{hiprtc().library().path().parent_path(), ""}, {"", ".3", ".2"}, hip::rocm_search().advice});
+  int (*const name_of)(std::size_t, const char**) = comgr["amd_comgr_get_isa_name"];
+  const char* name = nullptr;
+  for (std::size_t k = 0; name_of(k, &name) == 0; ++k) {
+    if (name == fmt::format("amdgcn-amd-amdhsa--{}", processor)) return true;
+  }
+  return false;
 }
 
 std::vector<std::string> options_for(const Architecture& architecture) {
@@ -39,6 +53,10 @@ class HipDriver final : public Driver {
   }
   [[nodiscard]] std::string compile(const GpuProgram& program,
                                     const Architecture& architecture) const override {
+    if (!knows(architecture.processor())) {
+      fail(ErrorKind::Unsupported, "{} cannot compile for {}; a later ROCm may", compiler(),
+           architecture.processor());
+    }
     // hiprtc is slow to start, so it gets all kernels at once.
     return hiprtc().compile({program.text()}, options_for(architecture), {"Code"})[0][0];
   }

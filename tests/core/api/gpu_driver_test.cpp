@@ -110,7 +110,9 @@ TEST_P(GpuDriver, ACallOnlyLaunchesOnTheHostsStreamAndMemory) {
   build(two_kernels());
   std::vector<void*> first_arguments;
   gpu.on_launch = [&](const auto& launch) {
-    first_arguments.push_back(*static_cast<void**>(launch.arguments[0]));
+    const std::string& source = last.kernels[first_arguments.size()].source;
+    const auto position = std::ranges::count(source.substr(0, source.find('*')), ',');
+    first_arguments.push_back(*static_cast<void**>(launch.arguments[position]));
   };
   run();
   EXPECT_THAT(gpu.calls, ElementsAre("launch", "launch"));
