@@ -12,6 +12,7 @@ dependencies:
   - zstd
   - onednn=*=omp*
   - hip-runtime-amd=6.3.3  # For hiprtc, which needs no GPU.
+  - cuda-nvrtc=13.0  # Nor does NVRTC.
   - spdlog
   - dlpack
   - xxhash
