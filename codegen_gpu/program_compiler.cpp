@@ -51,11 +51,8 @@ CompiledKernels ProgramCompiler::compile(std::span<const GpuKernel> kernels,
 }
 
 std::string source_of(const GpuKernel& kernel, int number) {
-  // A block this large is meant to be alone, so the compiler need not spill to fit a second.
-  constexpr int kLargeBlock = 512;
-  return fmt::format(
-      "namespace bz {{\nextern \"C\" __global__ void __launch_bounds__({}{}) {}{}}}\n",
-      kernel.threads, kernel.threads >= kLargeBlock ? ", 1" : "", kernel_name(number), kernel.text);
+  return fmt::format("namespace bz {{\nextern \"C\" __global__ void __launch_bounds__({}) {}{}}}\n",
+                     kernel.threads, kernel_name(number), kernel.text);
 }
 
 }  // namespace braze

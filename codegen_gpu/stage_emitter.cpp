@@ -70,6 +70,8 @@ class StageEmitter {
 
   void nest(std::span<const Loop> loops, const Contents& contents) {
     if (loops.empty()) return contents();
+    // Each turn is already a copy of these loops, so whole copies of their bodies would spill.
+    if (plan_.is_unrolled) out_.line("BZ_PRAGMA(unroll 4)");
     loop(loops[0].variable, loops[0].extent(), [&] { nest(loops.subspan(1), contents); });
   }
 

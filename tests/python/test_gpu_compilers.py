@@ -44,8 +44,11 @@ def check_assembly(graph, architecture):
     ]
     assert kernels
     for heading, code in kernels:
+        # The table is for large arguments of NVIDIA's sin and cos, which keep an array for them.
+        private = "(0|32)" if "__cudart_i2opi_f" in code else "0"
         assert re.search(
-            r"\d+ registers, 0 spilled, 0 B private, \d+ B of LDS, occupancy [1-9]", heading
+            rf"\d+ registers, 0 spilled, {private} B private, \d+ B of LDS, occupancy [1-9]",
+            heading,
         )
         assert ("v_mfma" in code) == ("on MFMA" in heading), heading
         assert ("v_wmma" in code) == ("on WMMA" in heading), heading

@@ -74,6 +74,14 @@ std::vector<std::string> parts_of(std::string_view object, Part part) {
   return parts;
 }
 
+std::optional<Resources> resources_in(const std::string& log) {
+  static const std::regex form(R"(properties for kernel_\d+\n\D*(\d+) bytes stack frame, )"
+                               R"((\d+) bytes spill stores.*\n.*Used (\d+) registers)");
+  std::smatch used;
+  if (!std::regex_search(log, used, form)) return std::nullopt;
+  return Resources{std::stoi(used[3]), (std::stoi(used[2]) + 3) / 4, std::stoi(used[1])};
+}
+
 class CudaDriver final : public Driver {
  public:
   [[nodiscard]] std::string_view name() const override { return "cuda"; }
@@ -94,22 +102,25 @@ class CudaDriver final : public Driver {
     // NVRTC reads the prelude in a moment, so each kernel is a program, and they use all cores.
     std::vector<std::string> sources;
     for (const std::string& kernel : program.kernels) sources.push_back(program.prelude + kernel);
+    const std::vector<std::string> outputs = {"ProgramLog", "PTX", "CUBIN"};
+    std::vector<std::string> options = nvrtc().options_for(architecture);
+    auto kernels = nvrtc().compiler.compile(sources, options, outputs);
+    // ptxas may spill in order to fit one more block on a compute unit, unless it is told not to.
+    options.emplace_back("--ptxas-options=--minnctapersm=1");
+    for (std::size_t k = 0; k < kernels.size(); ++k) {
+      if (resources_in(kernels[k][kLog]).value_or(Resources{}).spilled_registers > 0)
+        kernels[k] = nvrtc().compiler.compile({sources[k]}, options, outputs)[0];
+    }
     std::string object;
-    nlohmann::json::to_msgpack(nvrtc().compiler.compile(sources, nvrtc().options_for(architecture),
-                                                        {"ProgramLog", "PTX", "CUBIN"}),
-                               object);
+    nlohmann::json::to_msgpack(kernels, object);
     return object;
   }
 
   [[nodiscard]] std::map<std::string, Resources> resources(std::string_view object) const override {
-    static const std::regex form(R"(properties for kernel_\d+\n\D*(\d+) bytes stack frame, )"
-                                 R"((\d+) bytes spill stores.*\n.*Used (\d+) registers)");
     std::map<std::string, Resources> found;
     int number = 0;
     for (const std::string& log : parts_of(object, kLog)) {
-      if (std::smatch used; std::regex_search(log, used, form))
-        found[kernel_name(number)] = {std::stoi(used[3]), (std::stoi(used[2]) + 3) / 4,
-                                      std::stoi(used[1])};
+      if (const auto used = resources_in(log)) found[kernel_name(number)] = *used;
       ++number;
     }
     return found;

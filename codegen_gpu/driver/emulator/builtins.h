@@ -9,7 +9,7 @@
 #define __device__
 #define __shared__
 #define __forceinline__ __attribute__((always_inline)) inline
-#define __launch_bounds__(...)
+#define __launch_bounds__(threads)
 #define blockIdx braze_machine.block_index
 #define blockDim braze_machine.block_size
 #define gridDim braze_machine.grid_size
