@@ -39,6 +39,15 @@ BZ_INLINE Vec<T, N> read_aligned(const T* p) {
   typename M::Pieces pieces;
   BZ_UNROLL
   for (int k = 0; k < M::kPieces; ++k) pieces[k] = ((const typename M::Piece*)p)[k];
+#ifdef __CUDACC_RTC__
+  // If it saw the elements, NVRTC would load only four at a time.
+  if constexpr (sizeof(T) < 4 && N > 4) {
+    auto words = reinterpret<Vec<u32, N * sizeof(T) / 4>>(pieces);
+    BZ_UNROLL
+    for (u32& word : words.lanes) asm("" : "+r"(word));
+    return reinterpret<Vec<T, N>>(words);
+  }
+#endif
   return reinterpret<Vec<T, N>>(pieces);
 }
 
