@@ -11,6 +11,7 @@
 #include "codegen_cpu/narrow_products.h"
 #include "codegen_cpu/transposed_convs.h"
 #include "graph/printer.h"
+#include "graph/rounding_tolerance.h"
 #include "jit/compiler.h"
 #include "jit/object_file.h"
 #include "lowering/kernel_groups.h"
@@ -231,7 +232,8 @@ class Generator {
 
 Graph CpuBackend::adapt_graph(Graph graph) const {
   graph = quantize_layers(std::move(graph), quantization_);
-  return narrow_products(rewrite_transposed_convs(std::move(graph)), isa_);
+  graph = allow_spread_error(rewrite_transposed_convs(std::move(graph)));
+  return narrow_products(std::move(graph), isa_);
 }
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {

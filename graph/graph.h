@@ -115,6 +115,8 @@ struct Conv {
   bool transposed = false;
   bool rounds_right = false;
   int fill = 0;  ///< What pads an image of integers.
+  /// A result may take on rounding errors from pixels outside its window.
+  bool may_spread_error = false;
 };
 
 /// softmax(scale * q k^T + mask) v in float32; a row with every key masked gives zeros.

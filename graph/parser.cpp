@@ -96,7 +96,8 @@ NodeKind read_node_kind(TextReader& in) {
     return node::Conv{read_integers(in),    read_integers(in),
                       read_integers(in),    read_integers(in),
                       in.integer(),         in.boolean(),
-                      in.accept("rounded"), in.accept("else") ? in.number() : 0};
+                      in.accept("rounded"), in.accept("else") ? in.number() : 0,
+                      in.accept("inexact")};
   }
   if (in.accept("attention")) return read_attention(in);
   if (in.accept("side_result")) return node::SideResult{in.number()};

@@ -53,10 +53,11 @@ std::string to_string(const NodeKind& kind) {
             return format("matmul{}", n.rounds_right ? " rounded" : "");
           },
           [](const node::Conv& n) {
-            return format("conv {} {} {} {} {} {}{}{}", n.stride, n.padding, n.dilation,
+            return format("conv {} {} {} {} {} {}{}{}{}", n.stride, n.padding, n.dilation,
                           n.output_padding, n.groups, n.transposed,
                           n.rounds_right ? " rounded" : "",
-                          n.fill != 0 ? format(" else {}", n.fill) : "");
+                          n.fill != 0 ? format(" else {}", n.fill) : "",
+                          n.may_spread_error ? " inexact" : "");
           },
           [](const node::Attention& n) {
             return format("attention {} {}{}{}{}{}", to_string(Scalar(n.scale)), n.causal,

@@ -188,8 +188,8 @@ std::vector<ProductWay> possible_ways(const ProductProblem& problem, Prepacking 
   if (!problem.fits_winograd || prepacking == Prepacking::Never) return ways;
   if (once || problem.rows_for(Winograd2) >= kFewestTilesOnEachCall)
     ways.push_back({Winograd2, true});
-  // The larger tiles round a few times worse than a direct sum.
-  if (once) ways.push_back({Winograd4, true});
+  // The larger tiles round a few times worse than a direct sum, and not within a window.
+  if (once && problem.may_spread_error()) ways.push_back({Winograd4, true});
   return ways;
 }
 

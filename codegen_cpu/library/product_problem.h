@@ -49,6 +49,7 @@ class ProductProblem {
   [[nodiscard]] std::int64_t all_packed_floats(ProductMethod method, std::int64_t lanes) const {
     return packed_floats(method, lanes) * (is_conv ? batches : 1);
   }
+  [[nodiscard]] bool may_spread_error() const { return conv_.may_spread_error; }
   /// Sets `product.tiles` if the method needs them.
   void prepare_for(ProductMethod method);
 

@@ -149,7 +149,10 @@ def schedules(fn, *args, **options):
 @pytest.mark.parametrize(("padding", "groups"), [(1, 1), (0, 2)])
 @torch.no_grad()
 def test_winograd(isa, freeze, tiles, tolerance, padding, groups):
-    conv = torch.nn.Conv2d(134, 128, 3, padding=padding, groups=groups)
+    # Only a function such as the sigmoid lets the larger tiles' errors pass.
+    conv = torch.nn.Sequential(
+        torch.nn.Conv2d(134, 128, 3, padding=padding, groups=groups), torch.nn.Sigmoid()
+    )
     exact, x = copy.deepcopy(conv).double(), torch.randn(2, 134, 23, 30)
     assert f"Winograd on {tiles}" in schedules(conv, x, isa=isa, freeze=freeze)
     compiled = braze.compile(conv, isa=isa, freeze=freeze, fallback=False)
@@ -157,6 +160,35 @@ def test_winograd(isa, freeze, tiles, tolerance, padding, groups):
 
     x[0, 5, 3, 4], x[1, 70, 22, 29], x[1, 0, 9, 9] = torch.inf, -torch.inf, torch.nan
     torch.testing.assert_close(compiled(x), conv(x), rtol=0, atol=3e-5, equal_nan=True)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda n: n,
+        lambda n: (n > 0).float().exp(),
+        lambda n: F.max_pool2d(n, 2).floor().sigmoid(),
+        lambda n: (1 / n).sigmoid(),
+        lambda n: torch.where(n > 0, n, -5).sigmoid(),
+    ],
+)
+@torch.no_grad()
+def test_counts_of_windows_stay_whole(use, bias):
+    counter, known = torch.nn.Conv2d(64, 64, 3, padding=1, bias=bias), torch.ones(1, 64, 56, 56)
+    for parameter, value in zip(counter.parameters(), (1, 0), strict=False):
+        parameter.fill_(value)
+    known[:, :, 9:30, 14:43] = 0
+    compiled = braze.compile(lambda x: use(counter(x)), freeze=True, fallback=False)
+    torch.testing.assert_close(compiled(known), use(counter(known)), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("activation", [F.relu, F.leaky_relu, F.silu, F.gelu, F.hardswish])
+@torch.no_grad()
+def test_a_hidden_layer_gets_the_larger_tiles(activation):
+    first, last = torch.nn.Conv2d(64, 64, 3, padding=1), torch.nn.Conv2d(64, 8, 1)
+    x = torch.randn(1, 64, 56, 56)
+    assert "4x4" in schedules(lambda x: last(activation(first(x))) > 0, x, freeze=True)
 
 
 @pytest.mark.parametrize("rows", [1, 50, 700])
