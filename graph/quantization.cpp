@@ -1,6 +1,7 @@
 #include "graph/quantization.h"
 
 #include <limits>
+#include <map>
 
 #include "graph/frozen_nodes.h"
 #include "graph/narrowing.h"
@@ -11,6 +12,8 @@ namespace {
 
 /// Up to here the time goes to reading the weights, so rounding the rows would gain nothing.
 constexpr int kFewRows = 4;
+/// A column of zeros must not be divided by 0.
+constexpr double kLeastSize = 1e-6;
 
 class RowRounder {
  public:
@@ -31,6 +34,18 @@ class RowRounder {
     const Value stored =
         builder_.cast(apply(Op::Round, {apply(Op::Div, {rows_, scale})}), DType::I8);
     return apply(Op::Mul, {builder_.cast(stored, DType::F32), scale});
+  }
+
+  /// For each column, how far its largest element stays below that of an average column.
+  [[nodiscard]] Value column_sizes() const {
+    const Value sizes = apply(Op::Abs, {rows_});
+    const Value relative = apply(Op::Div, {sizes, step(extreme(Op::Maximum, sizes), 1)});
+    const Value peaks = builder_.reduce(Op::Maximum, relative, axis_range(0, rows_.rank() - 1));
+    const auto count = static_cast<double>(builder_.hint(peaks.size(0)));
+    const Value mean = apply(Op::Div, {extreme(Op::Add, peaks), number(count)});
+    // A column with a NaN stays as it is, so that the NaN reaches only its own results.
+    const Value ratio = apply(Op::Maximum, {apply(Op::Div, {peaks, mean}), number(kLeastSize)});
+    return apply(Op::Where, {apply(Op::Lt, {ratio, number(1)}), ratio, number(1)});
   }
 
   /// With 254 steps, rounding both ends outwards still fits in 8 bits, so nothing is clamped.
@@ -76,27 +91,61 @@ bool is_weight(const Graph& graph, NodeId id, const std::vector<bool>& frozen) {
   return frozen[id];
 }
 
+bool is_layer(const Graph& graph, const Node& node, const std::vector<bool>& frozen) {
+  return node.as<node::Matmul>() && node.type.dtype == DType::F32 && !frozen[node.inputs[0]] &&
+         is_weight(graph, node.inputs[1], frozen) &&
+         (node.origin < 0 || !graph.origins[node.origin].keeps_precision);
+}
+
+/// A weight and the nodes that it follows from, which may come after the layer that needs them.
+Value copy_early(const Graph& graph, NodeId id, std::span<const Value> copies) {
+  if (id < std::ssize(copies)) return copies[id];
+  Builder& builder = *copies[0].builder;
+  Node node = graph[id];
+  // Inputs have to keep their order.
+  for (int k = 0; node.as<node::Input>() && graph.inputs[k] != id; ++k)
+    builder.add(graph[graph.inputs[k]]);
+  for (NodeId& input : node.inputs) input = copy_early(graph, input, copies).id;
+  return builder.add(std::move(node));
+}
+
 }  // namespace
 
 Graph quantize_layers(Graph graph, Quantization mode) {
   if (mode == Quantization::None) return graph;
   const std::vector<bool> frozen = frozen_nodes(graph);
+  std::map<NodeId, std::vector<NodeId>> weights_by_left;
+  for (const Node& node : graph.nodes) {
+    if (is_layer(graph, node, frozen)) weights_by_left[node.inputs[0]].push_back(node.inputs[1]);
+  }
   return rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
     const Node& node = graph[id];
-    if (!node.as<node::Matmul>() || node.type.dtype != DType::F32 || frozen[node.inputs[0]] ||
-        !is_weight(graph, node.inputs[1], frozen) ||
-        (node.origin >= 0 && graph.origins[node.origin].keeps_precision)) {
-      return std::nullopt;
+    if (!is_layer(graph, node, frozen)) return std::nullopt;
+    const auto unrounded = [&](NodeId weight) -> std::optional<Value> {
+      const Value found = compacted(copy_early(graph, weight, copies), 2);
+      if (!product(found.shape()).is_constant() || as_quantized(found)) return std::nullopt;
+      return transposed(found);
+    };
+    const std::optional<Value> weight = unrounded(node.inputs[1]);
+    if (!weight) return std::nullopt;
+
+    // A feature far larger than the rest has small weights. Moving that factor from one operand to
+    // the other lets both use their 8 bits. Layers with one input share it, and so its rounding.
+    Builder& builder = *weight->builder;
+    std::optional<Value> sizes;
+    for (const NodeId sibling : weights_by_left.at(node.inputs[0])) {
+      if (const auto other = unrounded(sibling)) {
+        const Value own = RowRounder(*other).column_sizes();
+        sizes = sizes ? builder.pointwise(Op::Maximum, {*sizes, own}) : own;
+      }
     }
-    Value left = copies[node.inputs[0]];
-    const Value weight = compacted(copies[node.inputs[1]], 2);
-    if (!product(weight.shape()).is_constant() || as_quantized(weight)) return std::nullopt;
+    Value left = builder.pointwise(Op::Mul, {copies[node.inputs[0]], sizes.value()});
     const Shape shape = left.shape();
     const Expr rows = product(std::span(shape).first(shape.size() - 1));
     const bool rounds_left = mode == Quantization::Int8 && !provably_le(rows, kFewRows);
     if (rounds_left) left = RowRounder(left).asymmetric();
-    const Value rounded = RowRounder(transposed(weight)).symmetric(rounds_left);
-    return left.builder->matmul(left, transposed(rounded));
+    const Value levelled = builder.pointwise(Op::Div, {*weight, sizes.value()});
+    return builder.matmul(left, transposed(RowRounder(levelled).symmetric(rounds_left)));
   });
 }
 

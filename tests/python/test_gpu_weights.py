@@ -47,5 +47,5 @@ def test_int8_weights_are_read_as_bytes_and_give_the_cpus_results(place, dtype, 
     layer, x = place.move((layer, x))
     actual = braze.compile(layer, **place.options(quantize="int8-weights"))(x)
     torch.testing.assert_close(actual.cpu(), expected)
-    [kernel] = place.explain(layer, x, quantize="int8-weights").kernels
+    kernel = place.explain(layer, x, quantize="int8-weights").kernels[-1]
     assert "const i8* __restrict__" in kernel.source

@@ -75,6 +75,21 @@ def test_quantizing_joins_the_norm_and_rescaling_joins_the_product():
     assert "aten.gelu.default" in report.kernels[1].ops
 
 
+@pytest.mark.parametrize("mode", ["int8", "int8-weights"])
+@pytest.mark.parametrize("factor", [100, 10000])
+def test_features_far_larger_than_the_rest_leave_them_their_precision(mode, factor):
+    layers, x = nn.ModuleList(nn.Linear(768, 64) for _ in range(3)), torch.randn(24, 768)
+    x[:, [5, 300]] *= factor
+    for layer in layers:
+        layer.weight[:, [5, 300]] /= factor
+
+    def fn(x):
+        return torch.cat([layer(x) for layer in layers])
+
+    error = braze.compile(fn, quantize=mode, fallback=False)(x) - fn(x)
+    assert error.norm() / fn(x).norm() < 0.015
+
+
 def test_changed_weights_are_quantized_again():
     model, x = Block(), torch.randn(9, 70)
     compiled = braze.compile(model, quantize="int8")
