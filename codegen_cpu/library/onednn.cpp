@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::size_t kMaxArguments = 4;
 constexpr double kProductsPerCycle = 16;
+/// Enough for repeated layers to share code. Bound steps keep their own primitives anyway.
+constexpr int kCachedPrimitives = 32;
 
 struct DestroyMemory {
   void operator()(dnnl_memory_t memory) const { dnnl_memory_destroy(memory); }
@@ -67,7 +69,10 @@ std::string_view half_instructions(Isa isa) {
 
 const dnnl::engine& engine() {
   // Never destroyed: primitives and streams may outlive the statics.
-  static const auto* const cpu = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  static const auto* const cpu = [] {
+    dnnl::set_primitive_cache_capacity(kCachedPrimitives);
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return *cpu;
 }
 
