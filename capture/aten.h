@@ -50,6 +50,13 @@ struct ResultInfo {
   Expr offset;
 };
 
+/// Where the results of PyTorch's releases differ. The defaults are those of 2.13.
+struct ReleaseTraits {
+  bool angle_reads_sign_bit = false;
+  /// Of clamp, where they are beyond an integer dtype's range. Otherwise they wrap around.
+  bool saturates_bounds = false;
+};
+
 /// One functional ATen op.
 struct AtenCall {
   std::string op;                   ///< "aten.add.Tensor"
@@ -58,6 +65,7 @@ struct AtenCall {
   std::vector<std::optional<ResultInfo>> results;
   DType default_float = DType::F32;  ///< What a Python float counts as in type promotion.
   bool on_gpu = false;               ///< A few of eager's GPU kernels differ from the CPU's.
+  ReleaseTraits release = {};
 };
 
 /// One entry per entry of AtenCall::results, and absent where that is.

@@ -50,3 +50,15 @@ activate_environment() {
   # With paths taken relative to the checkout, all clones share their objects.
   export CCACHE_DIR=$dev_home/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 }
+
+# Prints the path of a Python that has the environment's packages, and PyPI's PyTorch $1 before them.
+python_with_pytorch() {
+  local folder=$dev_home/pytorch-$1
+  if [[ ! -f $folder/installed ]]; then
+    python -m venv --system-site-packages "$folder" &&
+      "$folder/bin/python" -m pip install --quiet --ignore-installed \
+        "torch==$1.*" torchvision >&2 || die "cannot install PyTorch $1"
+    touch "$folder/installed"
+  fi
+  echo "$folder/bin/python"
+}

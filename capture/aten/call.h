@@ -26,6 +26,7 @@ class Call {
   [[nodiscard]] Builder& builder() const { return importer_->builder(); }
   [[nodiscard]] Value random_bits(const Shape& shape) const;
   [[nodiscard]] bool on_gpu() const { return call_->on_gpu; }
+  [[nodiscard]] const ReleaseTraits& release() const { return call_->release; }
 
   [[nodiscard]] int result_count() const { return static_cast<int>(call_->results.size()); }
   [[nodiscard]] bool wants(int result) const;

@@ -164,6 +164,8 @@ Writes slice_writes(Call& c, ErrorKind kind, bool wraps = false) {
   const Value index = wraps ? c.wrapped_index(given, base.size(axis), kind)
                             : c.checked_index(given, base.size(axis), kind);
   const Shape shape = with_extent(base.shape(), axis, index.size(0));
+  const int rank = c.is_tensor(3) ? c.tensor(3).rank() : 0;
+  refuse_if(rank != 0 && rank != base.rank(), "eager does not broadcast the source");
   return {base, axis, placed_at(index, axis, base.rank()), broadcast(c.fitting(3), shape)};
 }
 
@@ -205,6 +207,7 @@ Value put(Call& c) {
 }
 
 Value masked_scatter(Call& c) {
+  refuse_if(c.tensor(1).dtype() != DType::Bool, "eager takes only a mask of bools");
   const Value mask = flatten(broadcast(c.as(1, DType::Bool), c.shape()));
   const Value source = flatten(c[2]);
   const Value taken = c.builder().scan(Op::Add, cast(mask, DType::I64), 0);

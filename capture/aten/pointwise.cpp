@@ -77,6 +77,15 @@ Value power_of_scalar(Call& c) {
 /// Applies the bound that argument `i` holds, if any. A NaN bound gives NaN.
 Value bounded(Call& c, Value x, int i, Op op) {
   if (!c.has(i)) return x;
+  if (c.release().saturates_bounds && !is_float(x.dtype()) && c.is_int(i) &&
+      byte_size(x.dtype()) < 8) {
+    const double least = to_double(lowest(x.dtype()));
+    const double most = to_double(highest(x.dtype()));
+    if (!c.is_constant(i))
+      return cast(apply(op, {cast(x, DType::I64), c.as(i, DType::I64)}), x.dtype());
+    if (op == Op::Maximum ? c.real(i) < least : c.real(i) > most) return x;
+    refuse_if(c.real(i) < least, "a number overflows the dtype");
+  }
   if (!c.is_constant(i) || std::isnan(c.real(i))) return apply(op, {x, c[i]});
   const Value bound = widen(c.fitting(i));
   return op == Op::Maximum ? at_least(x, bound) : at_most(x, bound);
@@ -259,7 +268,10 @@ Lowerings pointwise_ops() {
       {"sinc",
        [](Call& c) { return where(eq(c[0], 0), 1, apply(Op::Sin, {c[0] * pi}) / (c[0] * pi)); }},
       {"angle",
-       [](Call& c) { return where(is_nan(c[0]), c[0], where(c[0] < 0, constant(c[0], pi), 0)); }},
+       [](Call& c) {
+         const Value is_negative = c.release().angle_reads_sign_bit ? sign_bit(c) : c[0] < 0;
+         return where(is_nan(c[0]), c[0], where(is_negative, constant(c[0], pi), 0));
+       }},
       {"deg2rad", [](Call& c) { return c[0] * (pi / 180); }},
       {"rad2deg", [](Call& c) { return c[0] * (180 / pi); }},
 

@@ -37,16 +37,18 @@ nb::object describe_call(CompiledGraph& graph, const nb::list& arguments) {
   const std::vector<bool> is_frozen = frozen_sources(graph);
   for (const nb::handle argument : arguments) {
     std::int64_t address = 0;
-    if (framework.is_plain(argument)) {
+    if (is_frozen[addresses.size()]) {
+      // Borrowing it would look like a write. Its layout is checked with the frozen values.
+      key.push_back(reinterpret_cast<std::intptr_t>(framework.address(argument)));
+    } else if (framework.is_plain(argument)) {
       if (graph.script.inputs_may_be_lazy && framework.is_lazy(argument)) return nb::none();
-      const BorrowedTensor borrowed = framework.borrow(argument);
+      const BorrowedTensor borrowed = framework.borrow_to_read(argument);
       const DLTensor& tensor = borrowed.tensor;
       if (tensor.device.device_type != framework.memory().device_type) return nb::none();
       key.insert(key.end(), tensor.shape, tensor.shape + tensor.ndim);
       key.insert(key.end(), tensor.strides, tensor.strides + tensor.ndim);
       address = reinterpret_cast<std::intptr_t>(data_of(tensor));
-      if (framework.is_parameter(argument) || is_frozen[addresses.size()])
-        key.push_back(std::exchange(address, 0));
+      if (framework.is_parameter(argument)) key.push_back(std::exchange(address, 0));
     } else if (PyFloat_Check(argument.ptr())) {
       key.push_back(std::bit_cast<std::int64_t>(nb::cast<double>(argument)));
     } else if (std::int64_t number = 0; argument.is_none() || (PyLong_Check(argument.ptr()) &&

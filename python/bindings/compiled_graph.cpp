@@ -10,6 +10,7 @@
 
 #include "python/bindings/loan.h"
 #include "runtime/executable.h"
+#include "runtime/file_pages.h"
 
 namespace braze {
 namespace {
@@ -58,6 +59,7 @@ class Invocation final : public Host {
   void copy_argument(const Signature::Fresh& fresh, const DLTensor& argument);
   void call_borrowing(const Call& call);
   void end_loan(Loan& loan, const Signature::HostCall& signature);
+  void read_weights();
   void read_input(int input);
   void copy_input(int input);
   std::shared_ptr<const FrozenValues> frozen_values();
@@ -74,6 +76,7 @@ class Invocation final : public Host {
   std::vector<nb::object> keepers_;
   std::vector<std::pair<int, BorrowedTensor>> copied_inputs_;
   std::vector<nb::object> result_keepers_;  ///< By host call.
+  std::shared_ptr<FrozenModule> module_;
   std::shared_ptr<const FrozenValues> frozen_;
   PyThreadState* thread_state_ = nullptr;
   void* stream_ = nullptr;
@@ -117,7 +120,10 @@ void Invocation::leave_step() {
 nb::object Invocation::run(std::span<double> step_seconds) {
   run_python(script_.prologue);
   for (const Signature::Symbol& symbol : signature_.symbols) bind(symbol);
-  for (int input = 0; input < std::ssize(inputs_); ++input) read_input(input);
+  read_weights();
+  for (int input = 0; input < std::ssize(inputs_); ++input) {
+    if (inputs_[input].dtype.bits == 0) read_input(input);
+  }
   execute(step_seconds);
   for (const auto& [input, copy] : copied_inputs_) {
     if (executable_.updates_input(input)) Framework::copy_back(get(signature_.inputs[input]), copy);
@@ -139,10 +145,26 @@ std::int64_t Invocation::bind(const Signature::Symbol& symbol) {
   return symbols_[symbol.id] = value;
 }
 
+void Invocation::read_weights() {
+  if (executable_.plan().frozen_steps.empty()) return;
+  const std::vector<int>& sources = executable_.freezer().sources();
+  std::vector<nb::handle> weights;
+  weights.reserve(sources.size());
+  for (const int input : sources) weights.push_back(get(signature_.inputs[input]));
+  module_ = frozen_weights_.module_of(weights);
+  const std::int64_t faults = page_fault_count();
+  for (std::size_t k = 0; k < sources.size(); ++k) {
+    const bool is_lazy = script_.inputs_may_be_lazy && framework_.is_lazy(weights[k]);
+    if (!is_lazy) inputs_[sources[k]] = module_->weights[k].read(weights[k], framework_, faults);
+    if (is_lazy || lacks_memory(inputs_[sources[k]])) copy_input(sources[k]);
+  }
+}
+
 void Invocation::read_input(int input) {
   const nb::handle tensor = get(signature_.inputs[input]);
   if (script_.inputs_may_be_lazy && framework_.is_lazy(tensor)) return copy_input(input);
-  BorrowedTensor borrowed = framework_.borrow(tensor);
+  BorrowedTensor borrowed = executable_.updates_input(input) ? framework_.borrow(tensor)
+                                                             : framework_.borrow_to_read(tensor);
   inputs_[input] = borrowed.tensor;
   if (borrowed.keeper) keepers_.push_back(std::move(borrowed.keeper));
   if (lacks_memory(borrowed.tensor)) copy_input(input);
@@ -156,21 +178,18 @@ void Invocation::copy_input(int input) {
 }
 
 std::shared_ptr<const FrozenValues> Invocation::frozen_values() {
-  if (executable_.plan().frozen_steps.empty()) return nullptr;
+  if (!module_) return nullptr;
   const Freezer& freezer = executable_.freezer();
   // A copy does not show whether its original has changed, so nothing made from it is kept.
   const auto is_source = [&](const auto& copy) {
     return std::ranges::binary_search(freezer.sources(), copy.first);
   };
   if (std::ranges::any_of(copied_inputs_, is_source)) return nullptr;
-  std::vector<nb::handle> weights;
-  weights.reserve(freezer.sources().size());
-  for (const int input : freezer.sources()) weights.push_back(get(signature_.inputs[input]));
-  return frozen_weights_.values_for(weights, inputs_, freezer, framework_);
+  return module_->current_values(inputs_, freezer, framework_);
 }
 
 std::shared_ptr<const FrozenValues> Invocation::only_freeze() {
-  for (const int input : executable_.freezer().sources()) read_input(input);
+  read_weights();
   try {
     return frozen_values();
   } catch (const InputMismatch&) {

@@ -1,6 +1,8 @@
 #include "python/bindings/framework.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
@@ -8,6 +10,9 @@
 
 namespace braze {
 namespace {
+
+/// Until it is set, no call has to ask for marks.
+bool has_marked_any = false;
 
 nb::object tuple_of(const std::vector<std::int64_t>& numbers) {
   nb::object tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
@@ -47,7 +52,10 @@ Framework::Framework(nb::handle functions)
       is_profiling_(functions.attr("is_profiling")),
       event_(functions.attr("event")),
       write_count_(functions.attr("write_count")),
-      parameter_type_(functions.attr("parameter_type")) {
+      parameter_type_(functions.attr("parameter_type")),
+      is_marked_(functions.attr("is_marked")),
+      mark_(functions.attr("mark")),
+      address_(functions.attr("address")) {
   if (const nb::object gpu = functions.attr("gpu"); !gpu.is_none())
     memory_ = {nb::cast<bool>(functions.attr("is_rocm")) ? kDLROCM : kDLCUDA, nb::cast<int>(gpu)};
   for (const nb::handle test : nb::getattr(functions, "laziness_tests")) {
@@ -79,6 +87,15 @@ bool Framework::is_plain(nb::handle tensor) const {
 
 bool Framework::is_parameter(nb::handle tensor) const { return tensor.type().is(parameter_type_); }
 
+std::optional<bool> Framework::mark(nb::handle tensor, bool was_just_written) const {
+  has_marked_any = true;
+  return nb::cast<std::optional<bool>>(mark_(tensor, was_just_written));
+}
+
+void* Framework::address(nb::handle tensor) const {
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(address_(tensor)));
+}
+
 std::optional<std::int64_t> Framework::write_count(nb::handle tensor) const {
   try {
     return nb::cast<std::int64_t>(write_count_(tensor));
@@ -97,6 +114,20 @@ BorrowedTensor Framework::borrow(nb::handle tensor) const {
   } else if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &borrowed.tensor) != 0) {
     nb::raise_python_error();
   }
+  return borrowed;
+}
+
+BorrowedTensor Framework::borrow_to_read(nb::handle tensor) const {
+  if (!has_marked_any || !is_marked(tensor)) return borrow(tensor);
+  const auto dtype = std::ranges::find(dtypes_, tensor.attr("dtype").ptr(), &nb::handle::ptr);
+  if (dtype == dtypes_.end()) return borrow(tensor);
+  auto* layout = new Layout{static_cast<DType>(dtype - dtypes_.begin()),
+                            nb::cast<std::vector<std::int64_t>>(tensor.attr("shape")),
+                            nb::cast<std::vector<std::int64_t>>(tensor.attr("stride")())};
+  const nb::capsule keeper(layout, [](void* kept) noexcept { delete static_cast<Layout*>(kept); });
+  BorrowedTensor borrowed{view_of(*layout, address(tensor)), keeper};
+  if (const int gpu = nb::cast<int>(tensor.attr("get_device")()); gpu >= 0)
+    borrowed.tensor.device = {memory_.device_type, gpu};
   return borrowed;
 }
 

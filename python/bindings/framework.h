@@ -34,9 +34,15 @@ class Framework {
   /// False for subclasses, such as fake tensors, which may have no memory to borrow.
   [[nodiscard]] bool is_plain(nb::handle tensor) const;
   [[nodiscard]] BorrowedTensor borrow(nb::handle tensor) const;
+  /// The same, but it leaves the mark of a frozen weight, which borrow() clears.
+  [[nodiscard]] BorrowedTensor borrow_to_read(nb::handle tensor) const;
   /// Whether the tensor's memory does not hold its values: a negated view or a zero tensor.
   [[nodiscard]] bool is_lazy(nb::handle tensor) const;
   [[nodiscard]] bool is_parameter(nb::handle tensor) const;
+  /// These three are those of braze.torch_private.marks.
+  [[nodiscard]] bool is_marked(nb::handle tensor) const { return is_marked_(tensor).is(Py_True); }
+  [[nodiscard]] std::optional<bool> mark(nb::handle tensor, bool was_just_written) const;
+  [[nodiscard]] void* address(nb::handle tensor) const;
   /// How many writes to the tensor PyTorch has counted. It counts none in inference mode.
   [[nodiscard]] std::optional<std::int64_t> write_count(nb::handle tensor) const;
   /// An uninitialised tensor that starts `offset` elements into its storage.
@@ -63,6 +69,9 @@ class Framework {
   nb::object event_;
   nb::object write_count_;
   nb::object parameter_type_;
+  nb::object is_marked_;
+  nb::object mark_;
+  nb::object address_;
   std::vector<nb::object> laziness_tests_;
   std::vector<nb::object> plain_types_;
   std::array<nb::object, static_cast<std::size_t>(DType::F64) + 1> dtypes_;

@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -95,10 +96,14 @@ class GraphBuilder {
   /// The op's results, or why it has no lowering.
   nb::object lower(std::string op, const nb::list& arguments,
                    std::vector<std::optional<ResultInfo>> results, const std::string& default_float,
-                   bool on_gpu, nb::handle make_seed) {
+                   bool on_gpu, std::pair<bool, bool> release, nb::handle make_seed) {
     make_seed_ = make_seed;
-    const AtenCall call{std::move(op), std::get<Argument::List>(to_argument(arguments).value),
-                        std::move(results), parse_dtype(default_float).value(), on_gpu};
+    const AtenCall call{std::move(op),
+                        std::get<Argument::List>(to_argument(arguments).value),
+                        std::move(results),
+                        parse_dtype(default_float).value(),
+                        on_gpu,
+                        {release.first, release.second}};
     std::optional<AtenResults> lowered = importer_.lower(call);
     return lowered ? nb::cast(std::move(*lowered)) : nb::cast(importer_.refusal());
   }

@@ -30,7 +30,8 @@ class OverlapCheck {
       if (watched.position >= arguments.size()) throw nb::index_error("too few arguments");
       const nb::handle tensor = PyTuple_GetItem(arguments.ptr(), watched.position);
       if (!framework_.is_plain(tensor)) continue;
-      extents.push_back({address_range(framework_.borrow(tensor).tensor), tensor, &watched});
+      extents.push_back(
+          {address_range(framework_.borrow_to_read(tensor).tensor), tensor, &watched});
     }
     std::ranges::sort(extents, {}, [](const Extent& extent) { return extent.range.begin; });
     for (auto a = extents.begin(); a != extents.end(); ++a) {
@@ -50,7 +51,8 @@ class OverlapCheck {
 
   [[nodiscard]] bool conflict(const Extent& a, const Extent& b) const {
     return (a.watched->changed || b.watched->changed) && a.watched->group != b.watched->group &&
-           may_overlap(framework_.borrow(a.tensor).tensor, framework_.borrow(b.tensor).tensor);
+           may_overlap(framework_.borrow_to_read(a.tensor).tensor,
+                       framework_.borrow_to_read(b.tensor).tensor);
   }
 
   Framework framework_;

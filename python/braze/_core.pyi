@@ -120,6 +120,7 @@ class GraphBuilder:
         results: Sequence[Layout | None],
         default_float: str,
         on_gpu: bool,
+        release: tuple[bool, bool],
         make_seed: Callable[[], Tensor],
         /,
     ) -> list[Tensor | None] | str: ...

@@ -37,8 +37,10 @@ class _Placement(NamedTuple):
 
 
 class Assumptions:
-    def __init__(self, module: GraphModule, changed: set[int], merged: set[int]) -> None:
-        """Takes Dynamo's graph, and the positions from `tracing.changed_inputs`."""
+    def __init__(
+        self, module: GraphModule, inputs: Sequence[Any], changed: set[int], merged: set[int]
+    ) -> None:
+        """Takes Dynamo's graph, its inputs, and the positions from `tracing.changed_inputs`."""
         values = map(torch_private.dynamo_value, module.graph.find_nodes(op="placeholder"))
         traced = {
             position: value
@@ -55,8 +57,13 @@ class Assumptions:
         self._groups = [{k: _Placement.of(traced[k]) for k in group} for group in groups]
         leaders = {position: group[0] for group in groups for position in group}
         changed = changed | leaders.keys()
+        # The parts of subclasses are checked as further arguments.
+        self._subclasses = [k for k in traced if type(inputs[k]) not in tensors.PLAIN_TYPES]
+        owners = [k for k in self._subclasses for _ in torch_private.plain_parts(inputs[k])]
+        watched = {k: k for k in traced} | dict(enumerate(owners, len(inputs)))
         self._overlap = _core.OverlapCheck(
-            tensors.FRAMEWORK, [_core.Watched(k, leaders.get(k, k), k in changed) for k in traced]
+            tensors.FRAMEWORK,
+            [_core.Watched(at, leaders.get(k, k), k in changed) for at, k in watched.items()],
         )
         restrided = {k for tensor in _as_strided_operands(module) for k in sharers(tensor)}
         self._restrided = restrided & changed
@@ -75,6 +82,8 @@ class Assumptions:
         return call
 
     def _why_broken(self, args: tuple[Any, ...]) -> str | None:
+        for k in self._subclasses:
+            args += tuple(torch_private.plain_parts(args[k]))
         if self._overlap.finds_overlap(args):
             return "an input that it changes overlaps another input"
         for group in self._groups:

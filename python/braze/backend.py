@@ -9,9 +9,21 @@ from typing import Any, NoReturn
 import torch
 from torch.fx import GraphModule
 
-from braze import _core, devices, in_place, nodes, quantization, tensors, torch_private, training
+from braze import (
+    _core,
+    devices,
+    eager_probes,
+    in_place,
+    nodes,
+    optimizers,
+    quantization,
+    tensors,
+    torch_private,
+    training,
+)
 from braze.aliasing import Assumptions
 from braze.decompose import decompose
+from braze.double_backward import DoubleBackward
 from braze.errors import FallbackWarning, UnsupportedError
 from braze.graph_cache import GraphEntry, Traced
 from braze.op_graph import ops_of
@@ -19,8 +31,9 @@ from braze.options import parse_options
 from braze.replay import with_replay
 from braze.report import Fallback, GraphRecord, add_to_profile
 from braze.slots import Boxed
-from braze.torch_private import tracing
+from braze.torch_private import autograd, tracing
 from braze.translate import Translator
+from braze.unused_results import compile_masked
 from braze.vendor_libraries import LibraryChoice
 from braze.verify import VerifiedGraph
 
@@ -56,6 +69,7 @@ def compile_module(
         warnings.warn(message, stacklevel=1)
     if options.quantizes and options.verify:
         raise ValueError("verify cannot check what quantize has rounded on purpose; use only one")
+    optimizers.allow_rate_of_zero(module)
     # These look at each stage, or name source lines, which are no part of a key.
     is_watched = on_graph is not None or options.verify or options.dump_dir is not None
     entry = GraphEntry(module, inputs, options, is_used=options.cache and not is_watched)
@@ -73,13 +87,10 @@ def compile_module(
         compiled, traced = entry.load() or (_trace(module, inputs, compiler, entry, traced), traced)
     except Exception as problem:
         entry.note_failure(problem)
-        if not options.fallback or isinstance(problem, _PASSED_ON):
+        if isinstance(problem, _PASSED_ON):
             raise
-        calls = [node for node in module.graph.nodes if node.op.startswith("call")]
-        reason = f"AOTAutograd cannot trace it: {problem!r}"
-        compiler.report_fallback(_CANNOT_COMPILE, reason, list(map(nodes.op_name, calls)))
-        return module.forward
-    if not (traced.changed or traced.merged) or not _is_flat(inputs):
+        return _untraced(module, problem, compiler)
+    if not _is_flat(inputs):
         return compiled
     reasons: set[str] = set()
 
@@ -95,7 +106,33 @@ def compile_module(
             compiler.report_fallback(summary, reason, traced.ops)
         return module.forward(*args)
 
-    return Assumptions(module, traced.changed, traced.merged).guard(compiled, call_in_pytorch)
+    if traced.trains:
+        again = DoubleBackward(module, inputs, traced.changed, traced.draws, call_in_pytorch)
+        compiled = autograd.with_hooks(compiled, traced.changed, again.prepare)
+    if traced.changed or traced.merged:
+        assumptions = Assumptions(module, inputs, traced.changed, traced.merged)
+        compiled = assumptions.guard(compiled, call_in_pytorch)
+    for_tangents = functools.partial(call_in_pytorch, "an input has a forward-mode tangent")
+    return autograd.unless_dual(compiled, for_tangents)
+
+
+def _untraced(
+    module: GraphModule, problem: Exception, compiler: "_GraphCompiler"
+) -> Callable[..., Any]:
+    reason = f"AOTAutograd cannot trace it: {problem!r}"
+    if depends_on_data := isinstance(problem, torch_private.DEPENDS_ON_DATA):
+        reason = f"it or its gradient depends on data, as a sparse gradient may ({problem})"
+    if not compiler.options.fallback:
+        raise (
+            UnsupportedError(f"braze cannot compile a graph: {reason}")
+            if depends_on_data
+            else problem
+        )
+    calls = [node for node in module.graph.nodes if node.op.startswith("call")]
+    compiler.report_fallback(_CANNOT_COMPILE, reason, list(map(nodes.op_name, calls)))
+    if depends_on_data:
+        raise problem
+    return module.forward
 
 
 def _following_pytorch(options: _core.Options) -> _core.Options:
@@ -127,7 +164,8 @@ def _trace(
     def compile_forward(graph: GraphModule, _inputs: object) -> Boxed:
         in_place.refuse_writes_through_unfold(module, graph)
         traced.changed, traced.merged = tracing.changed_inputs(graph)
-        traced.ops = _op_names(graph)
+        traced.changed |= changed_in_backward
+        traced.ops, traced.draws = _op_names(graph), nodes.has_random_op(graph.graph)
         for weight in tracing.weights(graph, inputs) if freezes else ():
             nodes.freeze(weight)
         if freezes and options.quantizes:
@@ -135,8 +173,21 @@ def _trace(
         traced.forward = compiler.compile(graph)
         return traced.forward
 
+    tangents: dict[str, int] = {}
+    changed_in_backward: set[int] = set()
+
+    def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        halves = training.partition(joint, *args, eager_layouts=eager_layouts, **kwargs)
+        traced.trains = True
+        tangents.clear()  # Nested regions are split first.
+        changed_in_backward.clear()
+        changed_in_backward.update(tracing.changed_inputs(halves[1])[0])
+        tangents.update(autograd.results_behind_tangents(*(half.graph for half in halves)))
+        return halves
+
     def compile_backward(graph: GraphModule, _inputs: object) -> Boxed:
-        traced.backward = backward.compile(graph)
+        training.refuse_repeated_draws(graph.graph)
+        traced.backward = compile_masked(graph, tangents, backward.compile)
         entry.save_if_whole(traced)
         return torch_private.boxed(traced.backward)
 
@@ -149,9 +200,10 @@ def _trace(
         inputs,
         compile_forward,
         compile_backward,
-        partition=functools.partial(training.partition, eager_layouts=eager_layouts),
+        partition=partition,
         dropout=training.dropout,
         attention=functools.partial(training.attention, libraries=libraries),
+        correct=eager_probes.as_in_eager,
     )
     entry.finish_tracing(traced)
     return compiled

@@ -38,10 +38,10 @@ class ClosedTranslator(Translator):
             self._builder.output(0, self._values.to_core(node), layout)
         return self._builder.finish()
 
-    def refused_ones(self) -> list[exported.Axes]:
+    def axes_that_cannot_be(self, size: int) -> list[exported.Axes]:
         """As in ClosedSizes. There are none if buffers change, as graphs cannot share those."""
         has_state = any(nodes.weight_of(node) is not None for node in self._writes)
-        return [] if has_state else self._sizes.refused_ones(self._examples)
+        return [] if has_state else self._sizes.axes_that_cannot_be(self._examples, size)
 
     def _take_arguments(self, graph: Graph) -> None:
         self._arguments = {node: self._script.slot() for node in graph.find_nodes(op="placeholder")}

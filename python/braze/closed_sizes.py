@@ -42,8 +42,8 @@ class ClosedSizes(Sizes):
                 conditions.insert(0, sympy.Le(symbol, upper))
         return [(self._margin(each), self._text(each)) for each in dict.fromkeys(conditions)]
 
-    def refused_ones(self, arguments: Sequence[torch.Tensor]) -> list[exported.Axes]:
-        """For each symbol that may not be 1, the axes that have it as their size."""
+    def axes_that_cannot_be(self, arguments: Sequence[torch.Tensor], n: int) -> list[exported.Axes]:
+        """For each symbol that may not be `n`, the axes that have it as their size."""
         sizes = {
             (k, axis): self._expression(size)
             for k, tensor in enumerate(arguments)
@@ -56,8 +56,8 @@ class ClosedSizes(Sizes):
             for symbol in self._names
             if all(size == symbol or not size.has(symbol) for size in sizes.values())
             and (
-                (torch_private.lower_bound(self._environment, symbol) or 0) > 1
-                or not all(each.subs(hints | {symbol: 1}) for each in self._all_conditions())
+                max(1, torch_private.lower_bound(self._environment, symbol) or 0) > n
+                or not all(each.subs(hints | {symbol: n}) for each in self._all_conditions())
             )
         ]
 

@@ -11,14 +11,26 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _core, devices, in_place, nesting, nodes, quantization, tensors, training
+from braze import (
+    _core,
+    carried_state,
+    devices,
+    eager_probes,
+    in_place,
+    nesting,
+    nodes,
+    quantization,
+    tensors,
+    torch_private,
+    training,
+)
 from braze.closed_graph import ClosedTranslator
 from braze.decompose import decompose
 from braze.errors import UnsupportedError
 from braze.options import encode_options
 from braze.torch_private import exported, tracing
 
-_MOST_SIZES_OF_ONE = 2
+_MOST_SPECIAL_SIZES = 2
 
 
 def export_model(
@@ -45,7 +57,7 @@ def export_model(
     general = _trace(call, names, variants[0])
     others = [
         traced
-        for traced in _for_sizes_of_one(call, general, names, variants[0])
+        for traced in _for_special_sizes(call, general, names, variants[0])
         if traced.result == general.result
     ]
     _core.export_graphs(
@@ -66,12 +78,12 @@ class _Traced:
     guards: list[tuple[_core.Expr, str]]
     result: nesting.Form
     result_names: list[str]
-    refused_ones: list[exported.Axes]
+    refused: dict[int, list[exported.Axes]]  # For the sizes 0 and 1.
 
 
 def _trace(call: exported.Call, names: list[str], options: _core.Options) -> _Traced:
     with torch.no_grad(), exported.sizes_of_one_allowed():
-        program = exported.Program(call)
+        program = carried_state.trace(call)
         translator = _translate(program, names, options)
     results: list[tuple[str, torch.Tensor]] = []
     result = program.example_result()
@@ -82,21 +94,26 @@ def _trace(call: exported.Call, names: list[str], options: _core.Options) -> _Tr
         translator.guards,
         form,
         [name for name, _ in results],
-        translator.refused_ones(),
+        {size: translator.axes_that_cannot_be(size) for size in (0, 1)},
     )
 
 
-def _for_sizes_of_one(
+def _for_special_sizes(
     call: exported.Call, general: _Traced, names: list[str], options: _core.Options
 ) -> Iterator[_Traced]:
-    """Many models branch on a batch or length of 1, and then need a graph of its own for that."""
-    wanted = [axes for axes in general.refused_ones if call.allows_one(axes)][:_MOST_SIZES_OF_ONE]
-    for count in range(1, len(wanted) + 1):
-        for some in itertools.combinations(wanted, count):
-            try:
-                yield _trace(call.with_ones(list(itertools.chain(*some))), names, options)
-            except Exception as problem:  # The general graph's error then stands.
-                _core.log_info("export", f"there is no graph for sizes of 1: {problem!r}")
+    """Many models branch on a batch or length of 1, and the general graph takes no empty one."""
+    empty, ones = (
+        [axes for axes in general.refused[size] if call.allows(axes, size)][:_MOST_SPECIAL_SIZES]
+        for size in (0, 1)
+    )
+    cases = [(0, axes) for axes in empty]
+    for count in range(1, len(ones) + 1):
+        cases += [(1, list(itertools.chain(*some))) for some in itertools.combinations(ones, count)]
+    for size, axes in cases:
+        try:
+            yield _trace(call.with_size(axes, size), names, options)
+        except Exception as problem:  # The general graph's error then stands.
+            _core.log_info("export", f"there is no graph for sizes of {size}: {problem!r}")
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
@@ -118,6 +135,24 @@ def _on_host(weight: torch.Tensor) -> torch.Tensor:
     return tensors.conforming_copy(weight.cpu(), weight.shape, weight.stride(), weight.dtype)
 
 
+def _refuse_shared_changes(program: exported.Program, graph: GraphModule) -> None:
+    """In the file, each weight has memory of its own."""
+    changed, merged = tracing.changed_inputs(graph)
+    inputs = program.module.graph.find_nodes(op="placeholder")
+    for k in (changed | merged) & program.weights.keys():
+        for other, weight in program.weights.items():
+            watched = [_core.Watched(0, 0, True), _core.Watched(1, 1, False)]
+            overlap = _core.OverlapCheck(tensors.FRAMEWORK, watched)
+            shares = other != k and torch_private.shares_storage(program.weights[k], weight)
+            is_read = shares and inputs[other].users
+            if is_read and (k in merged or overlap.finds_overlap((program.weights[k], weight))):
+                (name,), (other_name,) = program.input_names[k], program.input_names[other]
+                raise UnsupportedError(
+                    f"braze cannot export {name} and {other_name}: they share memory that the model"
+                    " changes. Keep one buffer, and take the views in forward."
+                )
+
+
 def _translate(
     program: exported.Program, names: list[str], options: _core.Options
 ) -> ClosedTranslator:
@@ -127,6 +162,7 @@ def _translate(
         in_place.refuse_writes_through_unfold(program.module, graph)
         if not tracing.returns_only_results(graph):
             raise UnsupportedError("braze cannot export a model that reshapes an input in place")
+        _refuse_shared_changes(program, graph)
         inputs = {position: node for node, position in tracing.positions_of_inputs(graph).items()}
         if options.quantizes:
             quantization.mark_exceptions(program.input_names, graph, options)
@@ -147,5 +183,6 @@ def _translate(
             partition=training.partition,
             dropout=training.dropout,
             attention=training.attention,
+            correct=eager_probes.as_in_eager,
         )
     return found[0]

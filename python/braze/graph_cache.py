@@ -23,6 +23,8 @@ class Traced:
 
     forward: Boxed | None = None
     backward: Boxed | None = None
+    trains: bool = False
+    draws: bool = False
     wrappers: Wrappers | None = None
     guards: SavedGuards | None = None
     changed: set[int] = field(default_factory=set)  # From `tracing.changed_inputs`.

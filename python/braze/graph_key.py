@@ -133,7 +133,7 @@ def _is_pytorchs(function: Any) -> bool:
 
 
 def _describe_input(node: Node, value: Any) -> str:
-    if isinstance(value, torch.SymInt) and context.hint_of(value) is not None:
+    if isinstance(value, torch.SymInt) and torch_private.hint_of(value) is not None:
         return str(value)
     if type(value) not in (torch.Tensor, torch.nn.Parameter) or not tensors.is_strided(value):
         raise NoKeyError(f"an input is no plain tensor, but a {type(value).__name__}")
@@ -142,7 +142,7 @@ def _describe_input(node: Node, value: Any) -> str:
     layout = (*traced.shape, *traced.stride(), traced.storage_offset())
     if all(isinstance(number, int) for number in layout):
         layout = real  # The fake tensor shows what in-place ops have made of it.
-    elif tuple(map(context.hint_of, layout)) != real:
+    elif tuple(map(torch_private.hint_of, layout)) != real:
         raise NoKeyError("an input with dynamic sizes changes its shape, or has no known size")
     traits = {
         "parameter": isinstance(value, torch.nn.Parameter),

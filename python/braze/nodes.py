@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 
 from braze import tensors, torch_private
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
 _TORCH_FOLDER = Path(torch.__file__).parent
+_KNOWN_NAMESPACES = ("aten", "prims", "braze", *torch_private.COLLECTIVE_NAMESPACES)
 
 
 def traced_value(node: Node) -> Any:
@@ -42,6 +43,24 @@ def is_random(node: Node) -> bool:
     # Other attention ops carry the tag too, but have no dropout or get its seed as an argument.
     tags = getattr(node.target, "tags", ())
     return torch.Tag.nondeterministic_seeded in tags and "attention" not in op_name(node)
+
+
+def has_random_op(graph: Graph) -> bool:
+    return any(is_random(node) or any(map(has_random_op, subgraphs(node))) for node in graph.nodes)
+
+
+def may_draw(node: Node) -> bool:
+    """Also for a subgraph with a random op, and for a custom op, which need not say that it is."""
+    if torch_private.is_operator(node.target):
+        return is_random(node) or getattr(node.target, "namespace", "") not in _KNOWN_NAMESPACES
+    inside = [part for graph in subgraphs(node) for part in graph.nodes]
+    return any(map(may_draw, inside)) if inside else is_op(node)
+
+
+def subgraphs(node: Node) -> list[Graph]:
+    names = [str(used.target) for used in node.all_input_nodes if used.op == "get_attr"]
+    found = [operator.attrgetter(name)(node.graph.owning_module) for name in names]
+    return [module.graph for module in found if isinstance(module, GraphModule)]
 
 
 def arguments(node: Node, op: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from braze import _core, torch_private
+from braze.torch_private import marks
 
 DTYPES = {
     torch.bool: "bool",
@@ -23,6 +24,7 @@ DTYPES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 _CPU = torch.device("cpu")
 _LAZINESS_TESTS = (torch.Tensor.is_neg, torch_private.is_zero_tensor)
@@ -36,7 +38,7 @@ def why_opaque(tensor: torch.Tensor) -> str | None:
     """Why only PyTorch can compute with this tensor, if that is so."""
     if tensor.dtype not in DTYPES:
         return f"braze has no {tensor.dtype}"
-    return None if is_strided(tensor) else "braze has only plain strided tensors"
+    return None if is_strided(tensor) else "braze has no sparse or nested tensors"
 
 
 def is_lazy(tensor: torch.Tensor) -> bool:
@@ -87,8 +89,11 @@ class Functions:
     event: Callable[[str], object] = torch_private.profiler_event
     write_count: Callable[..., int] = torch_private.write_count
     parameter_type: type = torch.nn.Parameter
+    is_marked: Callable[..., bool] = marks.is_marked
+    mark: Callable[..., bool | None] = marks.mark
+    address: Callable[..., int] = marks.address
     laziness_tests: Sequence[Callable[..., bool]] = _LAZINESS_TESTS
-    plain_types: Sequence[type] = (torch.Tensor, torch.nn.Parameter)
+    plain_types: Sequence[type] = PLAIN_TYPES
     dtypes: dict[torch.dtype, str] = field(default_factory=DTYPES.copy)
 
 

@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from braze import nodes, torch_private, training_ops
+from braze.errors import UnsupportedError
 from braze.saved_layouts import save_channels_last
+from braze.torch_private import partitioning
 from braze.vendor_libraries import LibraryChoice
 
 aten = torch.ops.aten
@@ -102,18 +104,30 @@ def partition(joint: GraphModule, *args: Any, eager_layouts: bool, **kwargs: Any
                 _recompute_copies(result)
         elif _is_cross_entropy(node):
             _keep_logits(node)
-        elif node.target in torch_private.GPU_ATTENTION and "recompute" in node.meta:
-            # To repeat it, PyTorch would wrap it in an op that restores the generator.
-            for part in (node, *node.users):
+        elif "recompute" in node.meta and (
+            nodes.may_draw(node) or node.target in torch_private.GPU_ATTENTION
+        ):
+            # A checkpoint would draw again in PyTorch, whose stream is not braze's.
+            for part in (node, *filter(nodes.is_item_of_tuple, node.users)):
                 part.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-        elif nodes.is_random(node) and "recompute" in node.meta:
-            # A checkpoint would otherwise draw them again in PyTorch, from another stream.
-            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    forward, backward = torch_private.min_cut(joint, *args, **kwargs)
+    forward, backward = partitioning.min_cut(joint, *args, may_draw=nodes.may_draw, **kwargs)
     if not eager_layouts:
         save_channels_last(forward.graph, backward.graph)
         forward.recompile()
     return forward, backward
+
+
+def refuse_repeated_draws(backward: Graph, is_repeated: bool = False) -> None:
+    """The backward pass of `torch.cond` and its like runs their bodies again, in eager too."""
+    for node in backward.nodes:
+        if is_repeated and nodes.is_random(node):
+            raise UnsupportedError(
+                f"braze cannot differentiate control flow that has the random op {node.target}:"
+                " the backward pass would draw other numbers. Draw them outside, and pass them in."
+            )
+        is_split = torch_private.higher_order_name(node.target) == "invoke_subgraph"
+        for body in nodes.subgraphs(node):
+            refuse_repeated_draws(body, is_repeated or not is_split)
 
 
 def _recompute(node: Node) -> None:

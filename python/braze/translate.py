@@ -160,7 +160,8 @@ class Translator:
         """Adds the node to the core's graph, or says why that cannot be done."""
         op = SYNONYMS.get(node.target, node.target)
         if str(op) not in lowered_ops():
-            return "it has no lowering"
+            is_sparse = not all(map(tensors.is_strided, nodes.tensors_around(node)))
+            return nodes.why_opaque(node) if is_sparse else "it has no lowering"
         value = nodes.traced_value(node)
         if op in torch_private.GPU_ATTENTION:
             if nodes.has_used_side_results(node):
@@ -183,8 +184,9 @@ class Translator:
         )
         arguments = list(map(self._argument, nodes.arguments(node, op).values()))
         default_float = tensors.DTYPES[torch.get_default_dtype()]
+        on_gpu = self._device != devices.CPU
         lowered = self._builder.lower(
-            str(op), arguments, layouts, default_float, self._device != devices.CPU, self._read_seed
+            str(op), arguments, layouts, default_float, on_gpu, _release_traits(), self._read_seed
         )
         if isinstance(lowered, str):
             return lowered
@@ -258,6 +260,14 @@ class Translator:
 @functools.cache
 def lowered_ops() -> frozenset[str]:
     return frozenset(_core.lowered_ops())
+
+
+@functools.cache
+def _release_traits() -> tuple[bool, bool]:
+    """The fields of ReleaseTraits in capture/aten.h, as eager shows them."""
+    with torch_private.outside_tracing(), devices.CPU:
+        zero = torch.zeros((), dtype=torch.uint8)
+        return bool(torch.tensor(-0.0).angle() > 0), bool(zero.clamp(min=-1) == 0)
 
 
 def _is_tensor(node: Node) -> bool:

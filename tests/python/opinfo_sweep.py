@@ -181,10 +181,6 @@ def run(entry, dtype, gradients=False, device="cpu", **options):
             if reason := _check_braze(entry, calls, options):
                 return Outcome(name, "fallback", reason)
         except Exception as error:
-            try:
-                _check(entry, calls, backend="aot_eager")
-            except Exception:
-                return Outcome(name, "uncaptured", f"aot_eager fails too: {_one_line(error)}")
             return Outcome(name, "wrong", _one_line(error))
     return Outcome(name, "native" if braze.stats()["graphs_compiled"] > graphs else "uncaptured")
 

@@ -13,10 +13,8 @@ import warnings
 from dataclasses import dataclass
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
 
 import braze
-from braze.torch_private.context import hint_of
 from eager import copy_arguments, layouts_of
 
 SIZES = [1, 2, 3, 3, 4, 5, 7, 8, 15, 16, 17, 31, 33, 64, 67, 130]
@@ -26,7 +24,6 @@ DTYPES = [*FLOATS, *INTEGERS, torch.bool]
 MOST_ELEMENTS = 300_000
 ISAS = ["sse4.2", "avx2", "avx512"]
 HOST_ISAS = ISAS[: {"AVX512": 3, "AVX2": 2}.get(torch.backends.cpu.get_cpu_capability(), 1)]
-MISPREDICTED = []  # The seeds whose strides could not be compared.
 NAMESPACE = {"torch": torch, "F": torch.nn.functional}
 
 
@@ -319,33 +316,7 @@ def compare(program, device, options):
     if got != wanted and device != "cpu":  # Eager's own strides may differ between devices.
         theirs = copy_arguments(program.arguments, device)
         wanted = layouts_of([*theirs, *scope["program"](*theirs)])
-    if got != wanted and tracing_mispredicts_strides(scope["program"], program, device):
-        MISPREDICTED.append(program.seed)
-        got, wanted = ([layout | {"strides": None} for layout in side] for side in (got, wanted))
     assert got == wanted, "layouts differ"
-
-
-def tracing_mispredicts_strides(fn, program, device):
-    """Whether PyTorch tells every backend to return strides that its own kernels do not give."""
-    agreements = []
-
-    def checking_compiler(graph, _):
-        def run(*args):
-            results = graph(*args)
-            for node, real in zip(graph.graph.output_node().args[0], results, strict=True):
-                if isinstance(real, torch.Tensor):
-                    traced = map(hint_of, node.meta["val"].stride())
-                    axes = zip(traced, real.stride(), real.shape, strict=True)
-                    agreements.extend(a == b for a, b, size in axes if size > 1)
-            return results
-
-        return run
-
-    torch.compiler.reset()
-    backend = aot_autograd(fw_compiler=checking_compiler)
-    compiled = torch.compile(fn, backend=backend, dynamic=program.dynamic)
-    compiled(*copy_arguments(program.arguments, device))
-    return not all(agreements)
 
 
 def difference(seed, device="cpu", **options):
@@ -365,4 +336,4 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     for report in filter(None, map(difference, range(first, first + count))):
         print(report, flush=True)
-    print(braze.stats(), "strides mispredicted by tracing:", MISPREDICTED)
+    print(braze.stats())

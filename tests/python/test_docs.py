@@ -44,7 +44,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         exec(example, names)
         if fast := names.pop("fast", None):
             with torch.no_grad():
-                torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.02)
+                rounded = {"rtol": 0, "atol": 0.02} if "quantize=" in example else {}
+                torch.testing.assert_close(fast(x), model(x), **rounded)
     assert compilations() > before
 
 

@@ -247,12 +247,16 @@ def test_every_core_op_is_lowered():
     check(lambda x: [call(op, x) for op, call in composite.items()], torch.randn(2, 3, 4, 5))
 
 
-def test_a_graph_that_aotautograd_cannot_trace_runs_in_pytorch():
+def test_a_graph_that_aotautograd_cannot_trace_runs_in_pytorch(monkeypatch):
     def fn(x, row):
         return x[row] * 2
 
+    def refuse(*_args, **_kwargs):
+        raise RuntimeError("untraceable")
+
+    monkeypatch.setattr("torch._dynamo.backends.common.aot_module_simplified", refuse)
     compiled = braze.compile(fn, fullgraph=True)
-    with pytest.warns(braze.FallbackWarning, match="AOTAutograd"):
+    with pytest.warns(braze.FallbackWarning, match="AOTAutograd.*untraceable"):
         assert_same(compiled, fn, torch.randn(4, 3), torch.tensor(2))
 
 

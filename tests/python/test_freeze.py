@@ -65,7 +65,16 @@ def take_a_step(model, x):
     torch.optim.SGD(model.parameters(), lr=1e-3).step()
 
 
+def take_a_fused_step(model, x):
+    with torch.enable_grad():
+        model(x).sum().backward()
+    torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()
+
+
 CHANGES = {
+    "through data": lambda model, x: model[0].weight.data[3, 5].add_(10),
+    "through NumPy": lambda model, x: model[0].weight.numpy().__imul__(2),
+    "fused optimizer": take_a_fused_step,
     "in place": lambda model, x: model[0].weight.mul_(2),
     "through a view": lambda model, x: model[0].weight[3].zero_(),
     "loaded": lambda model, x: model.load_state_dict(network()[0].state_dict()),
@@ -85,6 +94,57 @@ def test_follows_changed_weights(change):
     CHANGES[change](model, x)
     assert not torch.allclose(model(x), before)
     torch.testing.assert_close(compiled(x), model(x))
+
+
+def in_a_vector(layer, _folder):
+    vector = nn.utils.parameters_to_vector(layer.parameters())
+    nn.utils.vector_to_parameters(vector, layer.parameters())
+    return vector
+
+
+def from_numpy(layer, _folder):
+    array = layer.weight.numpy().copy()
+    layer.weight.data = torch.from_numpy(array)
+    return array
+
+
+def from_a_file(layer, folder, mmap=True):
+    torch.save(layer.state_dict(), folder / "layer.pt")
+    layer.load_state_dict(torch.load(folder / "layer.pt", mmap=mmap), assign=True)
+    return layer.weight.data
+
+
+ALIASES = {
+    "data": lambda layer, _: layer.weight.data,
+    "to NumPy": lambda layer, _: layer.weight.numpy(),
+    "from NumPy": from_numpy,
+    "vector": in_a_vector,
+    "shared": lambda layer, _: layer.share_memory().weight.data,
+    "read": lambda layer, folder: from_a_file(layer, folder, mmap=False),
+    "mapped": from_a_file,
+}
+
+
+@pytest.mark.parametrize("alias", ALIASES)
+def test_each_graph_sees_one_element_written_through_an_old_alias(alias, tmp_path):
+    layer, x = nn.Linear(300, 200), torch.ones(32, 300)
+    elements = ALIASES[alias](layer, tmp_path).reshape(-1)
+    graphs = [frozen(lambda x: layer(x) + 0.0), frozen(lambda x: layer(x) * 1.0)]
+    for position in (0, 31000, 31001, 59999):
+        for compiled in graphs * 2:
+            torch.testing.assert_close(compiled(x), layer(x), rtol=0, atol=1e-4)
+        elements[position] += 1
+
+
+def test_calls_leave_a_weight_marked_as_unwritten():
+    layer, x, total = nn.Linear(300, 200), torch.ones(32, 300), torch.zeros(32, 200)
+    address, compiled = layer.weight.data_ptr(), frozen(lambda x: total.add_(layer(x)))
+    unfrozen = braze.compile(layer)
+    for _ in range(2):
+        compiled(x)
+        torch.testing.assert_close(unfrozen(x), x @ layer.weight.clone().T + layer.bias.clone())
+        assert torch._C._is_cow_tensor(layer.weight)
+    assert layer.weight.data_ptr() == address
 
 
 def test_modules_that_share_a_graph_keep_their_own_weights():

@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 
+from braze import pytorch_release
 from manual import ROOT
 from processes import run
 
@@ -94,7 +95,7 @@ def test_the_pack_fails_with_no_gpu_and_if_any_part_does(pack, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["2.13", "2.14"])
+@pytest.mark.parametrize("release", ["2.13", "2.16"])
 def test_the_wheel_runs_beside_pypis_pytorch_with_no_compiler(wheel, tmp_path, release):
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if "omp.so" in name]
     run(sys.executable, "-m", "venv", tmp_path / "venv")
@@ -126,3 +127,10 @@ def test_missing_libraries_are_named_with_how_to_get_them(tmp_path):
     done = subprocess.run([*command, "-G", "Ninja"], capture_output=True, text=True)
     assert done.returncode != 0
     assert all(word in done.stderr for word in ("conda install", "llvmdev=19", "onednn", "spdlog"))
+
+
+def test_a_release_of_pytorch_that_is_out_of_range_is_named():
+    with pytest.raises(ImportError, match=r"2\.11 to .* this is PyTorch 2\.9\.1"):
+        pytorch_release.check("2.9.1+cpu")
+    with pytest.warns(UserWarning, match=r"not been tested with 3\.0"):
+        pytorch_release.check("3.0.0.dev1")

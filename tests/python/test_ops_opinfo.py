@@ -1,41 +1,36 @@
 import random
+from pathlib import Path
 
 import pytest
 import torch
 
 import opinfo_sweep
 
-each_dtype = pytest.mark.parametrize(
-    "dtype", [torch.float32, torch.int64, torch.bool, torch.bfloat16]
-)
+# Each line has an entry, and the sweeps in which it must compile with no fallback.
+LINES = Path(__file__).with_name("opinfo_compiled.txt").read_text().splitlines()
+MUST_COMPILE = {(name, kind) for name, *kinds in map(str.split, LINES) for kind in kinds}
+PARTS = 4
+
+each_kind = pytest.mark.parametrize("kind", ["float32", "int64", "bool", "bfloat16", "gradients"])
 
 
-def sweep(entries, dtype, gradients=False):
-    outcomes = [opinfo_sweep.run(entry, dtype, gradients) for entry in entries]
+def sweep(kind, choose):
+    gradients = kind == "gradients"
+    dtype = torch.float32 if gradients else getattr(torch, kind)
+    entries = opinfo_sweep.differentiable_entries() if gradients else opinfo_sweep.entries(dtype)
+    outcomes = [opinfo_sweep.run(entry, dtype, gradients) for entry in choose(entries)]
     assert [outcome for outcome in outcomes if outcome.status == "wrong"] == []
-    return [outcome.status for outcome in outcomes]
+    pinned = [outcome for outcome in outcomes if (outcome.name, kind) in MUST_COMPILE]
+    assert pinned and [outcome for outcome in pinned if outcome.status != "native"] == []
 
 
-@each_dtype
-def test_a_seeded_slice_matches_eager(dtype):
-    entries = random.Random(str(dtype)).sample(opinfo_sweep.entries(dtype), 8)
-    assert "native" in sweep(entries, dtype)
-
-
-@pytest.mark.slow
-@each_dtype
-def test_every_entry_matches_eager_and_most_need_no_fallback(dtype):
-    statuses = sweep(opinfo_sweep.entries(dtype), dtype)
-    assert statuses.count("native") >= 4 * statuses.count("fallback")
-
-
-def test_a_seeded_slice_of_the_gradients_matches_eager():
-    entries = random.Random(0).sample(opinfo_sweep.differentiable_entries(), 6)
-    assert "native" in sweep(entries, torch.float32, gradients=True)
+@each_kind
+def test_a_seeded_slice_matches_eager(kind):
+    sweep(kind, lambda entries: random.Random(kind).sample(entries, 8))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(4))
-def test_every_gradient_matches_eager(part):
-    statuses = sweep(opinfo_sweep.differentiable_entries()[part::4], torch.float32, gradients=True)
-    assert statuses.count("native") > 2 * statuses.count("fallback")
+@each_kind
+@pytest.mark.parametrize("part", range(PARTS))
+def test_every_entry_matches_eager_and_the_pinned_ones_compile(kind, part):
+    sweep(kind, lambda entries: entries[part::PARTS])

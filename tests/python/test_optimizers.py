@@ -46,6 +46,31 @@ def test_steps_match_eager_while_the_rate_changes(name, foreach):
     assert [weight.data_ptr() for weight in ours] == addresses
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        *OPTIMIZERS,
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop")
+        ),
+    ],
+)
+def test_a_warm_up_starts_from_a_rate_of_zero(name):
+    def train(wrap, rate):
+        weight = torch.arange(6.0, requires_grad=True)
+        weight.grad = torch.tensor([0, 1, 0, -2, 0, 3.0])
+        optimizer = (OPTIMIZERS.get(name) or getattr(torch.optim, name))([weight], lr=rate)
+        step = wrap(optimizer.step)
+        for value in (0, 0, 0.1, 0.1):
+            optimizer.param_groups[0]["lr"] *= 0
+            optimizer.param_groups[0]["lr"] += value
+            step()
+        return weight
+
+    torch.testing.assert_close(train(braze.compile, torch.tensor(0.0)), train(lambda f: f, 0.0))
+
+
 @pytest.mark.parametrize(("name", "foreach"), [("SGD", None), ("Adam", True), ("AdamW", None)])
 def test_a_step_is_a_few_kernels_however_many_tensors(name, foreach):
     ours, theirs = ([*weights_with_gradients(), *weights_with_gradients()] for _ in range(2))

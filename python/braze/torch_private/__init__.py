@@ -6,14 +6,16 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import braze.pytorch_release  # noqa: F401
+
+# isort: split
 import sympy
 import torch
 import torch._decomp
 import torch._dynamo.exc
 import torch._dynamo.symbolic_convert
-import torch._functorch.partitioners
 import torch._inductor.inductor_prims
-from torch._dispatch.python import enable_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._guards import TracingContext, detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
@@ -26,7 +28,7 @@ from torch.utils._python_dispatch import (
     _disable_current_modes,
     is_traceable_wrapper_subclass,
 )
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -35,6 +37,8 @@ from braze.torch_private import releases
 aten = torch.ops.aten
 
 leaves: Callable[[Any], list[Any]] = tree_leaves
+flatten, unflatten = tree_flatten, tree_unflatten
+map_tensors: Callable[..., Any] = functools.partial(tree_map_only, torch.Tensor)
 empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 to_dlpack = torch._C._to_dlpack
 from_dlpack = torch._C._from_dlpack
@@ -42,18 +46,15 @@ is_zero_tensor = torch.Tensor._is_zerotensor
 copy_each = torch._foreach_copy_
 is_sure = statically_known_true
 typical_value = releases.typical_value
-min_cut = torch._functorch.partitioners.min_cut_rematerialization_partition
 is_profiling = torch._C._autograd._profiler_enabled
 profiler_event = torch._C._profiler._RecordFunctionFast
 write_count = operator.attrgetter("_version")
 shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
-# A backend may raise these to make Dynamo trace again, or break the graph.
-DYNAMO_SIGNALS = (
-    torch._dynamo.exc.RestartAnalysis,
-    torch._dynamo.exc.SkipFrame,
-    *torch._dynamo.exc.exceptions_allowed_to_be_fallback,
-)
+# A backend may raise these to make Dynamo trace again, or skip the frame.
+DYNAMO_SIGNALS = (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame)
+# After one of these, Dynamo runs the frame in eager, and compiles the functions that it calls.
+DEPENDS_ON_DATA = torch._dynamo.exc.exceptions_allowed_to_be_fallback
 
 COPY_WITH_DTYPE = aten._to_copy.default
 FMA = torch._inductor.inductor_prims.fma
@@ -141,6 +142,11 @@ def on_fakes(op: Any, args: Any) -> Any:
         return op(*args)
 
 
+def active_autocasts() -> dict[str, torch.dtype]:
+    devices = filter(torch.is_autocast_enabled, torch._C._autocast_supported_devices())
+    return {device: torch.get_autocast_dtype(device) for device in devices}
+
+
 def is_plain(tensor: torch.Tensor) -> bool:
     """While tracing, whether an op on this tensor meets no subclass and no torch.func transform."""
     return not (
@@ -172,6 +178,15 @@ def sources_of(node: Node) -> list[str]:
 def dynamo_value(node: Node) -> Any:
     """The fake value of a node of Dynamo's graph, as it is at the graph's end."""
     return node.meta.get("example_value")
+
+
+def plain_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that hold the elements of a subclass."""
+    with torch._C.DisableTorchFunctionSubclass():
+        if is_traceable_wrapper_subclass(tensor):
+            inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+            return [part for x in inner if torch.is_tensor(x) for part in plain_parts(x)]
+        return [tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)]
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
@@ -287,6 +302,11 @@ def expression(value: Symbolic) -> sympy.Basic:
     return value.node.expr
 
 
+def hint_of(number: int | Symbolic) -> Any:
+    """Its value in the traced call, or None if it depends on data."""
+    return number if isinstance(number, int) else number.node.hint
+
+
 def shape_environment(value: Symbolic) -> Any:
     return value.node.shape_env
 
@@ -317,4 +337,11 @@ def operator_named(name: str) -> Any:
 @contextlib.contextmanager
 def outside_tracing() -> Iterator[None]:
     with unset_fake_temporarily(), _disable_current_modes():
+        yield
+
+
+@contextlib.contextmanager
+def plain_eager() -> Iterator[None]:
+    """While tracing, ops otherwise reach the Python rules of PyTorch's and of braze's."""
+    with no_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
         yield

@@ -12,6 +12,8 @@ from torch._dynamo.symbolic_convert import TensorifyState
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
+from braze.torch_private import active_autocasts, hint_of
+
 # Sizes steer tuning, so a graph that was made for others this far off is made again.
 _MOST_SIZE_RATIO = 16
 _ATTENTION_SWITCHES = (
@@ -43,11 +45,6 @@ def why_unrepeatable(module: GraphModule) -> str | None:
 
 
 def settings() -> dict[str, object]:
-    autocast = [
-        (device, torch.get_autocast_dtype(device))
-        for device in torch._C._autocast_supported_devices()
-        if torch.is_autocast_enabled(device)
-    ]
     attention = [getattr(torch._C, f"_get_{name}_enabled")() for name in _ATTENTION_SWITCHES]
     environment = _shape_environment()
     tracing = torch._functorch.config
@@ -55,7 +52,7 @@ def settings() -> dict[str, object]:
         "pytorch": f"{torch.__version__} {torch.version.git_version}",
         "cache_key_tag": torch.compiler.config.cache_key_tag,
         "gradients": (torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
-        "autocast": (autocast, torch.is_autocast_cache_enabled()),
+        "autocast": (active_autocasts(), torch.is_autocast_cache_enabled()),
         "defaults": (torch.get_default_dtype(), torch.get_default_device()),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
         "libraries": (torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()),
@@ -77,10 +74,6 @@ def settings() -> dict[str, object]:
 
 def is_static(placeholder: Node) -> bool:
     return bool(placeholder.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
-
-
-def hint_of(size: int | torch.SymInt) -> int | None:
-    return size if isinstance(size, int) else size.node.hint
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy
 import torch
+import torch.export._trace
 import torch.fx.experimental._config
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
@@ -13,6 +14,7 @@ from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgume
 from torch.utils import _pytree
 
 from braze.errors import UnsupportedError
+from braze.torch_private import overrides
 
 Axes = list[tuple[int, int]]  # Each is a position among the tensors, and one of its axes.
 
@@ -37,12 +39,12 @@ class Call:
         # The copies are row-major, and distinct even where the caller passed one tensor twice.
         self.args, self.kwargs = _pytree.tree_map_only(torch.Tensor, _fresh, (args, kwargs))
 
-    def allows_one(self, axes: Axes) -> bool:
+    def allows(self, axes: Axes, size: int) -> bool:
         specs = list(self._specs().values())
-        return all((getattr(specs[k].get(axis), "min", 0) or 0) <= 1 for k, axis in axes)
+        return all((getattr(specs[k].get(axis), "min", 0) or 0) <= size for k, axis in axes)
 
-    def with_ones(self, axes: Axes) -> "Call":
-        """The same call, with these axes cut down to a size of 1 that is not dynamic."""
+    def with_size(self, axes: Axes, size: int) -> "Call":
+        """The same call, with these axes cut down to a size that is not dynamic."""
         specs = self._specs()
         positions = {key: k for k, key in enumerate(specs)}
         shapes: Any = torch.export.ShapesCollection()
@@ -50,7 +52,7 @@ class Call:
         def cut(tensor: torch.Tensor) -> torch.Tensor:
             spec = specs[id(tensor)]
             for axis in [axis for k, axis in axes if k == positions[id(tensor)]]:
-                tensor, spec[axis] = tensor.narrow(axis, 0, 1), torch.export.Dim.STATIC
+                tensor, spec[axis] = tensor.narrow(axis, 0, size), torch.export.Dim.STATIC
             shapes[tensor] = spec
             return tensor
 
@@ -77,9 +79,10 @@ class Program:
     """A graph whose inputs are the weights and the flattened arguments."""
 
     def __init__(self, call: Call) -> None:
-        self._exported = torch.export.export(
-            call.model, call.args, call.kwargs, dynamic_shapes=call.dynamic_shapes, strict=False
-        )
+        with _without_write_backs():
+            self._exported = torch.export.export(
+                call.model, call.args, call.kwargs, dynamic_shapes=call.dynamic_shapes, strict=False
+            )
         self.module = self._exported.graph_module
         for node in self.module.graph.nodes:
             node.meta["example_value"] = node.meta.get("val")
@@ -96,6 +99,8 @@ class Program:
                 self.arguments += [position] * isinstance(spec.arg, TensorArgument)
             elif type(weight := held.get(spec.target or "")) in (torch.Tensor, torch.nn.Parameter):
                 self.weights[position] = weight
+                if not placeholders[position].users:  # It may be another name of one that changes.
+                    self.inputs[position] = torch.empty_like(self.inputs[position])
             else:
                 raise UnsupportedError(
                     f"braze cannot export {spec.target or spec.arg.name}: it is no plain tensor"
@@ -115,6 +120,12 @@ class Program:
     def position_of(self, result: torch.Tensor) -> int:
         """Where one of those tensors is among the graph's results."""
         return next(k for k, each in enumerate(self._results) if each is result)
+
+
+def _without_write_backs() -> contextlib.AbstractContextManager[None]:
+    """PyTorch's own, for rebound buffers, overwrite values that are still needed."""
+    unheard = {"register_buffer_assignment_hook": lambda usual, model, _found: usual(model, {})}
+    return overrides.in_module(torch.export._trace, unheard)
 
 
 def _guard_squeezed_axes(node: torch.fx.Node) -> None:

@@ -2,21 +2,23 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch._decomp
 import torch._dynamo.backends.common
+import torch._functorch.config
 from torch._functorch._aot_autograd import descriptors
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
-from braze.torch_private import wrappers
+from braze.torch_private import fakes, overrides, wrappers
 
 aten = torch.ops.aten
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_KEY = torch._C.DispatchKey
+_COMPOSITE = _KEY.CompositeImplicitAutograd
 _INTERPOLATIONS = (
     *(getattr(aten, f"upsample_nearest{n}d") for n in (1, 2, 3)),
     *(getattr(aten, f"_upsample_nearest_exact{n}d") for n in (1, 2, 3)),
@@ -25,8 +27,6 @@ _INTERPOLATIONS = (
     aten.upsample_trilinear3d,
     aten.upsample_bicubic2d,
 )
-
-_Rules = dict[Any, dict[Any, Any]]  # For each op, by dispatch key.
 
 
 def trace_to_aten(
@@ -38,6 +38,7 @@ def trace_to_aten(
     partition: Callable[..., Any],
     dropout: Callable[..., Any],
     attention: Callable[..., Any],
+    correct: fakes.Correction,
 ) -> tuple[Callable[..., Any], wrappers.Wrappers | None]:
     """The function that stands for `module`, and what would make it again, if that is known."""
     bare: list[Callable[..., Any]] = []
@@ -63,11 +64,22 @@ def trace_to_aten(
         decompositions={aten.native_dropout.default: dropout},
         keep_inference_input_mutations=True,
     )
+    # These keep ops whole that PyTorch would split before any backend could see them.
+    rules = {
+        **_interpolation_rules(),
+        (aten.scaled_dot_product_attention.default, _COMPOSITE): attention,
+        # Not the Autograd key: importing Inductor's decompositions fails if that is taken.
+        (aten.miopen_batch_norm.default, _KEY.AutogradCUDA): _miopen_batch_norm,
+    }
     with (
-        _tracing_rules(_interpolation_rules() | _attention_rules(attention) | _batch_norm_rules()),
+        overrides.in_dispatcher(rules),
+        fakes.corrected(correct),
+        _configured(),
         wrappers.recorded() as found,
     ):
         wrapped = trace(module, inputs)
+    if not wrappers.are_all_known():
+        return wrapped, None
     if bare:
         return wrappers.NONE.around(bare[0], None), wrappers.NONE
     return wrapped, found[0] if len(found) == 1 else None
@@ -78,8 +90,8 @@ def _needs_no_wrappers(graph: GraphModule, inputs: Sequence[Any]) -> bool:
     context = TracingContext.get()
     metadata: Any = context.fw_metadata
     tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
-    sources = [node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder")]
-    results = graph.graph.output_node().meta.get("desc", ())
+    sources = [node.meta["desc"] for node in graph.graph.find_nodes(op="placeholder")]
+    results = graph.graph.output_node().meta["desc"]
     return (
         sources == [descriptors.PlainAOTInput(k) for k in range(len(inputs))]
         and list(results) == [descriptors.PlainAOTOutput(k) for k in range(metadata.num_outputs)]
@@ -94,54 +106,43 @@ def _needs_no_wrappers(graph: GraphModule, inputs: Sequence[Any]) -> bool:
     )
 
 
-@contextlib.contextmanager
-def _tracing_rules(rules: _Rules) -> Iterator[None]:
-    """Replaces, for a while, the Python functions that split these ops before any backend can."""
-    saved = {op: dict(op.py_kernels) for op in rules}
-
-    def install(all_kernels: _Rules) -> None:
-        for op, kernels in all_kernels.items():
-            op.py_kernels.clear()
-            op.py_kernels.update(kernels)
-            op._dispatch_cache.clear()
-
-    install(rules)
-    try:
-        yield
-    finally:
-        # An import may have added a function meanwhile.
-        for op, kernels in saved.items():
-            kernels |= {key: rule for key, rule in op.py_kernels.items() if key not in rules[op]}
-        install(saved)
+def _configured() -> contextlib.AbstractContextManager[Any]:
+    config: Any = torch._functorch.config
+    chosen = config.backward_pass_autocast
+    return config.patch(
+        # PyTorch would trace it under the call's autocast, even for ops that had that turned off.
+        backward_pass_autocast="off" if chosen == "same_as_forward" else chosen,
+        # This pass refuses a checkpoint with a random op, even where there is no backward pass.
+        remat_using_tags_for_fwd_loss_bwd_graph=config.remat_using_tags_for_fwd_loss_bwd_graph
+        and torch._dynamo.config.trace_autograd_ops,
+    )
 
 
-def _interpolation_rules() -> _Rules:
+def _interpolation_rules() -> overrides.Overrides:
     """These keep each op whole, as the results of PyTorch's rules are not eager's."""
-    keys = (torch._C.DispatchKey.Autograd, _COMPOSITE)
-    rules = {}
+    rules: dict[Any, Callable[..., Any]] = {}
     for packet in _INTERPOLATIONS:
-        whole, by_factors = packet.default, packet.vec
-        rules[whole] = {key: rule for key, rule in whole.py_kernels.items() if key not in keys}
-        resize = functools.partial(_resize, whole, by_factors.py_kernels[keys[0]])
-        rules[by_factors] = by_factors.py_kernels | dict.fromkeys(keys, resize)
+        whole = packet.default
+        unsplit = {
+            _KEY.Autograd: functools.partial(_in_cpp, whole),
+            _COMPOSITE: lambda *_args, **_kwargs: NotImplemented,
+        }
+        for key, rule in unsplit.items():
+            rules |= {(whole, key): rule} if key in whole.py_kernels else {}
+            rules[packet.vec, key] = functools.partial(_resize, whole)
     return rules
 
 
-def _attention_rules(attention: Callable[..., Any]) -> _Rules:
-    op = aten.scaled_dot_product_attention.default
-    usual = op.py_kernels.get(_COMPOSITE) or functools.partial(op._op_dk, _COMPOSITE)
-    return {op: op.py_kernels | {_COMPOSITE: functools.partial(attention, usual)}}
+def _in_cpp(op: Any, _split: Any, *args: Any, **kwargs: Any) -> Any:
+    return op._op_dk(_KEY.Autograd, *args, **kwargs)
 
 
-def _batch_norm_rules() -> _Rules:
+def _miopen_batch_norm(_usual: Any, *args: Any) -> Any:
     """MIOpen's op changes the running statistics, but its schema does not say so.
 
     cuDNN's has the same arguments, and PyTorch's rule for it gives an op whose schema does.
     """
-    op = aten.miopen_batch_norm.default
-    # Not the Autograd key: importing Inductor's decompositions fails if that is taken.
-    key = torch._C.DispatchKey.AutogradCUDA
-    return {op: op.py_kernels | {key: lambda *args: aten.cudnn_batch_norm(*args)[:3]}}
+    return aten.cudnn_batch_norm(*args)[:3]
 
 
 def _resize(whole: Any, split: Any, image: torch.Tensor, size: Any, *options: Any) -> Any:
@@ -154,15 +155,15 @@ def _resize(whole: Any, split: Any, image: torch.Tensor, size: Any, *options: An
     return whole(image, result_size, *align_corners, *(factors or ()))
 
 
-def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
+def changed_inputs(graph: GraphModule) -> tuple[set[int], set[int]]:
     """Which of Dynamo's inputs an ATen graph changes, or has AOTAutograd change after it.
 
     The second set has one input for each group of views that AOTAutograd replaced by their base.
     """
-    writes = forward.graph.find_nodes(op="call_function", target=aten.copy_.default)
-    sources = [write.all_input_nodes[0].meta.get("desc") for write in writes] + [
+    writes = graph.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    sources = [_whole(write.all_input_nodes[0].meta.get("desc")) for write in writes] + [
         result.mutated_input
-        for result in forward.graph.output_node().meta.get("desc", ())
+        for result in map(_whole, graph.graph.output_node().meta["desc"])
         if isinstance(result, descriptors.InputMutationAOTOutput)
     ]
     bases = (descriptors.SyntheticBaseAOTInput, descriptors.ViewBaseAOTInput)
@@ -174,9 +175,15 @@ def changed_inputs(forward: GraphModule) -> tuple[set[int], set[int]]:
     return positions(sources), positions(merged)
 
 
+def _whole(source: Any) -> Any:
+    """The tensor subclass that an input or a result is a part of, or else itself."""
+    parts = (descriptors.SubclassGetAttrAOTInput, descriptors.SubclassGetAttrAOTOutput)
+    return _whole(source.base) if isinstance(source, parts) else source
+
+
 def returns_only_results(forward: GraphModule) -> bool:
     """Whether an ATen graph leaves no change to an input for AOTAutograd to make."""
-    results = forward.graph.output_node().meta.get("desc", ())
+    results = forward.graph.output_node().meta["desc"]
     metadata: Any = TracingContext.get().fw_metadata
     return all(isinstance(result, descriptors.PlainAOTOutput) for result in results) and not any(
         info.mutates_metadata for info in metadata.input_info
@@ -188,15 +195,12 @@ def positions_of_inputs(forward: GraphModule) -> dict[Node, int]:
     return {
         node: source.idx
         for node in forward.graph.find_nodes(op="placeholder")
-        if isinstance(source := node.meta.get("desc"), descriptors.PlainAOTInput)
+        if isinstance(source := node.meta["desc"], descriptors.PlainAOTInput)
     }
 
 
 def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
-    """The parameters and buffers among an ATen graph's inputs, if braze can see writes to them.
-
-    Batch norm writes its statistics uncounted, and on a GPU a call cannot compare their contents.
-    """
+    """The parameters and buffers among an ATen graph's inputs, but for those of inference mode."""
     metadata: Any = TracingContext.get().fw_metadata
     placeholders = forward.graph.find_nodes(op="placeholder")
     static = {placeholders[k] for k in metadata.static_input_indices}
@@ -206,5 +210,4 @@ def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
         if node in static
         and isinstance(tensor := inputs[position], torch.Tensor)
         and not tensor.is_inference()
-        and (tensor.is_cpu or isinstance(tensor, torch.nn.Parameter))
     ]

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 import torch._dynamo
-from torch._functorch._aot_autograd import aot_autograd_result, graph_compile
+from torch._functorch._aot_autograd import aot_autograd_result, graph_compile, schemas
 from torch.fx.experimental._backward_state import BackwardState
 
-from braze.torch_private import boxed, releases
+from braze.torch_private import boxed, overrides, releases
 
 # AOTAutograd calls one of these with all that its own cache would keep.
 _HOOKS = ("_cache_inference_info", "_cache_autograd_info")
@@ -23,6 +23,17 @@ _NEEDED_FOR_TRAINING = {
     "num_symints_saved_for_bw",
     "_indices_of_inps_to_detach",
 }
+_KNOWN = {
+    *("RuntimeWrapper", "AOTDedupeWrapper", "AOTSyntheticBaseWrapper", "DebugAssertWrapper"),
+    *("AOTDispatchSubclassWrapper", "EffectTokensWrapper"),
+    *("FunctionalizedRngRuntimeWrapper", "FakifiedOutWrapper"),
+}
+
+
+def are_all_known() -> bool:
+    """If not, none may be skipped, and no entry of the cache can stand for them."""
+    bases = (schemas.CompilerWrapper, schemas.InductorWrapper)
+    return all(kind.__name__ in _KNOWN for base in bases for kind in base.__subclasses__())
 
 
 @dataclasses.dataclass
@@ -86,23 +97,16 @@ NONE = Wrappers({})
 def recorded() -> Iterator[list[Wrappers]]:
     """Yields a list that gets the wrappers of each graph that AOTAutograd finishes meanwhile."""
     found: list[Wrappers] = []
-    originals = {name: hook for name in _HOOKS if (hook := getattr(graph_compile, name, None))}
 
-    def listening(hook: Callable[..., Any]) -> Callable[..., Any]:
-        def listen(*args: Any, **kwargs: Any) -> Any:
-            result = hook(*args, **kwargs)
-            given = inspect.signature(hook).bind(*args, **kwargs).arguments
-            if wrappers := _from_arguments(given, trains=hook.__name__ == _HOOKS[1]):
-                found.append(wrappers)
-            return result
+    def listen(hook: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = hook(*args, **kwargs)
+        given = inspect.signature(hook).bind(*args, **kwargs).arguments
+        if wrappers := _from_arguments(given, trains=hook.__name__ == _HOOKS[1]):
+            found.append(wrappers)
+        return result
 
-        return listen
-
-    vars(graph_compile).update({name: listening(hook) for name, hook in originals.items()})
-    try:
+    with overrides.in_module(graph_compile, dict.fromkeys(_HOOKS, listen)):
         yield found
-    finally:
-        vars(graph_compile).update(originals)
 
 
 def _from_arguments(given: dict[str, Any], trains: bool) -> Wrappers | None:
