@@ -103,7 +103,7 @@ class DoubleBackward:
         found = used and torch.autograd.grad(
             outputs, list(edges.values()), tangents, create_graph=True, allow_unused=True
         )
-        by_edge = dict(zip(edges, found, strict=False))
+        by_edge: dict[Any, Any] = dict(zip(edges, found, strict=False))
         wanted = zip(autograd.running_node().next_functions, compiled, strict=True)
         return tuple(None if old is None else by_edge.pop(edge, None) for edge, old in wanted)
 

@@ -2,7 +2,7 @@
 
 As a script: multistep_programs.py FIRST_SEED COUNT, which prints each program that differs.
 
-Eager runs in the program's dtype and in float64, from the compiled model's state and with its draws.
+Eager runs in the program's dtype and in float64, with the compiled model's state and draws.
 In float64, the gradients are also checked against finite differences of the compiled model.
 """
 

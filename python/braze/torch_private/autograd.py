@@ -8,9 +8,9 @@ from torch._functorch._aot_autograd import descriptors
 from torch.autograd import forward_ad
 from torch.fx import Graph
 
-_sequence_number = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+_sequence_number = torch._C._autograd._get_sequence_nr
 running_node: Callable[[], Any] = torch._C._current_autograd_node
-keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph  # type: ignore[attr-defined]
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
 def unless_dual(

@@ -34,7 +34,7 @@ def min_cut(
                 saved |= dict.fromkeys(node.users if is_tuple else [node])
         return list(saved)
 
-    replaced = {
+    replaced: overrides.Overrides = {
         "fx_graph_cse": merge_all_but_draws,
         "choose_saved_values_set": also_save_draws,
         # No draw is repeated, so no op needs the generator restored, whatever its tags say.

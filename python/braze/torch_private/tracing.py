@@ -1,6 +1,5 @@
 """Drives AOTAutograd, which turns Dynamo's graph into graphs of functional ATen ops."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -106,7 +105,7 @@ def _needs_no_wrappers(graph: GraphModule, inputs: Sequence[Any]) -> bool:
     )
 
 
-def _configured() -> contextlib.AbstractContextManager[Any]:
+def _configured() -> Any:
     config: Any = torch._functorch.config
     chosen = config.backward_pass_autocast
     return config.patch(
@@ -123,7 +122,7 @@ def _interpolation_rules() -> overrides.Overrides:
     rules: dict[Any, Callable[..., Any]] = {}
     for packet in _INTERPOLATIONS:
         whole = packet.default
-        unsplit = {
+        unsplit: overrides.Overrides = {
             _KEY.Autograd: functools.partial(_in_cpp, whole),
             _COMPOSITE: lambda *_args, **_kwargs: NotImplemented,
         }
