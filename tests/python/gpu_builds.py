@@ -20,7 +20,7 @@ import streamless_autograd
 from braze import devices, tensors
 from braze.backend import compile_module
 from braze.options import parse_options
-from braze.torch_private import tracing
+from braze.torch_private import overrides
 
 aten = torch.ops.aten
 GPU = torch.device("cuda", 0)
@@ -28,7 +28,12 @@ COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 ALIGNMENT = 8
 
 # With a CUDA kernel, an op is no longer split by its composite rule.
-HAVE_CUDA_KERNELS = ("_fused_rms_norm", "cudnn_batch_norm", "miopen_batch_norm")
+HAVE_CUDA_KERNELS = (
+    "_fused_rms_norm",
+    "upsample_nearest2d",
+    "cudnn_batch_norm",
+    "miopen_batch_norm",
+)
 # These have no rule for shapes, so a GPU build learns them by running the op.
 SHAPES = {
     "cudnn_grid_sampler": lambda x, grid: x.new_empty(*x.shape[:2], *grid.shape[1:3]),
@@ -114,7 +119,13 @@ class Build:
         }
         if not self.is_rocm:
             rules[aten.grid_sampler] = grid_sampler
-        return tracing._tracing_rules({op.default: {COMPOSITE: rule} for op, rule in rules.items()})
+        return overrides.in_dispatcher(
+            {(op.default, COMPOSITE): _instead(rule) for op, rule in rules.items()}
+        )
+
+
+def _instead(rule):
+    return lambda _usual, *args, **kwargs: rule(*args, **kwargs)
 
 
 def _to_gpu(argument):

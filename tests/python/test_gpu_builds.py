@@ -11,7 +11,7 @@ from torch import nn
 
 import braze
 import gpu_builds
-from braze.torch_private import tracing
+from braze.torch_private import overrides, tracing
 from eager import assert_close_at_scale, assert_same
 from op_checks import randint, randn
 
@@ -74,8 +74,12 @@ def test_resnet_trains_and_keeps_its_running_statistics(build, training):
 @contextlib.contextmanager
 def batch_norm_kept(build):
     """Without the rules that rewrite the vendor's op, which act only where autograd does."""
-    without = tracing._tracing_rules({getattr(aten, build.batch_norm).default: {}})
-    with without, mock.patch.object(tracing, "_batch_norm_rules", dict), torch.no_grad():
+    op = getattr(aten, build.batch_norm).default
+    with (
+        mock.patch.multiple(op, py_kernels={}, _dispatch_cache={}),
+        mock.patch.object(tracing, "_miopen_batch_norm", lambda usual, *args: usual(*args)),
+        torch.no_grad(),
+    ):
         yield
 
 
@@ -115,7 +119,7 @@ def test_batch_statistics_of_the_vendors_op_are_a_fallback_that_updates_them(bui
 def test_a_rule_that_an_import_adds_during_tracing_stays(monkeypatch):
     op, key = aten.miopen_batch_norm.default, torch._C.DispatchKey.Autograd
     monkeypatch.setattr(op, "py_kernels", {})
-    with tracing._tracing_rules(tracing._batch_norm_rules()):
+    with overrides.in_dispatcher({(op, torch._C.DispatchKey.AutogradCUDA): print}):
         op.py_impl(key)(print)
     assert op.py_kernels == {key: print}
 
