@@ -14,6 +14,8 @@ namespace {
 constexpr int kFewRows = 4;
 /// A column of zeros must not be divided by 0.
 constexpr double kLeastSize = 1e-6;
+/// Columns of at least this share of the average stay as they are, as they would gain under a bit.
+constexpr double kUsualShare = 0.5;
 
 class RowRounder {
  public:
@@ -36,15 +38,15 @@ class RowRounder {
     return apply(Op::Mul, {builder_.cast(stored, DType::F32), scale});
   }
 
-  /// For each column, how far its largest element stays below that of an average column.
+  /// For each column, how far its largest element stays below that of a usual column.
   [[nodiscard]] Value column_sizes() const {
     const Value sizes = apply(Op::Abs, {rows_});
     const Value relative = apply(Op::Div, {sizes, step(extreme(Op::Maximum, sizes), 1)});
     const Value peaks = builder_.reduce(Op::Maximum, relative, axis_range(0, rows_.rank() - 1));
     const auto count = static_cast<double>(builder_.hint(peaks.size(0)));
-    const Value mean = apply(Op::Div, {extreme(Op::Add, peaks), number(count)});
+    const Value usual = apply(Op::Mul, {extreme(Op::Add, peaks), number(kUsualShare / count)});
     // A column with a NaN stays as it is, so that the NaN reaches only its own results.
-    const Value ratio = apply(Op::Maximum, {apply(Op::Div, {peaks, mean}), number(kLeastSize)});
+    const Value ratio = apply(Op::Maximum, {apply(Op::Div, {peaks, usual}), number(kLeastSize)});
     return apply(Op::Where, {apply(Op::Lt, {ratio, number(1)}), ratio, number(1)});
   }
 
