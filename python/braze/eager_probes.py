@@ -40,15 +40,15 @@ class _Operand(NamedTuple):
         return all(steps) and steps == sorted(set(steps), reverse=True)
 
     def shrunk(self, sizes: Sequence[int]) -> "_Operand":
-        """Each size becomes its place among `sizes`. Gaps and repeats stay where they are."""
-        shape, strides = tuple(map(sizes.index, self.shape)), list(self.strides)
+        """Each size becomes its place among `sizes`. Gaps, overlaps and ties stay as they are."""
+        shape, small = tuple(map(sizes.index, self.shape)), {0: 0}
         span = small_span = 1
-        for axis in sorted(range(len(shape)), key=lambda k: (self.strides[k], self.shape[k])):
-            if stride := self.strides[axis]:
-                strides[axis] = max(1, small_span + (stride > span) - (stride < span))
-                span = max(span, stride * self.shape[axis])
-                small_span = max(small_span, strides[axis] * shape[axis])
-        return _Operand(shape, tuple(strides), self.dtype)
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            wanted = small_span + (stride > span) - (stride < span)
+            small.setdefault(stride, max(wanted, max(small.values()) + 1))
+            span = max(span, stride * size)
+            small_span = max(small_span, small[stride] * sizes.index(size))
+        return _Operand(shape, tuple(map(small.__getitem__, self.strides)), self.dtype)
 
     def filled(self, value: int) -> Tensor:
         span = 1 + sum(max(n - 1, 0) * s for n, s in zip(self.shape, self.strides, strict=True))

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from braze import nodes, torch_private, training_ops
 from braze.errors import UnsupportedError
 from braze.saved_layouts import save_channels_last
-from braze.torch_private import partitioning
+from braze.torch_private import partitioning, tracing
 from braze.vendor_libraries import LibraryChoice
 
 aten = torch.ops.aten
@@ -111,10 +111,36 @@ def partition(joint: GraphModule, *args: Any, eager_layouts: bool, **kwargs: Any
             for part in (node, *filter(nodes.is_item_of_tuple, node.users)):
                 part.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     forward, backward = partitioning.min_cut(joint, *args, may_draw=nodes.may_draw, **kwargs)
+    _save_copies_of_changed_inputs(forward, backward.graph, kwargs["num_fwd_outputs"])
     if not eager_layouts:
         save_channels_last(forward.graph, backward.graph)
-        forward.recompile()
+    forward.recompile()
     return forward, backward
+
+
+def _save_copies_of_changed_inputs(forward: GraphModule, backward: Graph, first_saved: int) -> None:
+    """The cut may save an input to compute from it again, though the call overwrites it."""
+    graph, output = forward.graph, forward.graph.output_node()
+    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    positions = tracing.changed_inputs(forward)[0]
+    changed = {node for node, k in tracing.positions_of_inputs(forward).items() if k in positions}
+    changed |= set(map(nodes.first_input, writes))
+    changed -= {
+        node
+        for write in backward.find_nodes(op="call_function", target=aten.copy_.default)
+        for node in changed
+        if node.name == nodes.first_input(write).name
+    }
+    results = torch_private.leaves(output.args[0])
+    receivers = {node.name: node for node in backward.find_nodes(op="placeholder")}
+    for k, saved in list(enumerate(results))[first_saved:]:
+        if nodes.storage_owner(saved) in changed:
+            value = torch_private.on_fakes(aten.clone.default, [nodes.traced_value(saved)])
+            with graph.inserting_before(max(saved, graph.find_nodes(op="placeholder")[-1]).next):
+                results[k] = graph.call_function(aten.clone.default, (saved,))
+            results[k].meta = {"val": value}
+            receivers[saved.name].meta = receivers[saved.name].meta | {"val": value}
+    output.args = (tuple(results),)
 
 
 def refuse_repeated_draws(backward: Graph, is_repeated: bool = False) -> None:

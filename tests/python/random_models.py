@@ -12,7 +12,7 @@ WIDTH = 8
 SMOOTH = [
     *(f"self.{layer}({{a}})" for layer in ("first", "second", "first", "tied", "norm", "batch")),
     *("{a}.tanh()", "F.gelu({a})", "F.silu({a})", "{a}.softmax(1)", "{a}.sin() * self.scale"),
-    *("{a} + {b}", "{a} * {b}.sigmoid()", "{a} - {b}.mean(0)", "torch.lerp({a}, {b}, 0.3)"),
+    *("{a} + {b}", "{a} * {b}.sigmoid()", "{a} - {b}.mean(0)", "torch.lerp({a}, {b}.to({a}), 0.3)"),
     *("{a}.roll(1, 1)", "{a}.cumsum(0) / 4", "torch.cat({a}.chunk(2, 1)[::-1], 1)"),
     "({a} @ {b}.T).softmax(1) @ {a}",
     "F.scaled_dot_product_attention(*(t[None, None] for t in ({a}, {b}, {a})))[0, 0]",

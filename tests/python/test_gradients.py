@@ -223,3 +223,20 @@ def test_a_wrapper_that_braze_does_not_know_is_not_skipped(monkeypatch):
     monkeypatch.setattr(wrappers, "_KNOWN", wrappers._KNOWN - {"RuntimeWrapper"})
     natively(torch.sin, cache=False)(torch.ones(3))
     assert calls
+
+
+@pytest.mark.parametrize("budget", [1.0, 0.0])
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_the_backward_pass_reads_a_changed_input_as_it_was(budget, needs_gradient):
+    def fn(x, state):
+        y = (x + state[:4]).sin() + state[2:].clone().cos()
+        state.mul_(3)
+        return y.sum()
+
+    def loss_of(run, x, start):
+        return run(x, (start if needs_gradient else start.detach()) * 1)
+
+    args = torch.randn(4), torch.randn(6)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        got = gradients(functools.partial(loss_of, natively(fn)), *args)
+    torch.testing.assert_close(got, gradients(functools.partial(loss_of, fn), *args))

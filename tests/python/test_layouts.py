@@ -154,3 +154,8 @@ def test_every_error_input_raises(part):
                     continue  # Some of these are errors only on other devices.
                 accepted.append((entry.full_name, case.error_regex))
     assert accepted == []
+
+
+def test_operands_with_equal_strides_give_eagers_layout():
+    windows = torch.randn(7, 68)[:, 1:].unfold(0, 3, 1)
+    check(torch.maximum, windows, torch.ones(3, 1, 5, dtype=torch.int64).permute(2, 1, 0))

@@ -194,7 +194,7 @@ def positions_of_inputs(forward: GraphModule) -> dict[Node, int]:
     return {
         node: source.idx
         for node in forward.graph.find_nodes(op="placeholder")
-        if isinstance(source := node.meta["desc"], descriptors.PlainAOTInput)
+        if isinstance(source := node.meta.get("desc"), descriptors.PlainAOTInput)
     }
 
 
