@@ -15,14 +15,12 @@ from braze import tensors, torch_private
 
 # Besides the pointwise ops. tests/python/test_layouts.py checks that none is missing.
 _MISPREDICTED = {
-    f"aten::{name}"
-    for name in (
-        *("roll", "channel_shuffle", "max_unpool2d", "reflection_pad3d", "replication_pad3d"),
-        *("binary_cross_entropy", "nll_loss2d_forward", "log_sigmoid_forward"),
-        *("native_batch_norm", "_native_batch_norm_legit", "native_dropout_backward"),
-        *("floor_divide", "isin", "normal"),
-    )
+    *("binary_cross_entropy", "nll_loss2d_forward", "log_sigmoid_forward"),
+    *("native_batch_norm", "_native_batch_norm_legit", "native_dropout_backward"),
+    *("floor_divide", "isin", "normal"),
 }
+# So are these, but their other arguments make sense only with the real sizes.
+_SIZED = {"roll", "channel_shuffle", "max_unpool2d", "reflection_pad3d", "replication_pad3d"}
 
 
 class _Operand(NamedTuple):
@@ -69,16 +67,16 @@ def as_in_eager(op: Any, args: Any, kwargs: Any, result: Any) -> Any:
     if any(0 in operand.shape for operand in operands):
         _results(op, described)
         return result
-    is_suspect = torch.Tag.pointwise in op.tags or op.name().split(".")[0] in _MISPREDICTED
+    name = str(op).split(".")[1]
+    is_suspect = torch.Tag.pointwise in op.tags or name in _MISPREDICTED or name in _SIZED
     if not is_suspect or all(operand.is_row_major() for operand in operands):
         return result
 
-    sizes = sorted({0, 1, *(size for operand in operands for size in operand.shape)})
-    small = [x.shrunk(sizes) if isinstance(x, _Operand) else x for x in described.leaves]
-    try:
-        found = iter(_results(op, described._replace(leaves=tuple(small))))
-    except RuntimeError:  # Another argument depends on the sizes.
-        found = iter(_results(op, described))
+    if name not in _SIZED:
+        sizes = sorted({0, 1, *(size for operand in operands for size in operand.shape)})
+        small = [x.shrunk(sizes) if isinstance(x, _Operand) else x for x in described.leaves]
+        described = described._replace(leaves=tuple(small))
+    found = iter(_results(op, described))
     return torch_private.map_tensors(lambda fake: _in_order(fake, next(found)), result)
 
 

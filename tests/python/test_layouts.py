@@ -25,6 +25,7 @@ from eager import check, layouts_of
     "op",
     [
         lambda x: x.roll(2, 1),
+        lambda x: x.roll(4, 3),
         lambda x: x.roll((1, 2), (2, 3)),
         lambda x: torch.copysign(x, torch.tensor(-1.0)),
         lambda x: x // x.contiguous(),
