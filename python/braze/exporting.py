@@ -139,10 +139,10 @@ def _refuse_shared_changes(program: exported.Program, graph: GraphModule) -> Non
     """In the file, each weight has memory of its own."""
     changed, merged = tracing.changed_inputs(graph)
     inputs = program.module.graph.find_nodes(op="placeholder")
+    watched = [_core.Watched(0, 0, True), _core.Watched(1, 1, False)]
+    overlap = _core.OverlapCheck(tensors.FRAMEWORK, watched)
     for k in (changed | merged) & program.weights.keys():
         for other, weight in program.weights.items():
-            watched = [_core.Watched(0, 0, True), _core.Watched(1, 1, False)]
-            overlap = _core.OverlapCheck(tensors.FRAMEWORK, watched)
             shares = other != k and torch_private.shares_storage(program.weights[k], weight)
             is_read = shares and inputs[other].users
             if is_read and (k in merged or overlap.finds_overlap((program.weights[k], weight))):

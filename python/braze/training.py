@@ -125,12 +125,9 @@ def _save_copies_of_changed_inputs(forward: GraphModule, backward: Graph, first_
     positions = tracing.changed_inputs(forward)[0]
     changed = {node for node, k in tracing.positions_of_inputs(forward).items() if k in positions}
     changed |= set(map(nodes.first_input, writes))
-    changed -= {
-        node
-        for write in backward.find_nodes(op="call_function", target=aten.copy_.default)
-        for node in changed
-        if node.name == nodes.first_input(write).name
-    }
+    later_writes = backward.find_nodes(op="call_function", target=aten.copy_.default)
+    written_in_backward = {nodes.first_input(write).name for write in later_writes}
+    changed = {node for node in changed if node.name not in written_in_backward}
     results = torch_private.leaves(output.args[0])
     receivers = {node.name: node for node in backward.find_nodes(op="placeholder")}
     for k, saved in list(enumerate(results))[first_saved:]:
