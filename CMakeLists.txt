@@ -17,17 +17,17 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-include(cmake/dependencies.cmake)
-include(cmake/targets.cmake)
+include(tools/cmake/dependencies.cmake)
+include(tools/cmake/targets.cmake)
 
-foreach(folder support graph capture lowering cache jit runtime formats codegen codegen_cpu
-               codegen_gpu api deploy tools)
+foreach(folder support graph runtime capture lowering cache codegen/jit codegen codegen_cpu
+               codegen_gpu api/files api api/cli)
   add_subdirectory(${folder})
 endforeach()
 if(BRAZE_PYTHON)
   add_subdirectory(python)
 endif()
-include(cmake/install.cmake)
+include(tools/cmake/install.cmake)
 if(BRAZE_TESTS)
   enable_testing()
   add_subdirectory(tests/core)

@@ -18,6 +18,7 @@ dependencies:
   - xxhash
   - nlohmann_json
   - cli11
+  - utfcpp
   - nanobind
   # The build
   - cxx-compiler

@@ -10,7 +10,7 @@
 #include "support/error.h"
 #include "support/text.h"
 
-namespace braze {
+namespace braze::cache {
 namespace {
 
 constexpr std::string_view kFormat = "braze cache bundle";
@@ -114,4 +114,4 @@ std::size_t import_bundle(const Store& store, std::istream& in) {
   return count;
 }
 
-}  // namespace braze
+}  // namespace braze::cache

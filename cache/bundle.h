@@ -11,7 +11,7 @@
 // A bundle is a line "braze cache bundle VERSION"; for each entry a line "KEY BYTES" and its file;
 // and a line "end COUNT". It holds no path.
 
-namespace braze {
+namespace braze::cache {
 
 inline constexpr int kBundleVersion = 1;
 
@@ -27,4 +27,4 @@ void read_bundle(std::istream& in,
 /// number of its entries.
 std::size_t import_bundle(const Store& store, std::istream& in);
 
-}  // namespace braze
+}  // namespace braze::cache

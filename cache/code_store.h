@@ -7,7 +7,7 @@
 #include "cache/entry.h"
 #include "support/hash.h"
 
-namespace braze {
+namespace braze::cache {
 
 /// Where a backend finds what has been made before, and leaves what it makes. Threads may share it.
 class CodeStore {
@@ -18,4 +18,4 @@ class CodeStore {
   virtual void put(const Digest& key, EntryLabel label, std::string_view payload) const = 0;
 };
 
-}  // namespace braze
+}  // namespace braze::cache

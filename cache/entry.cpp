@@ -6,7 +6,7 @@
 #include "support/json.h"
 #include "support/text.h"
 
-namespace braze {
+namespace braze::cache {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EntryLabel, kind, description, isa, seconds,
                                                 details, written)
@@ -42,4 +42,4 @@ std::optional<Entry> decode_entry(std::string_view key, std::string_view file) {
   return Entry{.label = std::move(*label), .payload = std::string(file)};
 }
 
-}  // namespace braze
+}  // namespace braze::cache

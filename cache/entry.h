@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace braze {
+namespace braze::cache {
 
 /// What an entry holds, for people.
 struct EntryLabel {
@@ -35,4 +35,4 @@ std::string encode_entry(std::string_view key, const EntryLabel& label, std::str
 /// Nothing, unless `file` is exactly what encode_entry wrote for `key`.
 std::optional<Entry> decode_entry(std::string_view key, std::string_view file);
 
-}  // namespace braze
+}  // namespace braze::cache

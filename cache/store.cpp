@@ -16,7 +16,7 @@
 #include "support/log.h"
 #include "support/text.h"
 
-namespace braze {
+namespace braze::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -204,4 +204,4 @@ Removed Store::prune(std::uintmax_t limit, Clock::time_point cutoff) const {
   return removed;
 }
 
-}  // namespace braze
+}  // namespace braze::cache

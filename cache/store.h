@@ -13,7 +13,7 @@
 #include "cache/trusted_files.h"
 #include "support/hash.h"
 
-namespace braze {
+namespace braze::cache {
 
 struct EntryFile {
   std::string key;
@@ -83,4 +83,4 @@ class Store final : public CodeStore {
   Trust trust_;
 };
 
-}  // namespace braze
+}  // namespace braze::cache

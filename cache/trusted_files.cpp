@@ -12,7 +12,7 @@
 
 #include "support/error.h"
 
-namespace braze {
+namespace braze::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -130,4 +130,4 @@ void set_tally(const fs::path& path, std::uintmax_t value, Trust trust) {
     share(file, path);
 }
 
-}  // namespace braze
+}  // namespace braze::cache

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace braze {
+namespace braze::cache {
 
 /// Who may write what this process will run, besides its user and root.
 enum class Trust : std::uint8_t { Private, Group };
@@ -32,4 +32,4 @@ std::optional<std::uintmax_t> add_to_tally(const std::filesystem::path& path, st
 /// Does nothing if the file cannot be written.
 void set_tally(const std::filesystem::path& path, std::uintmax_t value, Trust trust);
 
-}  // namespace braze
+}  // namespace braze::cache

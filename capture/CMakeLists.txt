@@ -1,1 +1,1 @@
-braze_library(USES braze_graph)
+braze_library(USES braze_runtime)

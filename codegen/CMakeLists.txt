@@ -1,1 +1,1 @@
-braze_library(USES braze_lowering braze_runtime)
+braze_library(USES braze_lowering braze_runtime braze_jit)

@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace braze {
+namespace braze::codegen {
 
 AttentionMethod choose_attention(const node::Attention& settings, std::size_t results,
                                  std::int64_t queries, std::int64_t keys, AttentionLimits limits) {
@@ -20,4 +20,4 @@ const char* describe(AttentionMethod method) {
   return kReasons.at(static_cast<std::size_t>(method));
 }
 
-}  // namespace braze
+}  // namespace braze::codegen

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
-namespace braze {
+namespace braze::codegen {
 
 enum class AttentionMethod : std::uint8_t {
   Tiled,   ///< An online softmax over blocks of keys.
@@ -26,4 +26,4 @@ const char* describe(AttentionMethod method);
 inline constexpr const char* kAttentionGradientReason =
     "gradients tile by tile, with the weights worked out again";
 
-}  // namespace braze
+}  // namespace braze::codegen

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "lowering/step_order.h"
+#include "lowering/ir/step_order.h"
 
-namespace braze {
+namespace braze::codegen {
 
 Plan empty_plan(const Program& program) {
   Plan plan;
@@ -45,4 +45,4 @@ std::map<std::string, std::string> describe_origins(std::span<const ProgramStep>
   return {{"ops", distinct(&Origin::op)}, {"lines", distinct(&Origin::location)}};
 }
 
-}  // namespace braze
+}  // namespace braze::codegen

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "lowering/loop_ir.h"
-#include "lowering/tuning.h"
+#include "lowering/ir/loop_ir.h"
+#include "lowering/ir/tuning.h"
 #include "runtime/plan.h"
 
-namespace braze {
+namespace braze::codegen {
 
 /// How one step was made, for people. `kind` is empty for a host call and for a frozen step.
 struct StepNotes {
@@ -64,4 +64,4 @@ PlannedStep planned_step(const ProgramStep& step, const std::string& name);
 std::map<std::string, std::string> describe_origins(std::span<const ProgramStep> steps,
                                                     const Program& program);
 
-}  // namespace braze
+}  // namespace braze::codegen

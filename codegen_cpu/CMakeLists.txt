@@ -1,5 +1,5 @@
 braze_embed(prelude_source prelude/prelude.h)
-braze_library(USES braze_codegen braze_jit braze_cache DNNL::dnnl GENERATED prelude_source.cpp)
+braze_library(USES braze_codegen braze_cache DNNL::dnnl GENERATED prelude_source.cpp)
 
 # A library file that is named after an ISA is compiled for it.
 set(isa_names sse42 avx2 avx512)

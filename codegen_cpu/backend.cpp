@@ -3,23 +3,23 @@
 #include <algorithm>
 #include <map>
 
-#include "codegen_cpu/epilogue_emitter.h"
-#include "codegen_cpu/kernel_loader.h"
-#include "codegen_cpu/kernel_step.h"
-#include "codegen_cpu/library/product_step.h"
+#include "codegen/jit/compiler.h"
+#include "codegen/jit/object_file.h"
+#include "codegen_cpu/emit/epilogue_emitter.h"
+#include "codegen_cpu/emit/kernel_loader.h"
+#include "codegen_cpu/emit/kernel_step.h"
+#include "codegen_cpu/library/gemm/step.h"
 #include "codegen_cpu/library/steps.h"
-#include "codegen_cpu/narrow_products.h"
-#include "codegen_cpu/transposed_convs.h"
-#include "graph/printer.h"
-#include "graph/rounding_tolerance.h"
-#include "jit/compiler.h"
-#include "jit/object_file.h"
-#include "lowering/kernel_groups.h"
-#include "lowering/printer.h"
-#include "lowering/sibling_products.h"
+#include "codegen_cpu/passes/narrow_gemms.h"
+#include "codegen_cpu/passes/transposed_convs.h"
+#include "graph/ir/printer.h"
+#include "graph/passes/rounding_tolerance.h"
+#include "lowering/ir/printer.h"
+#include "lowering/passes/merge_steps.h"
+#include "lowering/passes/sibling_products.h"
 #include "runtime/side_by_side.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 namespace {
 
 using Loaded = std::shared_ptr<const LoadedCode>;
@@ -39,7 +39,7 @@ struct Draft {
 
 class Generator {
  public:
-  Generator(const Program& program, Isa isa, ProductSelector& selector)
+  Generator(const Program& program, Isa isa, GemmSelector& selector)
       : program_(program), isa_(isa), selector_(selector), code_{empty_plan(program)} {
     code_.notes.resize(program.steps.size());
   }
@@ -49,22 +49,22 @@ class Generator {
     Draft draft{planned_step(step, name)};
     StepNotes notes;
     const auto* call = std::get_if<Call>(&step.action);
-    const std::optional<ProductCall> product = call != nullptr ? as_product(*call) : std::nullopt;
+    const std::optional<GemmCall> gemm = call != nullptr ? as_gemm(*call) : std::nullopt;
     const Selection* selection =
-        product ? &selector_.select(*product, program_, call->epilogue.has_value()) : nullptr;
-    const bool is_our_product = selection != nullptr && selection->is_ours;
+        gemm ? &selector_.select(*gemm, program_, call->epilogue.has_value()) : nullptr;
+    const bool is_our_gemm = selection != nullptr && selection->is_ours;
     if (call == nullptr) {
       draft.recipes = {kernel_recipe(std::get<Kernel>(step.action), notes)};
-    } else if (is_our_product) {
-      draft.recipes = {product_recipe(*call, *product, *selection, draft.planned, notes)};
+    } else if (is_our_gemm) {
+      draft.recipes = {gemm_recipe(*call, *gemm, *selection, draft.planned, notes)};
     } else if (!std::holds_alternative<HostStep>(draft.planned.action)) {
-      const bool is_frozen_conv = product && product->conv && selection->has_frozen_weights;
-      auto made = is_frozen_conv ? frozen_library_conv(*product, draft.planned)
-                                 : library_step(*call, notes);
+      const bool is_frozen_conv = gemm && gemm->conv && selection->has_frozen_weights;
+      auto made =
+          is_frozen_conv ? frozen_library_conv(*gemm, draft.planned) : library_step(*call, notes);
       draft.recipes = {{[made](const Loaded&) { return made; }}};
     }
-    if (product) {
-      notes.kind = product->conv ? "conv" : "matmul";
+    if (gemm) {
+      notes.kind = gemm->conv ? "conv" : "matmul";
       notes.schedule = selection->reason;
     }
     if (!notes.source.empty()) {
@@ -83,18 +83,18 @@ class Generator {
       return are_siblings(*other.first, step, other.second == selection);
     };
     if (beside_last ||
-        (is_our_product && !siblings_.empty() && std::ranges::all_of(siblings_, is_sibling))) {
+        (is_our_gemm && !siblings_.empty() && std::ranges::all_of(siblings_, is_sibling))) {
       join(drafts_.back(), std::move(draft));
     } else {
       drafts_.push_back(std::move(draft));
       siblings_.clear();
     }
-    if (is_our_product) siblings_.emplace_back(&step, selection);
+    if (is_our_gemm) siblings_.emplace_back(&step, selection);
     notes.position = static_cast<int>(drafts_.size()) - 1;
     code_.notes[position] = std::move(notes);
   }
 
-  Code finish(const CodeStore* cache) && {
+  Code finish(const cache::CodeStore* cache) && {
     loaded_ = load_kernels(sources_, isa_, cache);
     code_.counts = loaded_.counts;
     Plan& plan = code_.plan;
@@ -132,7 +132,7 @@ class Generator {
     return matmul_step(in[0], in[1], out);
   }
 
-  std::shared_ptr<const Step> frozen_library_conv(const ProductCall& call, PlannedStep& planned) {
+  std::shared_ptr<const Step> frozen_library_conv(const GemmCall& call, PlannedStep& planned) {
     const auto buffer = static_cast<BufferId>(code_.plan.buffers.size());
     const node::Conv& settings = call.conv.value();
     const auto packed =
@@ -154,13 +154,13 @@ class Generator {
     if (!frozen) siblings_.clear();
   }
 
-  Recipe product_recipe(const Call& call, const ProductCall& product, const Selection& selection,
-                        PlannedStep& planned, StepNotes& notes) {
-    ProductSettings settings{isa_, selection.way};
-    if (selection.way && selection.way->prepacked) {
-      settings.packed = packed_weights(product, settings, selection.way->method);
+  Recipe gemm_recipe(const Call& call, const GemmCall& gemm, const Selection& selection,
+                     PlannedStep& planned, StepNotes& notes) {
+    GemmSettings settings{isa_, selection.algorithm};
+    if (selection.algorithm && selection.algorithm->prepacked) {
+      settings.packed = packed_weights(gemm, settings, selection.algorithm->method);
       // Winograd goes back to the plain weights for results that are not finite.
-      if (tile_side(selection.way->method) == 0) {
+      if (tile_side(selection.algorithm->method) == 0) {
         ProgramStep from_packed{call, {}};
         std::get<Call>(from_packed.action).arguments[1].buffer = settings.packed;
         planned.reads = footprint_of(from_packed).reads;
@@ -171,31 +171,29 @@ class Generator {
     const EmittedEpilogue emitted =
         call.epilogue ? emit_epilogue(call, program_, isa_) : EmittedEpilogue();
     notes.source = emitted.source;
-    return {[product, settings, emitted](const Loaded& code) {
-      if (!code) return product_step(product, settings, std::nullopt);
+    return {[gemm, settings, emitted](const Loaded& code) {
+      if (!code) return gemm_step(gemm, settings, std::nullopt);
       auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
-      return product_step(product, settings,
-                          Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element,
-                                   emitted.companions});
+      return gemm_step(gemm, settings,
+                       Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element,
+                                emitted.epilogue_operands});
     }};
   }
 
   /// Adds the step that packs the right operand, unless it is frozen and has been packed before.
-  BufferId packed_weights(const ProductCall& product, ProductSettings settings,
-                          ProductMethod method) {
-    const TensorRef& right = product.right;
+  BufferId packed_weights(const GemmCall& gemm, GemmSettings settings, GemmMethod method) {
+    const TensorRef& right = gemm.right;
     settings.packed = static_cast<BufferId>(code_.plan.buffers.size());
     if (program_.buffers[right.buffer].is_frozen()) {
-      const std::string key =
-          fmt::format("{} {} {} {} {} {}", right.buffer, to_string(right.offset),
-                      to_string(right.type), to_string(right.strides),
-                      product.conv ? product.conv->groups : 0, static_cast<int>(method));
+      const std::string key = fmt::format(
+          "{} {} {} {} {} {}", right.buffer, to_string(right.offset), to_string(right.type),
+          to_string(right.strides), gemm.conv ? gemm.conv->groups : 0, static_cast<int>(method));
       const auto [known, is_new] = packed_.emplace(key, settings.packed);
       if (!is_new) return known->second;
     }
-    const std::int64_t floats = ProductProblem(product, program_.hints)
-                                    .all_packed_floats(method, product_kernel(product, isa_).lanes);
-    add_packing(packing_step(product, settings, program_.hints), right.buffer, floats);
+    const std::int64_t floats =
+        GemmProblem(gemm, program_.hints).all_packed_floats(method, gemm_kernel(gemm, isa_).lanes);
+    add_packing(packing_step(gemm, settings, program_.hints), right.buffer, floats);
     return settings.packed;
   }
 
@@ -217,7 +215,7 @@ class Generator {
 
   const Program& program_;
   Isa isa_;
-  ProductSelector& selector_;
+  GemmSelector& selector_;
   Code code_;
   LoadedKernels loaded_;
   std::vector<KernelSource> sources_;
@@ -233,12 +231,12 @@ class Generator {
 Graph CpuBackend::adapt_graph(Graph graph) const {
   graph = quantize_layers(std::move(graph), quantization_);
   graph = allow_spread_error(rewrite_transposed_convs(std::move(graph)));
-  return narrow_products(std::move(graph), isa_);
+  return narrow_gemms(std::move(graph), isa_);
 }
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
-  const std::optional<ProductCall> product = as_product(call);
-  return product && selector_.select(*product, program, false).is_ours;
+  const std::optional<GemmCall> gemm = as_gemm(call);
+  return gemm && selector_.select(*gemm, program, false).is_ours;
 }
 
 Code CpuBackend::generate(const Program& program, std::span<const std::string> names) {
@@ -267,4 +265,4 @@ std::string CpuBackend::listing(const Program& program, std::span<const std::str
   return text;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

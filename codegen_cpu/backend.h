@@ -1,16 +1,16 @@
 #pragma once
 
 #include "codegen/backend.h"
-#include "codegen_cpu/prelude_source.h"
-#include "codegen_cpu/product_selector.h"
-#include "graph/quantization.h"
+#include "codegen_cpu/emit/prelude_source.h"
+#include "codegen_cpu/library/gemm/selector.h"
+#include "graph/passes/quantization.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 
 class CpuBackend final : public Backend {
  public:
   /// `cache` may be null.
-  CpuBackend(Isa isa, bool autotune, Quantization quantization, const CodeStore* cache)
+  CpuBackend(Isa isa, bool autotune, Quantization quantization, const cache::CodeStore* cache)
       : isa_(isa), quantization_(quantization), cache_(cache), selector_(isa, autotune, cache) {}
 
   [[nodiscard]] Graph adapt_graph(Graph graph) const override;
@@ -23,8 +23,8 @@ class CpuBackend final : public Backend {
  private:
   Isa isa_;
   Quantization quantization_;
-  const CodeStore* cache_;
-  ProductSelector selector_;
+  const cache::CodeStore* cache_;
+  GemmSelector selector_;
 };
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -11,7 +11,7 @@
 #include "support/log.h"
 #include "support/version.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 constexpr int kRounds = 3;
@@ -106,4 +106,4 @@ GpuKernel Autotuner::fastest(Candidates candidates, const std::string& name) {
   return kernel;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

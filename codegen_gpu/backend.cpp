@@ -3,13 +3,13 @@
 #include <set>
 
 #include "codegen_gpu/autotuner.h"
-#include "codegen_gpu/gemm_rewrites.h"
 #include "codegen_gpu/launch_step.h"
-#include "graph/passes.h"
-#include "lowering/long_scatters.h"
-#include "lowering/printer.h"
+#include "codegen_gpu/passes/gemm_rewrites.h"
+#include "graph/passes/node_order.h"
+#include "lowering/ir/printer.h"
+#include "lowering/passes/long_scatters.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 constexpr std::size_t kTimedCandidates = 6;
@@ -72,11 +72,12 @@ GpuBackend::Built GpuBackend::build(const Program& program,
   }
   if (built.kernels.empty()) return built;
 
-  EntryLabel label{{},
-                   fmt::format("{} and {} more", names[built.steps[0]], built.steps.size() - 1),
-                   {},
-                   0,
-                   describe_origins(program.steps, program)};
+  cache::EntryLabel label{
+      {},
+      fmt::format("{} and {} more", names[built.steps[0]], built.steps.size() - 1),
+      {},
+      0,
+      describe_origins(program.steps, program)};
   label.details["loops"] = to_string(program);
   built.compiled = compiler_.compile(built.kernels, std::move(label));
   const std::map<std::string, Resources> resources =
@@ -96,7 +97,7 @@ std::function<std::shared_ptr<const Module>()> GpuBackend::unaligned_loader(
   if (!target_.architecture.needs_aligned_vectors) return nullptr;
   return [kernel, name, target = target_, cache = settings_.later_cache] {
     const ProgramCompiler compiler(*target.driver, target.architecture, cache.get(), true);
-    const EntryLabel label{{}, name + ", for unaligned tensors", {}};
+    const cache::EntryLabel label{{}, name + ", for unaligned tensors", {}};
     return target.gpu->load(compiler.compile({&kernel, 1}, label).object, 1);
   };
 }
@@ -147,4 +148,4 @@ std::string GpuBackend::listing(const Program& program, std::span<const std::str
   return text;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -2,9 +2,9 @@
 
 #include "codegen/backend.h"
 #include "codegen_gpu/program_compiler.h"
-#include "graph/quantization.h"
+#include "graph/passes/quantization.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 /// What a GpuBackend generates for.
 struct GpuTarget {
@@ -20,13 +20,13 @@ struct GpuSettings {
   bool deterministic = false;
   bool tf32 = false;
   /// For kernels that a call turns out to need, long after the backend is gone. It may be null.
-  std::shared_ptr<const CodeStore> later_cache = {};
+  std::shared_ptr<const cache::CodeStore> later_cache = {};
 };
 
 class GpuBackend final : public Backend {
  public:
   /// `cache` may be null.
-  GpuBackend(GpuTarget target, GpuSettings settings, const CodeStore* cache)
+  GpuBackend(GpuTarget target, GpuSettings settings, const cache::CodeStore* cache)
       : target_(std::move(target)),
         settings_(std::move(settings)),
         cache_(cache),
@@ -50,8 +50,8 @@ class GpuBackend final : public Backend {
 
   GpuTarget target_;
   GpuSettings settings_;
-  const CodeStore* cache_;
+  const cache::CodeStore* cache_;
   ProgramCompiler compiler_;
 };
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 using Kind = KernelArgument::Kind;
@@ -106,4 +106,4 @@ std::shared_ptr<const Step> launch_step(GpuKernel kernel, LoadedKernel loaded) {
       });
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

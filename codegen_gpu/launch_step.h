@@ -4,10 +4,10 @@
 #include <memory>
 
 #include "codegen_gpu/driver/driver.h"
-#include "codegen_gpu/kernel.h"
+#include "codegen_gpu/emit/kernel.h"
 #include "runtime/step.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 inline constexpr std::int64_t kPointerAlignment = 16;
 
@@ -21,4 +21,4 @@ struct LoadedKernel {
 
 std::shared_ptr<const Step> launch_step(GpuKernel kernel, LoadedKernel loaded);
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -3,12 +3,12 @@
 #include <chrono>
 #include <unordered_map>
 
-#include "codegen_gpu/embedded_sources.h"
+#include "codegen_gpu/driver/embedded_sources.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 ProgramCompiler::ProgramCompiler(const Driver& driver, Architecture architecture,
-                                 const CodeStore* cache, bool takes_any_pointer)
+                                 const cache::CodeStore* cache, bool takes_any_pointer)
     : driver_(driver), architecture_(std::move(architecture)), cache_(cache) {
   const std::string_view alignment = !architecture_.needs_aligned_vectors ? "BZ_ANY_ADDRESS"
                                      : takes_any_pointer                  ? "BZ_UNALIGNED_POINTERS"
@@ -19,7 +19,7 @@ ProgramCompiler::ProgramCompiler(const Driver& driver, Architecture architecture
 }
 
 CompiledKernels ProgramCompiler::compile(std::span<const GpuKernel> kernels,
-                                         EntryLabel label) const {
+                                         cache::EntryLabel label) const {
   CompiledKernels compiled;
   GpuProgram program{prelude_, {}};
   std::unordered_map<std::string, int> numbers;
@@ -55,4 +55,4 @@ std::string source_of(const GpuKernel& kernel, int number) {
                      kernel.threads, kernel_name(number), kernel.text);
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

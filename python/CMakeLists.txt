@@ -8,6 +8,6 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 # From Python 3.12 on, one module serves all later versions.
 nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
-target_link_libraries(_core PRIVATE braze_tools)
+target_link_libraries(_core PRIVATE braze_cli)
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 braze_warnings(_core)

@@ -8,7 +8,7 @@
 #include <set>
 #include <tuple>
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 constexpr std::int64_t kMaxBytes = std::int64_t{1} << 56;
@@ -120,4 +120,4 @@ Arena plan_arena(std::span<const ArenaRequest> requests) {
   return arena;
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "graph/storage.h"
+#include "graph/ir/storage.h"
 
-namespace braze {
+namespace braze::runtime {
 
 inline constexpr std::int64_t kCacheLine = 64;
 
@@ -27,4 +27,4 @@ struct Arena {
 /// Places the requests so that those alive at one step do not overlap, in O(n log n) time.
 Arena plan_arena(std::span<const ArenaRequest> requests);
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace braze {
+namespace braze::runtime {
 
 /// How one call learns whether the checks in its kernels have passed, without waiting for the
 /// kernels that follow them.
@@ -41,4 +41,4 @@ class Device {
   virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) const = 0;
 };
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -10,7 +10,7 @@
 #include "runtime/phase.h"
 #include "runtime/scratch_pool.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 constexpr std::int64_t kGapBytes = kCacheLine;
@@ -365,4 +365,4 @@ void Executable::run(std::span<const DLTensor> inputs, std::span<const std::int6
   }
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -11,7 +11,7 @@
 #include "runtime/tensor.h"
 #include "support/error.h"
 
-namespace braze {
+namespace braze::runtime {
 
 #ifdef __SANITIZE_ADDRESS__
 inline constexpr bool kSanitized = true;
@@ -50,4 +50,4 @@ class Executable {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace braze
+}  // namespace braze::runtime

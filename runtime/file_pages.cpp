@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace braze {
+namespace braze::runtime {
 
 bool is_private_file_mapping(std::string_view bytes) {
   const auto first = reinterpret_cast<std::uintptr_t>(bytes.data());
@@ -57,4 +57,4 @@ std::int64_t page_fault_count() {
   return usage.ru_minflt + usage.ru_majflt;
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

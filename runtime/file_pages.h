@@ -6,7 +6,7 @@
 // A checkpoint is often a private mapping of its file. The first write to a page of that faults and
 // replaces the page with a copy, so the kernel can tell that nothing was written.
 
-namespace braze {
+namespace braze::runtime {
 
 bool is_private_file_mapping(std::string_view bytes);
 
@@ -16,4 +16,4 @@ bool may_have_written_pages(std::string_view bytes);
 /// Of the whole process. While it stays the same, no page has been replaced.
 std::int64_t page_fault_count();
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -7,7 +7,7 @@
 #include "runtime/scratch_pool.h"
 #include "runtime/team.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 Layout layout_of(const Buffer& buffer) { return evaluate_layout(buffer.type, buffer.strides, {}); }
@@ -119,4 +119,4 @@ void Freezer::place(const FrozenValues& values, std::span<void*> buffers) const 
   for (const auto& [buffer, offset] : kept_) buffers[buffer] = values.memory_.get() + offset;
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -8,7 +8,7 @@
 #include "runtime/plan.h"
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// The contents of a plan's Frozen buffers for one set of frozen inputs.
 class FrozenValues {
@@ -56,4 +56,4 @@ class Freezer {
   std::int64_t passing_bytes_ = 0;
 };
 
-}  // namespace braze
+}  // namespace braze::runtime

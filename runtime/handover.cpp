@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 constexpr double kLeastBytes = 1 << 20;
@@ -46,4 +46,4 @@ std::vector<Handover> plan_handovers(const Plan& plan, SizedBuffers inputs, Size
   return handovers;
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

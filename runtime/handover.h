@@ -6,7 +6,7 @@
 #include "runtime/plan.h"
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// A pause between steps, in which the host takes back the inputs that are done with, and allocates
 /// the outputs that are written next.
@@ -24,4 +24,4 @@ struct SizedBuffers {
 /// The first is before step 0. There are few enough that they cost next to no time.
 std::vector<Handover> plan_handovers(const Plan& plan, SizedBuffers inputs, SizedBuffers outputs);
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -6,7 +6,7 @@
 
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// The caller's side of one call of an executable. Every method runs on the calling thread and
 /// outside any parallel region. All but the noexcept ones may throw, which ends the call.
@@ -63,4 +63,4 @@ class Host {
   virtual void end_steps() noexcept {}
 };
 
-}  // namespace braze
+}  // namespace braze::runtime

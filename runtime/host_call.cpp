@@ -6,7 +6,7 @@
 
 #include "runtime/arena.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 DLTensor view_in_buffers(const TensorRef& ref, const Layout& layout, std::span<void* const> buffers,
@@ -67,4 +67,4 @@ void run_host_step(const Plan& plan, const PlannedStep& step, Host& host, std::s
   }
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -6,7 +6,7 @@
 #include "runtime/host.h"
 #include "runtime/plan.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// The address for a step to use: an empty tensor may have none, and gets a dummy.
 void* usable_address(void* data);
@@ -16,4 +16,4 @@ void* usable_address(void* data);
 void run_host_step(const Plan& plan, const PlannedStep& step, Host& host, std::span<void*> buffers,
                    std::span<std::int64_t> symbols);
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -6,7 +6,7 @@
 
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 constexpr int kSearchSteps = 4096;
@@ -97,4 +97,4 @@ bool may_overlap(const DLTensor& a, const DLTensor& b) {
   return may_sum_to(joined(std::move(terms)), reach, distance, steps);
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-namespace braze {
+namespace braze::runtime {
 
 /// The addresses from a tensor's first byte to just past its last. Empty if it has no memory.
 struct AddressRange {
@@ -21,4 +21,4 @@ AddressRange address_range(const DLTensor& tensor);
 /// exact, except that it is true for strides so irregular that a short search cannot tell.
 bool may_overlap(const DLTensor& a, const DLTensor& b);
 
-}  // namespace braze
+}  // namespace braze::runtime

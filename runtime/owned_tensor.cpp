@@ -8,6 +8,9 @@
 #include "runtime/arena.h"
 
 namespace braze {
+
+using namespace runtime;
+
 namespace {
 
 void copy_from_axis(std::size_t axis, char* to, const Layout& target, const char* from,
@@ -76,7 +79,7 @@ void Tensor::require_elements(DType dtype, std::int64_t count) const {
          dtype_name(dtype));
 }
 
-Tensor allocate_tensor(const Layout& layout, const Device* device) {
+Tensor runtime::allocate_tensor(const Layout& layout, const Device* device) {
   const std::int64_t bytes = aligned_size(std::max<std::int64_t>(layout.byte_span(), 1));
   if (device != nullptr) {
     const std::shared_ptr<std::byte> memory = device->allocate(bytes);
@@ -87,7 +90,7 @@ Tensor allocate_tensor(const Layout& layout, const Device* device) {
   return {view_of(layout, memory.get()), memory};
 }
 
-void copy_elements(const DLTensor& to, const DLTensor& from) {
+void runtime::copy_elements(const DLTensor& to, const DLTensor& from) {
   demand(to.device.device_type == kDLCPU && from.device.device_type == kDLCPU,
          "a tensor of {} cannot be rearranged outside host memory", to_string(from));
   const Layout target = layout_of(to);
@@ -96,7 +99,7 @@ void copy_elements(const DLTensor& to, const DLTensor& from) {
                  static_cast<const char*>(data_of(from)), layout_of(from));
 }
 
-Tensor row_major_copy(const DLTensor& tensor) {
+Tensor runtime::row_major_copy(const DLTensor& tensor) {
   Layout layout = layout_of(tensor);
   Tensor copy = Tensor::empty(layout.dtype, std::move(layout.sizes));
   copy_elements(copy.view(), tensor);

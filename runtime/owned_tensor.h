@@ -4,7 +4,7 @@
 #include "runtime/device.h"
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// Uninitialised, in the device's memory or else the host's. No stride is negative.
 Tensor allocate_tensor(const Layout& layout, const Device* device = nullptr);
@@ -15,4 +15,4 @@ void copy_elements(const DLTensor& to, const DLTensor& from);
 /// A row-major copy in host memory.
 Tensor row_major_copy(const DLTensor& tensor);
 
-}  // namespace braze
+}  // namespace braze::runtime

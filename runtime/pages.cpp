@@ -4,7 +4,7 @@
 
 #include <memory>
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 constexpr std::size_t kGranule = std::size_t{64} << 10;
@@ -33,4 +33,4 @@ void prefer_huge_pages(void* data, std::size_t bytes) {
     madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

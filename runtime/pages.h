@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace braze {
+namespace braze::runtime {
 
 /// Memory straight from the operating system. Large blocks get huge pages.
 struct Pages {
@@ -19,4 +19,4 @@ void unmap_pages(Pages pages);
 /// faults could cost more than the work that fills it.
 void prefer_huge_pages(void* data, std::size_t bytes);
 
-}  // namespace braze
+}  // namespace braze::runtime

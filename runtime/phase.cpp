@@ -6,7 +6,7 @@
 #include "runtime/arena.h"
 #include "support/fork_safe_mutex.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 using Segment = BoundPhase::Segment;
@@ -201,4 +201,4 @@ void BindingCache::insert(std::span<const std::int64_t> symbols, int threads,
   std::rotate(entries_.begin(), entries_.end() - 1, entries_.end());
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

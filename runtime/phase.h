@@ -10,7 +10,7 @@
 #include "runtime/team.h"
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// The steps from one host call that defines symbols, exclusive, to the next, inclusive. Most plans
 /// are a single phase.
@@ -70,4 +70,4 @@ class BindingCache {
   std::vector<Entry> entries_;  ///< The newest first.
 };
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -1,6 +1,6 @@
 #include "runtime/plan.h"
 
-namespace braze {
+namespace braze::runtime {
 
 std::vector<Lifetime> lifetimes_in(std::span<const PlannedStep> steps,
                                    std::span<const Buffer> buffers) {
@@ -12,4 +12,4 @@ std::vector<Lifetime> lifetimes_in(std::span<const PlannedStep> steps,
   return lifetimes;
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

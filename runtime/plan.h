@@ -5,11 +5,11 @@
 #include <variant>
 #include <vector>
 
-#include "graph/storage.h"
+#include "graph/ir/storage.h"
 #include "runtime/device.h"
 #include "runtime/step.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// A call back to the host for an op that braze does not compile.
 struct HostStep {
@@ -55,4 +55,4 @@ struct Plan {
 std::vector<Lifetime> lifetimes_in(std::span<const PlannedStep> steps,
                                    std::span<const Buffer> buffers);
 
-}  // namespace braze
+}  // namespace braze::runtime

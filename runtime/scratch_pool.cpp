@@ -10,7 +10,7 @@
 #include "support/error.h"
 #include "support/fork_safe_mutex.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 constexpr std::size_t kMaxIdleBlocks = 256;
@@ -89,4 +89,4 @@ void free_idle_scratch() {
   for (Pages block = pool.take(0); block.data != nullptr; block = pool.take(0)) unmap_pages(block);
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

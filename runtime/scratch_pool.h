@@ -5,7 +5,7 @@
 
 #include "runtime/pages.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// Page-aligned memory on loan from the pool that all executables share, so that graph breaks do
 /// not multiply it. Its contents are arbitrary.
@@ -32,4 +32,4 @@ std::size_t idle_scratch_bytes();
 /// Returns all of that to the operating system.
 void free_idle_scratch();
 
-}  // namespace braze
+}  // namespace braze::runtime

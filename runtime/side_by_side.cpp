@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 class BoundSideBySide final : public BoundStep {
@@ -71,4 +71,4 @@ std::shared_ptr<const Step> side_by_side(std::vector<std::shared_ptr<const Step>
   });
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -8,7 +8,7 @@
 
 #include "support/memory_runs.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// What a step sees of one call.
 struct Frame {
@@ -80,4 +80,4 @@ std::shared_ptr<const Step> make_step(Bind bind) {
   return std::make_shared<const Made>(std::move(bind));
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -14,7 +14,7 @@
 
 #include "runtime/arena.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 /// A few times what it costs to start and join a thread that is waiting for work.
@@ -227,4 +227,4 @@ void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::b
   }
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -8,7 +8,7 @@
 
 #include "runtime/step.h"
 
-namespace braze {
+namespace braze::runtime {
 
 /// How many of `threads` work of this many processor cycles repays waking.
 int useful_threads(std::int64_t cycles, int threads);
@@ -34,4 +34,4 @@ void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::b
 /// The file of the OpenMP runtime whose threads these are.
 std::string openmp_runtime();
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 struct DlpackType {
@@ -179,4 +179,4 @@ std::string to_string(const DLTensor& tensor) {
   return text;
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

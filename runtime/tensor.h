@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "graph/storage.h"
+#include "graph/ir/storage.h"
 #include "support/error.h"
 
-namespace braze {
+namespace braze::runtime {
 
 DLDataType to_dlpack(DType dtype);
 std::optional<DType> from_dlpack(DLDataType dtype);
@@ -66,4 +66,4 @@ inline void* data_of(const DLTensor& tensor) {
   return tensor.data == nullptr ? nullptr : static_cast<char*>(tensor.data) + tensor.byte_offset;
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

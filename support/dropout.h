@@ -9,7 +9,8 @@
 //   for each round: x = (x ^ x >> shift) * factor
 //   it is kept if x >= threshold(chance)
 //
-// The rounds are those of MurmurHash3's finalizer. python/braze/training_ops.py has them too.
+// The rounds are those of MurmurHash3's finalizer. python/braze/_torch/training_ops.py has them
+// too.
 namespace braze::dropout {
 
 struct Round {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "braze/error.h"
+#include "support/namespaces.h"
 
 namespace braze {
 

@@ -1,7 +1,7 @@
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 bool approximates(Call& c, int i) {
@@ -159,4 +159,4 @@ Lowerings activation_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -3,7 +3,7 @@
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 Value matmul(Value a, Value b) { return a.builder->matmul(a, b); }
@@ -249,4 +249,4 @@ Lowerings attention_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 int category(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
@@ -227,4 +227,4 @@ void Call::commit() {
   }
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "capture/aten.h"
-#include "capture/value_axes.h"
+#include "capture/aten/importer.h"
+#include "capture/values/axes.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 
 /// Gives up on this call, which PyTorch then runs. That is also how eager's own complaint about an
 /// argument reaches the user.
@@ -104,4 +104,4 @@ class Call {
   std::vector<Requirement> requirements_;
 };
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

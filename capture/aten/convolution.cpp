@@ -1,7 +1,7 @@
 #include "capture/aten/lowering.h"
 #include "capture/aten/windows.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 Shape pixels_of(const Shape& shape) { return part(shape, 2, static_cast<int>(shape.size())); }
@@ -39,8 +39,8 @@ Value patches(Value image, const Shape& pixels, const Shape& kernel, const node:
   order.insert(order.begin(), 1);
   for (const int axis : axes_except(image, 1)) order.push_back(axis);
   return reshape(permute(windows.read(image), order),
-                 {settings.groups, floor_div(image.size(1), settings.groups) * product(kernel),
-                  image.size(0) * product(pixels)});
+                 {settings.groups, floor_div(image.size(1), settings.groups) * numel(kernel),
+                  image.size(0) * numel(pixels)});
 }
 
 /// Large windows that tile the image, as at the start of a vision transformer.
@@ -50,10 +50,10 @@ bool embeds_patches(const Shape& kernel, const node::Conv& settings) {
     if (kernel[i] != settings.stride[i] || settings.padding[i] != 0 || settings.dilation[i] != 1)
       return false;
   }
-  return !settings.transposed && settings.groups == 1 && provably_le(kLeastTaps, product(kernel));
+  return !settings.transposed && settings.groups == 1 && provably_le(kLeastTaps, numel(kernel));
 }
 
-/// Gathering such windows costs no more than any change of layout, and leaves a plain product.
+/// Gathering such windows costs no more than any change of layout, and leaves a plain matmul.
 Value embed_patches(Value image, Value weight, const Shape& shape) {
   const Shape kernel = pixels_of(weight.shape());
   const Shape places = joined({shape[0]}, pixels_of(shape));
@@ -62,9 +62,9 @@ Value embed_patches(Value image, Value weight, const Shape& shape) {
   std::vector<Expr> at{axes[0], axes[places.size()]};
   for (std::size_t i = 0; i < kernel.size(); ++i)
     at.push_back(axes[1 + i] * kernel[i] + axes[places.size() + 1 + i]);
-  const Expr depth = weight.size(1) * product(kernel);
+  const Expr depth = weight.size(1) * numel(kernel);
   const Value rows =
-      image.builder->matmul(reshape(reindex(image, gathered, {at}), {product(places), depth}),
+      image.builder->matmul(reshape(reindex(image, gathered, {at}), {numel(places), depth}),
                             transposed(reshape(weight, {shape[1], depth})));
   Axes order = axis_range(0, image.rank() - 1);
   order.insert(order.begin() + 1, image.rank() - 1);
@@ -79,7 +79,7 @@ Value convolve(Value image, Value weight, const node::Conv& settings, const Shap
                                             : builder.conv(image, weight, settings, shape);
   }
   Value filters = reshape(weight, {settings.groups, floor_div(weight.size(0), settings.groups),
-                                   weight.size(1), product(kernel)});
+                                   weight.size(1), numel(kernel)});
   if (settings.transposed) filters = transpose(filters, 1, 2);
   filters = reshape(filters, {settings.groups, filters.size(1), filters.size(2) * filters.size(3)});
   const Value rows = builder.matmul(filters, patches(image, pixels_of(shape), kernel, settings));
@@ -139,4 +139,4 @@ Lowerings convolution_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -1,6 +1,6 @@
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 template <int argument>
@@ -75,4 +75,4 @@ Lowerings creation_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -2,7 +2,7 @@
 
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 enum class BagMode : std::uint8_t { Sum, Mean, Max };
@@ -148,4 +148,4 @@ Lowerings embedding_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -1,7 +1,7 @@
 #include "capture/aten/interpolation.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 enum class Interpolation : std::uint8_t { Linear, Nearest, Cubic };
@@ -98,4 +98,4 @@ Lowerings grid_sampling_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -2,7 +2,7 @@
 
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 bool is_mask(Value index) { return index.dtype() == DType::Bool || index.dtype() == DType::U8; }
@@ -263,4 +263,4 @@ Lowerings indexing_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

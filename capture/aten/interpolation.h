@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "capture/value_math.h"
+#include "capture/values/math.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 
 /// One source position of an interpolation along an axis, and its share of the result.
 struct Tap {
@@ -31,4 +31,4 @@ inline std::vector<Tap> cubic_taps(Value coordinate) {
           {below + 2, cubic_far(2 - t, kA)}};
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

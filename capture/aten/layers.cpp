@@ -1,6 +1,6 @@
 #include "capture/aten/layers.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 Value softmax_below(Value x, Value peak, int axis) {
@@ -84,4 +84,4 @@ Value position_of(Value x, Value best, const Axes& axes) {
   return cast(reduce(Op::Minimum, where(matches, position, highest(dtype)), axes), DType::I64);
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

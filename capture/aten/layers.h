@@ -3,10 +3,10 @@
 #include <numbers>
 #include <optional>
 
-#include "capture/value_axes.h"
+#include "capture/values/axes.h"
 
 // The formulas that several families of ops share. All take and give widened values.
-namespace braze::aten {
+namespace braze::capture::aten {
 
 inline constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 inline constexpr double kGeluCubic = 0.044715;
@@ -45,4 +45,4 @@ Moments moments(Value x, const Axes& axes);
 /// The first position, row-major among `axes`, at which `x` equals its maximum or minimum `best`.
 Value position_of(Value x, Value best, const Axes& axes);
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -3,7 +3,7 @@
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 /// The product of arguments `first` and `first + 1`, either of which may be a vector.
@@ -77,4 +77,4 @@ Lowerings linear_algebra_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

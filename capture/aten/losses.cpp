@@ -1,7 +1,7 @@
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 enum class Reduction : std::uint8_t { None, Mean, Sum };
@@ -125,4 +125,4 @@ Lowerings loss_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

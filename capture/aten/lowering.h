@@ -5,7 +5,7 @@
 
 #include "capture/aten/call.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 
 using Values = std::vector<Value>;
 
@@ -50,4 +50,4 @@ Lowerings view_ops();
 /// The ops that write into a view.
 Lowerings view_update_ops();
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

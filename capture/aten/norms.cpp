@@ -1,7 +1,7 @@
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 /// Argument `i`, if there is one, lined up with the channel axis of `x`.
@@ -185,4 +185,4 @@ Lowerings norm_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

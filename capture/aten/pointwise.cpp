@@ -3,7 +3,7 @@
 
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 template <Op op>
@@ -281,4 +281,4 @@ Lowerings pointwise_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -1,7 +1,7 @@
 #include "capture/aten/lowering.h"
 #include "capture/aten/windows.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 Shape last(const Shape& shape, int number) {
@@ -27,7 +27,7 @@ Pooling sliding_average(Call& c, int first, int spatial, const Shape& source, co
   const Sliding sliding = sliding_of(c, first, spatial);
   const Windows windows = Windows::sliding(source, last(pooled, spatial), sliding);
   if (c.has(first + 5)) return {windows, c.expr(first + 5)};
-  if (!c.flag(first + 3) && c.flag(first + 4)) return {windows, product(sliding.kernel)};
+  if (!c.flag(first + 3) && c.flag(first + 4)) return {windows, numel(sliding.kernel)};
   Expr divisor = 1;
   for (int i = 0; i < spatial; ++i) {
     const Expr start = windows.window(i) * sliding.stride[i] - sliding.padding[i];
@@ -125,7 +125,7 @@ Values adaptive_max_pool(Call& c) {
 Value unpool(Call& c, int spatial, Value position, std::optional<Op> combine) {
   const Value pooled = c[0];
   const int batch = c.rank() - spatial;
-  const Expr pixels = product(last(c.shape(), spatial));
+  const Expr pixels = numel(last(c.shape(), spatial));
   const Value zeros = constant(pooled, 0.0, joined(part(c.shape(), 0, batch), {pixels}));
   const IndexMap map{joined(part(axes_of(pooled.shape()), 0, batch), {index_operand(0, pixels)})};
   return reshape(c.builder().scatter(zeros, pooled, map, {position}, combine), c.shape());
@@ -138,7 +138,7 @@ Value max_pool_backward(Call& c) {
 
 template <int spatial>
 Value max_unpool(Call& c) {
-  const Expr pixels = product(last(c.shape(), spatial));
+  const Expr pixels = numel(last(c.shape(), spatial));
   return unpool(c, spatial, c.checked_index(c.tensor(1), pixels, ErrorKind::Runtime), std::nullopt);
 }
 
@@ -198,4 +198,4 @@ Lowerings pooling_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

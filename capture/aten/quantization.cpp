@@ -1,9 +1,9 @@
 #include "capture/aten/lowering.h"
 
-// The ops of graphs that are quantized already. A later pass turns the products between them into
+// The ops of graphs that are quantized already. A later pass turns the matmuls between them into
 // integer ones.
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 /// A number, or a tensor with one element.
@@ -100,4 +100,4 @@ Lowerings quantization_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

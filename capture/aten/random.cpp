@@ -4,7 +4,7 @@
 #include "capture/aten/lowering.h"
 #include "support/dropout.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 int significant_bits(DType dtype) {
@@ -138,4 +138,4 @@ Lowerings random_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -1,6 +1,6 @@
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 template <bool stacks>
@@ -153,4 +153,4 @@ Lowerings rearranging_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

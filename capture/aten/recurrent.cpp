@@ -3,7 +3,7 @@
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 constexpr std::int64_t kLstmMode = 2;
@@ -116,4 +116,4 @@ Lowerings recurrent_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

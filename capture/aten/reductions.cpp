@@ -3,7 +3,7 @@
 #include "capture/aten/layers.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 /// A size that depends on data can be 0 without tracing having noticed.
@@ -135,4 +135,4 @@ Lowerings reduction_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -5,7 +5,7 @@
 #include "capture/aten/interpolation.h"
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 enum class Mode : std::uint8_t { Nearest, NearestExact, Linear, Cubic };
@@ -179,4 +179,4 @@ Lowerings resampling_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

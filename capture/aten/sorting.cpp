@@ -2,7 +2,7 @@
 
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 /// The first `extent` elements of argument 0 in sorted order, and where they were.
@@ -97,4 +97,4 @@ Lowerings sorting_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

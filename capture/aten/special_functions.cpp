@@ -4,7 +4,7 @@
 #include "capture/aten/lowering.h"
 
 // Functions with long formulas, which are worked out in float64 to keep their digits.
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 using std::numbers::inv_sqrtpi;
@@ -114,4 +114,4 @@ Lowerings special_function_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

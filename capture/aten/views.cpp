@@ -3,7 +3,7 @@
 
 #include "capture/aten/lowering.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 namespace {
 
 // Each map below takes the axes of a view of shape `shape` to positions in a base of shape `base`.
@@ -220,4 +220,4 @@ Lowerings view_update_ops() {
   };
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace braze::aten {
+namespace braze::capture::aten {
 
 Windows::Windows(Shape source, const Shape& counts, const Shape& taps)
     : source(std::move(source)), spatial(static_cast<int>(counts.size())) {
@@ -43,4 +43,4 @@ Value Windows::accumulate(Value taps) const {
                                Op::Add);
 }
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "capture/value_axes.h"
+#include "capture/values/axes.h"
 
-namespace braze::aten {
+namespace braze::capture::aten {
 
 /// How a window slides along each spatial axis.
 struct Sliding {
@@ -37,4 +37,4 @@ struct Windows {
   [[nodiscard]] Value accumulate(Value taps) const;
 };
 
-}  // namespace braze::aten
+}  // namespace braze::capture::aten

@@ -7,7 +7,7 @@
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 namespace {
 
 __extension__ using Uint128 = unsigned __int128;
@@ -159,4 +159,4 @@ std::shared_ptr<const Step> arg_sort_step(TensorRef in, TensorRef out, node::Arg
   });
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

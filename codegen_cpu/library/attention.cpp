@@ -1,17 +1,17 @@
 #include <algorithm>
 #include <optional>
 
-#include "codegen_cpu/library/attention_kernel.h"
+#include "codegen_cpu/kernels/attention_kernel.h"
 #include "codegen_cpu/library/for_isa.h"
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
 #include "support/dropout.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 namespace {
 
 /// What one score's softmax costs, in multiply-adds.
-constexpr double kSoftmaxProducts = 32;
+constexpr double kSoftmaxMultiplyAdds = 32;
 
 /// An attention node at known sizes.
 class Problem {
@@ -134,7 +134,7 @@ class Attention final : public BoundStep {
   }
 
   [[nodiscard]] Work work() const override {
-    const double each = kSoftmaxProducts + problem_.key_size() + problem_.value_size();
+    const double each = kSoftmaxMultiplyAdds + problem_.key_size() + problem_.value_size();
     return {.units = units(),
             .cycles = as_cycles(problem_.scores() * each / kernel_.lanes),
             .scratch_bytes =
@@ -173,7 +173,8 @@ class Gradient final : public BoundStep {
       : problem_(std::move(problem)), kernel_(kernel) {}
 
   [[nodiscard]] Work work() const override {
-    const double each = 2 * kSoftmaxProducts + 3 * problem_.key_size() + 2 * problem_.value_size();
+    const double each =
+        2 * kSoftmaxMultiplyAdds + 3 * problem_.key_size() + 2 * problem_.value_size();
     return {.units = problem_.all_heads(),
             .cycles = as_cycles(problem_.scores() * each / kernel_.lanes),
             .scratch_bytes =
@@ -224,4 +225,4 @@ std::shared_ptr<const Step> attention_step(AttentionCall call, Isa isa) {
       });
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

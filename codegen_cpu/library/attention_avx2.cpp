@@ -1,3 +1,4 @@
-#include "codegen_cpu/templates/attention.h"
+#include "codegen_cpu/kernels/attention/attention.h"
 
-constinit const braze::AttentionKernel braze::kAttentionAvx2 = simd::avx2::kAttention;
+constinit const braze::codegen_cpu::AttentionKernel braze::codegen_cpu::kAttentionAvx2 =
+    braze::codegen_cpu::avx2::kAttention;

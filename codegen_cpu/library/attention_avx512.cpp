@@ -1,3 +1,4 @@
-#include "codegen_cpu/templates/attention.h"
+#include "codegen_cpu/kernels/attention/attention.h"
 
-constinit const braze::AttentionKernel braze::kAttentionAvx512 = simd::avx512::kAttention;
+constinit const braze::codegen_cpu::AttentionKernel braze::codegen_cpu::kAttentionAvx512 =
+    braze::codegen_cpu::avx512::kAttention;

@@ -1,3 +1,4 @@
-#include "codegen_cpu/templates/attention.h"
+#include "codegen_cpu/kernels/attention/attention.h"
 
-constinit const braze::AttentionKernel braze::kAttentionSse42 = simd::sse42::kAttention;
+constinit const braze::codegen_cpu::AttentionKernel braze::codegen_cpu::kAttentionSse42 =
+    braze::codegen_cpu::sse42::kAttention;

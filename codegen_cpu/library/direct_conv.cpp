@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-namespace braze {
+namespace braze::codegen_cpu {
 namespace {
 
 /// A unit is one pixel of the result, with all its channels.
@@ -92,4 +92,4 @@ std::unique_ptr<const BoundStep> bind_direct_conv(Operand image, Operand weight,
                                       std::move(settings));
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "jit/isa.h"
+#include "codegen/jit/isa.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 
 /// The one of a template's three builds that is for `isa`.
 template <class Kernel>
@@ -11,4 +11,4 @@ Kernel for_isa(Isa isa, const Kernel& sse42, const Kernel& avx2, const Kernel& a
   return isa == Isa::Avx2 ? avx2 : sse42;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -1,8 +1,10 @@
-#include "codegen_cpu/templates/product_integer.h"
+#include "codegen_cpu/kernels/int8/gemm.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 
-constinit const ProductKernel kIntegerAvx2 = simd::avx2::kInteger<simd::avx2::PairDot>;
-constinit const ProductKernel kIntegerAvx2Vnni = simd::avx2::kInteger<simd::avx2::QuadDot>;
+constinit const GemmKernel kIntegerAvx2 =
+    braze::codegen_cpu::avx2::kInteger<braze::codegen_cpu::avx2::PairDot>;
+constinit const GemmKernel kIntegerAvx2Vnni =
+    braze::codegen_cpu::avx2::kInteger<braze::codegen_cpu::avx2::QuadDot>;
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -1,10 +1,13 @@
-#include "codegen_cpu/templates/product_integer.h"
+#include "codegen_cpu/kernels/int8/gemm.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 
-constinit const ProductKernel kIntegerAvx512 = simd::avx512::kInteger<simd::avx512::PairDot>;
-constinit const ProductKernel kIntegerAvx512Vnni = simd::avx512::kInteger<simd::avx512::QuadDot>;
-constinit const ProductKernel kIntegerAmx =
-    simd::avx512::kIntegerInTiles<simd::avx512::Amx, simd::avx512::QuadDot>;
+constinit const GemmKernel kIntegerAvx512 =
+    braze::codegen_cpu::avx512::kInteger<braze::codegen_cpu::avx512::PairDot>;
+constinit const GemmKernel kIntegerAvx512Vnni =
+    braze::codegen_cpu::avx512::kInteger<braze::codegen_cpu::avx512::QuadDot>;
+constinit const GemmKernel kIntegerAmx =
+    braze::codegen_cpu::avx512::kIntegerInTiles<braze::codegen_cpu::avx512::Amx,
+                                                braze::codegen_cpu::avx512::QuadDot>;
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -1,7 +1,8 @@
-#include "codegen_cpu/templates/product_integer.h"
+#include "codegen_cpu/kernels/int8/gemm.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 
-constinit const ProductKernel kIntegerSse42 = simd::sse42::kInteger<simd::sse42::PairDot>;
+constinit const GemmKernel kIntegerSse42 =
+    braze::codegen_cpu::sse42::kInteger<braze::codegen_cpu::sse42::PairDot>;
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace braze {
+namespace braze::codegen_cpu {
 namespace {
 
 class Zeros final : public BoundStep {
@@ -54,4 +54,4 @@ std::unique_ptr<const BoundStep> bind_zeros(const Operand& out) {
   return std::make_unique<Zeros>(out);
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

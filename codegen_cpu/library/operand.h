@@ -8,7 +8,7 @@
 #include "runtime/step.h"
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 
 /// A TensorRef whose sizes are known.
 struct Operand : Layout {
@@ -47,4 +47,4 @@ std::int64_t as_cycles(double estimate);
 /// Fills a dense float32 tensor, which may be empty, with zeros: the sum of no products.
 std::unique_ptr<const BoundStep> bind_zeros(const Operand& out);
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

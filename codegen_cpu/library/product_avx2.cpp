@@ -1,3 +1,4 @@
-#include "codegen_cpu/templates/product.h"
+#include "codegen_cpu/kernels/gemm/gemm.h"
 
-constinit const braze::ProductKernel braze::kProductAvx2 = simd::avx2::kProduct;
+constinit const braze::codegen_cpu::GemmKernel braze::codegen_cpu::kGemmAvx2 =
+    braze::codegen_cpu::avx2::kGemm;

@@ -1,3 +1,4 @@
-#include "codegen_cpu/templates/product.h"
+#include "codegen_cpu/kernels/gemm/gemm.h"
 
-constinit const braze::ProductKernel braze::kProductAvx512 = simd::avx512::kProduct;
+constinit const braze::codegen_cpu::GemmKernel braze::codegen_cpu::kGemmAvx512 =
+    braze::codegen_cpu::avx512::kGemm;

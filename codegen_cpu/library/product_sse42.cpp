@@ -1,3 +1,4 @@
-#include "codegen_cpu/templates/product.h"
+#include "codegen_cpu/kernels/gemm/gemm.h"
 
-constinit const braze::ProductKernel braze::kProductSse42 = simd::sse42::kProduct;
+constinit const braze::codegen_cpu::GemmKernel braze::codegen_cpu::kGemmSse42 =
+    braze::codegen_cpu::sse42::kGemm;

@@ -3,14 +3,14 @@
 #include <memory>
 #include <optional>
 
-#include "graph/storage.h"
-#include "jit/isa.h"
+#include "codegen/jit/isa.h"
+#include "graph/ir/storage.h"
 #include "runtime/step.h"
 
-// The steps that are not generated. Each computes the node of the same name in graph/graph.h.
+// The steps that are not generated. Each computes the node of the same name in graph/ir/graph.h.
 // Any extent may be 0 or 1 at run time, and an axis of extent 1 may have any stride.
 
-namespace braze {
+namespace braze::codegen_cpu {
 
 /// `a` and `b` have any batch strides, 0 too. Of their last two strides one is 1 and the other at
 /// least that axis's extent. `out` is row-major.
@@ -47,4 +47,4 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
 /// Any dtype and any strides.
 std::shared_ptr<const Step> arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings);
 
-}  // namespace braze
+}  // namespace braze::codegen_cpu

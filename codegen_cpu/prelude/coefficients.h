@@ -1,6 +1,6 @@
 #pragma once
 
-// Written by scripts/fit_polynomials.py. Lowest power first.
+// Written by tools/scripts/fit_polynomials.py. Lowest power first.
 
 #include "codegen_cpu/prelude/vector.h"
 

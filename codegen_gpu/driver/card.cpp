@@ -9,7 +9,7 @@
 #include "support/fork_safe_mutex.h"
 #include "support/hash.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 /// One GPU of one vendor.
@@ -229,4 +229,4 @@ std::shared_ptr<const Gpu> open_card(const Driver& driver, const CardApi& api,
                                       request.is_synchronous);
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -6,7 +6,7 @@
 
 #include "codegen_gpu/driver/driver.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 /// The vendor's functions. A result of 0 is success.
 class CardApi {
@@ -56,4 +56,4 @@ class CardApi {
 std::shared_ptr<const Gpu> open_card(const Driver& driver, const CardApi& api,
                                      const GpuRequest& request);
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 std::span<const Driver* const> all_drivers() {
   static const std::array drivers = {&hip_driver(), &cuda_driver(), &emulator_driver()};
@@ -20,4 +20,4 @@ const Driver* driver_of(DLDevice gpu_memory) {
   return found != all_drivers().end() && gpu_memory.device_type != kDLCPU ? *found : nullptr;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

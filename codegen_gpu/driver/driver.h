@@ -12,10 +12,10 @@
 #include <string_view>
 #include <vector>
 
-#include "codegen_gpu/architecture.h"
+#include "codegen_gpu/driver/architecture.h"
 #include "runtime/device.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 struct GpuProgram {
   std::string prelude;
@@ -110,4 +110,4 @@ std::span<const Driver* const> all_drivers();
 const Driver* driver_named(std::string_view name);
 const Driver* driver_of(DLDevice gpu_memory);
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -7,7 +7,7 @@
 #include "support/error.h"
 #include "support/worker_threads.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 void RuntimeCompiler::check(int result) const {
   if (result != 0) fail(ErrorKind::Runtime, "{} failed: {}", name_, error_text_(result));
@@ -51,4 +51,4 @@ std::string RuntimeCompiler::fingerprint(const std::vector<std::string>& options
                      std::filesystem::file_size(library_.path(), ignored), fmt::join(options, " "));
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

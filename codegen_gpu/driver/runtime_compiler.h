@@ -5,7 +5,7 @@
 
 #include "codegen_gpu/driver/shared_library.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 /// hiprtc or NVRTC, whose functions differ only in their prefix.
 class RuntimeCompiler {
@@ -41,4 +41,4 @@ class RuntimeCompiler {
                   const char** options) = library_[name_ + "CompileProgram"];
 };
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

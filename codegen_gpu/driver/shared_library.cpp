@@ -5,7 +5,7 @@
 
 #include "support/error.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 namespace fs = std::filesystem;
 
@@ -54,4 +54,4 @@ SharedLibrary::Function SharedLibrary::operator[](const std::string& name) const
   return {address};
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

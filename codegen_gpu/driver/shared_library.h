@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 /// Where a vendor's libraries may be.
 struct LibrarySearch {
@@ -42,4 +42,4 @@ class SharedLibrary {
 /// The file of that library if the process has loaded it, or else an empty path.
 std::filesystem::path loaded_copy(const std::string& name);
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -23,7 +23,7 @@ struct Matrix {
   }
 };
 
-// `Adjust` takes a query, a key and their product, and gives the scaled and masked score.
+// `Adjust` takes a query, a key and their dot product, and gives the scaled and masked score.
 // `Drop` takes a query and a key, and gives what dropout multiplies their weight by.
 template <class T, bool kCausal, bool kPlainSoftmax, class Adjust, class Drop>
 struct Head {
@@ -44,8 +44,8 @@ struct Head {
     return query < q.rows && key < keys_before(query + 1);
   }
 
-  BZ_INLINE f32 score(i64 query, i64 key, f32 product) const {
-    return sees(query, key) ? adjust(query, key, product) : -infinity();
+  BZ_INLINE f32 score(i64 query, i64 key, f32 dot) const {
+    return sees(query, key) ? adjust(query, key, dot) : -infinity();
   }
 
   // The factor that ends a softmax. A row with every key masked stays zero, or becomes NaN.

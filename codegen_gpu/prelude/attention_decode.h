@@ -29,17 +29,17 @@ struct Decoder {
     for (i64 first_key = begin; first_key < end; first_key += kTeams) {
       const i64 key = first_key + Readers::slot() < end ? first_key + Readers::slot() : head.k.rows;
       const auto value = head.v.read(key, first_value + own_columns());
-      f32 product = 0;
+      f32 dot = 0;
       for (i64 start = 0; start < head.q.columns; start += kColumns) {
         const auto q = head.q.read(query, start + own_columns()),
                    k = head.k.read(key, start + own_columns());
         BZ_UNROLL
-        for (int i = 0; i < N; ++i) product = ::fmaf(widen<T>(q[i]), widen<T>(k[i]), product);
+        for (int i = 0; i < N; ++i) dot = ::fmaf(widen<T>(q[i]), widen<T>(k[i]), dot);
       }
       Vec<f32, N> widened;
       BZ_UNROLL
       for (int i = 0; i < N; ++i) widened[i] = widen<T>(value[i]);
-      take(head.score(query, key, sum_in<Readers>(product)), 1, widened);
+      take(head.score(query, key, sum_in<Readers>(dot)), 1, widened);
     }
   }
 

@@ -13,7 +13,9 @@
 
 namespace braze {
 
+namespace api {
 class LoadedModel;
+}
 
 /// One input or output of a model.
 struct Port {
@@ -40,9 +42,9 @@ class BRAZE_API Model {
 
  private:
   friend Model load(const std::filesystem::path& path, const Settings& settings);
-  explicit Model(std::shared_ptr<const LoadedModel> loaded) : loaded_(std::move(loaded)) {}
+  explicit Model(std::shared_ptr<const api::LoadedModel> loaded) : loaded_(std::move(loaded)) {}
 
-  std::shared_ptr<const LoadedModel> loaded_;
+  std::shared_ptr<const api::LoadedModel> loaded_;
 };
 
 /// Opens a file from `braze.export`. It holds code, so trust it like a program.

@@ -8,7 +8,9 @@
 
 namespace braze {
 
+namespace capture {
 class Trace;
+}
 
 /// An extent in a traced function, which may differ from call to call. Arithmetic keeps it so.
 /// A comparison, or value(), holds the compiled code to its answer.
@@ -20,7 +22,7 @@ class BRAZE_API Size {
   [[nodiscard]] std::int64_t value() const;
 
  private:
-  friend class Trace;
+  friend class capture::Trace;
   Size(std::uint64_t trace, std::int64_t position) : trace_(trace), number_(position) {}
 
   std::uint64_t trace_ = 0;  ///< 0 for a constant.

@@ -44,7 +44,7 @@ class BRAZE_API Traced {
   [[nodiscard]] Traced cumsum(int axis) const;
 
  private:
-  friend class Trace;
+  friend class capture::Trace;
   Traced(std::uint64_t trace, int node) : trace_(trace), node_(node) {}
 
   std::uint64_t trace_;

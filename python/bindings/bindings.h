@@ -3,8 +3,9 @@
 #include <nanobind/nanobind.h>
 
 #include "braze/settings.h"
+#include "support/namespaces.h"
 
-namespace braze {
+namespace braze::python {
 
 namespace nb = nanobind;
 
@@ -22,4 +23,4 @@ void bind_model(nb::module_& module);
 void bind_overlap_check(nb::module_& module);
 void bind_graph_builder(nb::module_& module);
 
-}  // namespace braze
+}  // namespace braze::python

@@ -2,11 +2,11 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "api/graph_cache.h"
+#include "api/compiler/graph_cache.h"
 #include "python/bindings/bindings.h"
 #include "support/version.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 /// For what `autotune` has found out about steps that only the host can time.
@@ -36,4 +36,4 @@ void bind_cache(nb::module_& module) {
       });
 }
 
-}  // namespace braze
+}  // namespace braze::python

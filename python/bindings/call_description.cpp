@@ -1,4 +1,4 @@
-// What braze.replay has to know of a call's arguments, on every call.
+// What braze._gpu.replay has to know of a call's arguments, on every call.
 
 #include <bit>
 #include <cstdint>
@@ -8,7 +8,7 @@
 #include "python/bindings/compiled_graph.h"
 #include "runtime/executable.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 /// Keeps frozen values where they are, for as long as a capture reads them.
@@ -79,4 +79,4 @@ void bind_call_description(nb::module_& module) {
   module.def("describe_call", &describe_call);
 }
 
-}  // namespace braze
+}  // namespace braze::python

@@ -1,4 +1,4 @@
-#include "tools/cli.h"
+#include "api/cli/cli.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/function.h>
@@ -8,9 +8,11 @@
 
 #include <iostream>
 
+#include "python/bindings/bindings.h"
+
 namespace nb = nanobind;
 
-namespace braze {
+namespace braze::python {
 
 void bind_cli(nb::module_& module) {
   // Arguments cross as bytes, because a path need not be valid UTF-8.
@@ -24,4 +26,4 @@ void bind_cli(nb::module_& module) {
   });
 }
 
-}  // namespace braze
+}  // namespace braze::python

@@ -12,7 +12,7 @@
 #include "runtime/executable.h"
 #include "runtime/file_pages.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 /// Some of the libraries' kernels need this of an operand, and do not check it.
@@ -430,4 +430,4 @@ void bind_compiled_graph(nb::module_& module) {
       .def_rw("profiled_calls", &CompiledGraph::profiled_calls);
 }
 
-}  // namespace braze
+}  // namespace braze::python

@@ -3,15 +3,15 @@
 #include <cstdint>
 #include <vector>
 
-#include "api/compile.h"
+#include "api/compiler/compile.h"
 #include "python/bindings/framework.h"
 #include "python/bindings/frozen_weights.h"
 #include "python/bindings/signature.h"
 
-namespace braze {
+namespace braze::python {
 
-/// The Python half of a compiled graph, read from a braze.slots.Script. Each function takes the
-/// list of slots, and is None where there is nothing to do.
+/// The Python half of a compiled graph, read from a braze._translate.slots.Script. Each function
+/// takes the list of slots, and is None where there is nothing to do.
 struct Script {
   explicit Script(nb::handle script);
 
@@ -46,4 +46,4 @@ struct CompiledGraph {
   std::shared_ptr<const FrozenValues> frozen_values(const nb::list& arguments);
 };
 
-}  // namespace braze
+}  // namespace braze::python

@@ -1,4 +1,4 @@
-#include "graph/expr.h"
+#include "graph/expr/expr.h"
 
 #include <nanobind/operators.h>
 #include <nanobind/stl/optional.h>
@@ -6,7 +6,7 @@
 
 #include "python/bindings/bindings.h"
 
-namespace braze {
+namespace braze::python {
 
 void bind_expr(nb::module_& module) {
   nb::class_<Expr>(module, "Expr")
@@ -23,4 +23,4 @@ void bind_expr(nb::module_& module) {
       .def("is_positive", [](const Expr& expr) { return provably_lt(0, expr); });
 }
 
-}  // namespace braze
+}  // namespace braze::python

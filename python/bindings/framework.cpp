@@ -8,7 +8,7 @@
 
 #include "support/error.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 /// Until it is set, no call has to ask for marks.
@@ -163,4 +163,4 @@ void bind_framework(nb::module_& module) {
   nb::class_<Framework>(module, "Framework").def(nb::init<nb::handle>());
 }
 
-}  // namespace braze
+}  // namespace braze::python

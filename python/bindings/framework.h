@@ -9,7 +9,7 @@
 #include "python/bindings/bindings.h"
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::python {
 
 /// A view of a Python tensor. It is valid while that tensor and `keeper` live.
 struct BorrowedTensor {
@@ -20,7 +20,7 @@ struct BorrowedTensor {
 /// PyTorch as the core uses it, through functions that the package hands over. Needs the GIL.
 class Framework {
  public:
-  /// `functions` is a braze.tensors.Functions.
+  /// `functions` is a braze._torch.tensors.Functions.
   explicit Framework(nb::handle functions);
 
   [[nodiscard]] int thread_count() const;
@@ -39,7 +39,7 @@ class Framework {
   /// Whether the tensor's memory does not hold its values: a negated view or a zero tensor.
   [[nodiscard]] bool is_lazy(nb::handle tensor) const;
   [[nodiscard]] bool is_parameter(nb::handle tensor) const;
-  /// These three are those of braze.torch_private.marks.
+  /// These three are those of braze._torch.private.marks.
   [[nodiscard]] bool is_marked(nb::handle tensor) const { return is_marked_(tensor).is(Py_True); }
   [[nodiscard]] std::optional<bool> mark(nb::handle tensor, bool was_just_written) const;
   [[nodiscard]] void* address(nb::handle tensor) const;
@@ -77,4 +77,4 @@ class Framework {
   std::array<nb::object, static_cast<std::size_t>(DType::F64) + 1> dtypes_;
 };
 
-}  // namespace braze
+}  // namespace braze::python

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace braze {
+namespace braze::python {
 
 std::shared_ptr<FrozenModule> FrozenWeights::module_of(std::span<const nb::handle> weights) {
   for (const std::shared_ptr<FrozenModule>& module : modules_) {
@@ -45,4 +45,4 @@ std::shared_ptr<const FrozenValues> FrozenModule::current_values(std::span<const
   return current;
 }
 
-}  // namespace braze
+}  // namespace braze::python

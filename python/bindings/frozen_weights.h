@@ -7,7 +7,7 @@
 #include "python/bindings/watched_weight.h"
 #include "runtime/frozen.h"
 
-namespace braze {
+namespace braze::python {
 
 /// The frozen values of one graph for one module. They follow changes to its weights.
 struct FrozenModule {
@@ -31,4 +31,4 @@ class FrozenWeights {
   std::vector<std::shared_ptr<FrozenModule>> modules_;
 };
 
-}  // namespace braze
+}  // namespace braze::python

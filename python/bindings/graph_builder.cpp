@@ -7,37 +7,38 @@
 #include <tuple>
 #include <utility>
 
-#include "capture/aten.h"
+#include "capture/aten/importer.h"
 #include "python/bindings/compiled_graph.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
-Argument to_argument(nb::handle object) {
+capture::Argument to_argument(nb::handle object) {
   if (object.is_none()) return {};
-  if (nb::isinstance<AtenTensor>(object)) return {nb::cast<AtenTensor>(object)};
+  if (nb::isinstance<capture::AtenTensor>(object)) return {nb::cast<capture::AtenTensor>(object)};
   if (PyBool_Check(object.ptr())) return {object.is(Py_True)};
   if (PyLong_Check(object.ptr())) {
     std::int64_t number = 0;
-    return nb::try_cast(object, number) ? Argument{Expr(number)} : Argument{OpaqueArgument{}};
+    return nb::try_cast(object, number) ? capture::Argument{Expr(number)}
+                                        : capture::Argument{capture::OpaqueArgument{}};
   }
   if (PyFloat_Check(object.ptr())) return {nb::cast<double>(object)};
   if (nb::isinstance<nb::list>(object)) {
-    Argument::List items;
+    capture::Argument::List items;
     for (const nb::handle item : object) items.push_back(to_argument(item));
     return {std::move(items)};
   }
-  if (nb::isinstance<Argument>(object)) return nb::cast<Argument>(object);
+  if (nb::isinstance<capture::Argument>(object)) return nb::cast<capture::Argument>(object);
   if (nb::isinstance<Expr>(object)) return {nb::cast<Expr>(object)};
   if (nb::isinstance<nb::str>(object)) return {nb::cast<std::string>(object)};
-  return {OpaqueArgument{}};
+  return {capture::OpaqueArgument{}};
 }
 
 /// A graph under construction, and which slots it meets Python in.
 class GraphBuilder {
  public:
   GraphBuilder()
-      : importer_(builder_, [this] { return nb::cast<AtenTensor>(make_seed_()).value; }) {}
+      : importer_(builder_, [this] { return nb::cast<capture::AtenTensor>(make_seed_()).value; }) {}
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
@@ -58,29 +59,32 @@ class GraphBuilder {
   }
 
   /// Like read_symbol. A late read empties its slot once the tensor is no longer needed.
-  AtenTensor read_tensor(Slot slot, bool late, const ResultInfo& layout, bool frozen) {
+  capture::AtenTensor read_tensor(Slot slot, bool late, const capture::ResultInfo& layout,
+                                  bool frozen) {
     if (late) {
       add_host_call("read_tensor", {}, {}, {});
       return read_result(slot, layout);
     }
     signature_.inputs.push_back(slot);
-    return AtenTensor::owning(builder_.input(layout.type, layout.strides, frozen), layout.strides,
-                              layout.offset);
+    return capture::AtenTensor::owning(builder_.input(layout.type, layout.strides, frozen),
+                                       layout.strides, layout.offset);
   }
 
   /// Makes the tensor in `slot` the result of the last host call.
-  AtenTensor read_result(Slot slot, const ResultInfo& layout) {
+  capture::AtenTensor read_result(Slot slot, const capture::ResultInfo& layout) {
     ensure(!signature_.host_calls.empty() && !signature_.host_calls.back().result,
            "no host call is without its result");
     signature_.host_calls.back().result = slot;
-    return AtenTensor::owning(builder_.host_result(last_call_, 0, layout.type, layout.strides),
-                              layout.strides, layout.offset);
+    return capture::AtenTensor::owning(
+        builder_.host_result(last_call_, 0, layout.type, layout.strides), layout.strides,
+        layout.offset);
   }
 
   /// A host call that first puts each tensor in its slot: a copy, or a view if it `borrows`.
-  void call_python(std::string name,
-                   const std::vector<std::tuple<Slot, AtenTensor, ResultInfo>>& tensors,
-                   bool borrows) {
+  void call_python(
+      std::string name,
+      const std::vector<std::tuple<Slot, capture::AtenTensor, capture::ResultInfo>>& tensors,
+      bool borrows) {
     Signature::HostCall call;
     call.borrows = borrows;
     std::vector<Value> values;
@@ -95,25 +99,26 @@ class GraphBuilder {
 
   /// The op's results, or why it has no lowering.
   nb::object lower(std::string op, const nb::list& arguments,
-                   std::vector<std::optional<ResultInfo>> results, const std::string& default_float,
-                   bool on_gpu, std::pair<bool, bool> release, nb::handle make_seed) {
+                   std::vector<std::optional<capture::ResultInfo>> results,
+                   const std::string& default_float, bool on_gpu, std::pair<bool, bool> release,
+                   nb::handle make_seed) {
     make_seed_ = make_seed;
-    const AtenCall call{std::move(op),
-                        std::get<Argument::List>(to_argument(arguments).value),
-                        std::move(results),
-                        parse_dtype(default_float).value(),
-                        on_gpu,
-                        {release.first, release.second}};
-    std::optional<AtenResults> lowered = importer_.lower(call);
+    const capture::AtenCall call{std::move(op),
+                                 std::get<capture::Argument::List>(to_argument(arguments).value),
+                                 std::move(results),
+                                 parse_dtype(default_float).value(),
+                                 on_gpu,
+                                 {release.first, release.second}};
+    std::optional<capture::AtenResults> lowered = importer_.lower(call);
     return lowered ? nb::cast(std::move(*lowered)) : nb::cast(importer_.refusal());
   }
 
-  void output(Slot slot, const AtenTensor& tensor, const ResultInfo& layout) {
+  void output(Slot slot, const capture::AtenTensor& tensor, const capture::ResultInfo& layout) {
     signature_.outputs.push_back({slot, layout.offset});
     builder_.output(tensor.value, layout.strides);
   }
 
-  void update(const AtenTensor& input, const AtenTensor& value) {
+  void update(const capture::AtenTensor& input, const capture::AtenTensor& value) {
     const Value cast = builder_.cast(value.value, input.value.dtype());
     builder_.update(input.value, builder_.broadcast(cast, input.value.shape()));
   }
@@ -124,7 +129,7 @@ class GraphBuilder {
     Compiled compiled;
     {
       const nb::gil_scoped_release unlocked;
-      compiled = braze::compile(finish(), options, framework.memory());
+      compiled = api::compile(finish(), options, framework.memory());
     }
     return {std::move(compiled), std::move(signature_), Script(script), framework, options.profile};
   }
@@ -140,26 +145,28 @@ class GraphBuilder {
   }
 
   Builder builder_;
-  Importer importer_;
+  capture::Importer importer_;
   Signature signature_;
   Value last_call_;
   nb::handle make_seed_;  ///< Valid during lower().
 };
 
 void bind_arguments(nb::module_& module) {
-  const nb::class_<AtenTensor> tensor(module, "Tensor");
-  nb::class_<ResultInfo>(module, "Layout")
-      .def("__init__", [](ResultInfo* self, const std::string& dtype, Shape shape, Strides strides,
-                          Expr offset) {
-        new (self) ResultInfo{
+  const nb::class_<capture::AtenTensor> tensor(module, "Tensor");
+  nb::class_<capture::ResultInfo>(module, "Layout")
+      .def("__init__", [](capture::ResultInfo* self, const std::string& dtype, Shape shape,
+                          Strides strides, Expr offset) {
+        new (self) capture::ResultInfo{
             {parse_dtype(dtype).value(), std::move(shape)}, std::move(strides), std::move(offset)};
       });
-  nb::class_<Argument>(module, "Argument")
-      .def_static("ignored", [] { return Argument{IgnoredArgument{}}; })
-      .def_static("dtype",
-                  [](const std::string& name) { return Argument{parse_dtype(name).value()}; })
-      .def_static("runtime_float",
-                  [](const AtenTensor& scalar) { return Argument{RuntimeFloat{scalar.value}}; });
+  nb::class_<capture::Argument>(module, "Argument")
+      .def_static("ignored", [] { return capture::Argument{capture::IgnoredArgument{}}; })
+      .def_static(
+          "dtype",
+          [](const std::string& name) { return capture::Argument{parse_dtype(name).value()}; })
+      .def_static("runtime_float", [](const capture::AtenTensor& scalar) {
+        return capture::Argument{capture::RuntimeFloat{scalar.value}};
+      });
 }
 
 }  // namespace
@@ -182,4 +189,4 @@ void bind_graph_builder(nb::module_& module) {
       .def("compile", &GraphBuilder::compile);
 }
 
-}  // namespace braze
+}  // namespace braze::python

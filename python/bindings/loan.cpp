@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 constexpr const char* kUnusedCapsule = "dltensor";
@@ -50,4 +50,4 @@ void Loan::extend(nb::object tensors, std::shared_ptr<const FrozenValues> frozen
   owners_->frozen = std::move(frozen);
 }
 
-}  // namespace braze
+}  // namespace braze::python

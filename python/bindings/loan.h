@@ -5,7 +5,7 @@
 #include "python/bindings/bindings.h"
 #include "runtime/frozen.h"
 
-namespace braze {
+namespace braze::python {
 
 /// Lends the core's memory to Python for one host call. Needs the GIL.
 class Loan {
@@ -24,4 +24,4 @@ class Loan {
   std::shared_ptr<Owners> owners_;
 };
 
-}  // namespace braze
+}  // namespace braze::python

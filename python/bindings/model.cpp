@@ -5,11 +5,11 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "deploy/exporting.h"
-#include "deploy/loaded_model.h"
+#include "api/models/exporting.h"
+#include "api/models/loaded_model.h"
 #include "python/bindings/framework.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 /// One call of a loaded model. It is made and destroyed with the GIL held.
@@ -117,4 +117,4 @@ void bind_model(nb::module_& module) {
       });
 }
 
-}  // namespace braze
+}  // namespace braze::python

@@ -5,16 +5,16 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/options.h"
-#include "api/stats.h"
-#include "capture/aten.h"
+#include "api/compiler/options.h"
+#include "api/compiler/stats.h"
+#include "capture/aten/importer.h"
 #include "python/bindings/bindings.h"
 #include "runtime/scratch_pool.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/version.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 PyObject* exception_type(ErrorKind kind, PyObject* out_of_memory) {
@@ -101,7 +101,7 @@ Settings settings_of(const nb::dict& encoded) {
   return settings;
 }
 
-}  // namespace braze
+}  // namespace braze::python
 
 NB_MODULE(_core, module) {
   // Dynamo's caches keep compiled graphs alive past the end of the interpreter.
@@ -110,18 +110,18 @@ NB_MODULE(_core, module) {
   module.def("log_info", [](std::string_view component, const std::string& message) {
     braze::log_info(component, "{}", message);
   });
-  module.def("lowered_ops", &braze::lowered_ops);
-  module.def("free_idle_scratch", &braze::free_idle_scratch);
-  braze::bind_errors(module);
-  braze::bind_options(module);
-  braze::bind_cache(module);
-  braze::bind_stats(module);
-  braze::bind_expr(module);
-  braze::bind_framework(module);
-  braze::bind_compiled_graph(module);
-  braze::bind_call_description(module);
-  braze::bind_overlap_check(module);
-  braze::bind_graph_builder(module);
-  braze::bind_model(module);
-  braze::bind_cli(module);
+  module.def("lowered_ops", &braze::capture::lowered_ops);
+  module.def("free_idle_scratch", &braze::python::free_idle_scratch);
+  braze::python::bind_errors(module);
+  braze::python::bind_options(module);
+  braze::python::bind_cache(module);
+  braze::python::bind_stats(module);
+  braze::python::bind_expr(module);
+  braze::python::bind_framework(module);
+  braze::python::bind_compiled_graph(module);
+  braze::python::bind_call_description(module);
+  braze::python::bind_overlap_check(module);
+  braze::python::bind_graph_builder(module);
+  braze::python::bind_model(module);
+  braze::python::bind_cli(module);
 }

@@ -7,7 +7,7 @@
 #include "python/bindings/framework.h"
 #include "runtime/overlap.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 /// A tensor among a call's arguments. Those of one group are allowed to overlap.
@@ -68,4 +68,4 @@ void bind_overlap_check(nb::module_& module) {
       .def("finds_overlap", &OverlapCheck::finds_overlap);
 }
 
-}  // namespace braze
+}  // namespace braze::python

@@ -5,9 +5,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "graph/parser.h"
+#include "graph/text/parser.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 using SavedSymbol = std::tuple<Slot, int, std::optional<std::int64_t>>;
@@ -61,4 +61,4 @@ Signature load_signature(nb::handle saved) {
   return signature;
 }
 
-}  // namespace braze
+}  // namespace braze::python

@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "graph/expr.h"
+#include "graph/expr/expr.h"
 #include "python/bindings/bindings.h"
 
-namespace braze {
+namespace braze::python {
 
 /// A position in the Python list that holds one call's objects. Its arguments come first.
 using Slot = int;
@@ -47,4 +47,4 @@ struct Signature {
 nb::object save(const Signature& signature);
 Signature load_signature(nb::handle saved);
 
-}  // namespace braze
+}  // namespace braze::python

@@ -4,7 +4,7 @@
 
 #include "runtime/file_pages.h"
 
-namespace braze {
+namespace braze::python {
 namespace {
 
 constexpr std::chrono::seconds kQuietAfter{1};
@@ -92,4 +92,4 @@ const DLTensor& WatchedWeight::read(nb::handle weight, const Framework& framewor
   return tensor_;
 }
 
-}  // namespace braze
+}  // namespace braze::python

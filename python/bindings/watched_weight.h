@@ -9,7 +9,7 @@
 #include "python/bindings/framework.h"
 #include "support/hash.h"
 
-namespace braze {
+namespace braze::python {
 
 /// Notices each change to a weight, also one that PyTorch does not count, such as a write through
 /// `.data` or by a fused optimizer. It needs the GIL.
@@ -48,4 +48,4 @@ class WatchedWeight {
   std::int64_t seen_faults_ = 0;
 };
 
-}  // namespace braze
+}  // namespace braze::python

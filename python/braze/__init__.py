@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from braze import _core
+from braze._debug.report import Report, profile
+from braze._translate.records import Kernel
 from braze.errors import FallbackWarning, UnsupportedError, VerificationError
 from braze.options import parse_options
-from braze.report import Kernel, Report, profile
 
 __all__ = [
     "FallbackWarning",
@@ -39,8 +40,8 @@ def compile(
     """Short for `torch.compile(model, backend="braze", options=options)`."""
     import torch
 
+    from braze._tracing.quantization import refuse_unknown_names
     from braze.backend import backend
-    from braze.quantization import refuse_unknown_names
 
     parsed = parse_options(options)  # A bad option fails here, not at the first call.
     if isinstance(model, torch.nn.Module) and "quantize_skip" in options:
@@ -67,9 +68,9 @@ def explain(
     """
     import torch
 
+    from braze._torch.private.releases import ISOLATED
+    from braze._translate.records import GraphRecord
     from braze.backend import compile_module
-    from braze.report import GraphRecord
-    from braze.torch_private.releases import ISOLATED
 
     parsed = parse_options(options)
     records: list[GraphRecord] = []
@@ -106,14 +107,14 @@ def export(
 
     `dynamic_shapes` is as in `torch.export.export`. The options `isa` and `target` take lists.
     """
-    from braze.exporting import export_model
+    from braze._export.exporting import export_model
 
     export_model(model, args, dict(kwargs or {}), Path(path), dynamic_shapes, options)
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Callable[..., Any]:
     """Opens a file from `export`, to be called as the model was. Trust it like a program."""
-    from braze.loading import load_model
+    from braze._export.loading import load_model
 
     return load_model(Path(path), options)
 

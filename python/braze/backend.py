@@ -9,36 +9,28 @@ from typing import Any, NoReturn
 import torch
 from torch.fx import GraphModule
 
-from braze import (
-    _core,
-    devices,
-    eager_probes,
-    in_place,
-    nodes,
-    optimizers,
-    quantization,
-    tensors,
-    torch_private,
-    training,
-)
-from braze.aliasing import Assumptions
-from braze.decompose import decompose
-from braze.double_backward import DoubleBackward
+from braze import _core
+from braze._cache.graph_cache import GraphEntry, Traced
+from braze._debug.op_graph import ops_of
+from braze._debug.report import add_to_profile
+from braze._debug.verify import VerifiedGraph
+from braze._gpu.replay import with_replay
+from braze._gpu.vendor_libraries import LibraryChoice
+from braze._torch import devices, nodes, private, tensors
+from braze._torch.private import autograd, tracing
+from braze._tracing import eager_probes, in_place, optimizers, quantization, training
+from braze._tracing.aliasing import Assumptions
+from braze._tracing.double_backward import DoubleBackward
+from braze._tracing.unused_results import compile_masked
+from braze._translate.decompose import decompose
+from braze._translate.records import Fallback, GraphRecord
+from braze._translate.slots import Boxed
+from braze._translate.translator import Translator
 from braze.errors import FallbackWarning, UnsupportedError
-from braze.graph_cache import GraphEntry, Traced
-from braze.op_graph import ops_of
 from braze.options import parse_options
-from braze.replay import with_replay
-from braze.report import Fallback, GraphRecord, add_to_profile
-from braze.slots import Boxed
-from braze.torch_private import autograd, tracing
-from braze.translate import Translator
-from braze.unused_results import compile_masked
-from braze.vendor_libraries import LibraryChoice
-from braze.verify import VerifiedGraph
 
 _CANNOT_COMPILE = "braze cannot compile a graph, so it runs in PyTorch"
-_PASSED_ON = (FallbackWarning, *torch_private.DYNAMO_SIGNALS)
+_PASSED_ON = (FallbackWarning, *private.DYNAMO_SIGNALS)
 
 
 def backend(
@@ -61,7 +53,7 @@ def compile_module(
     """Compiles Dynamo's graph. `on_graph` is told of each ATen graph, so it is then traced anew."""
     if options.disable:
         return module.forward
-    torch_private.drop_pregraph_markers()
+    private.drop_pregraph_markers()
     if options.targets_gpu or devices.gpu_of(module):
         options = _following_pytorch(options)
     if options.quantizes and torch.is_grad_enabled():
@@ -120,7 +112,7 @@ def _untraced(
     module: GraphModule, problem: Exception, compiler: "_GraphCompiler"
 ) -> Callable[..., Any]:
     reason = f"AOTAutograd cannot trace it: {problem!r}"
-    if depends_on_data := isinstance(problem, torch_private.DEPENDS_ON_DATA):
+    if depends_on_data := isinstance(problem, private.DEPENDS_ON_DATA):
         reason = f"it or its gradient depends on data, as a sparse gradient may ({problem})"
     if not compiler.options.fallback:
         raise (
@@ -189,7 +181,7 @@ def _trace(
         training.refuse_repeated_draws(graph.graph)
         traced.backward = compile_masked(graph, tangents, backward.compile)
         entry.save_if_whole(traced)
-        return torch_private.boxed(traced.backward)
+        return private.boxed(traced.backward)
 
     libraries = compiler.libraries()
     # A library works in eager's layouts, and so does the backward graph when verify runs it.
@@ -231,7 +223,7 @@ class _GraphCompiler:
             checked = VerifiedGraph(
                 module, compiled, lambda graph: probe._translate(graph)[0], self.options
             )
-            return torch_private.boxed(checked)
+            return private.boxed(checked)
         if self.may_replay and self.options.replay and not self.options.profile:
             return with_replay(module.graph, compiled, record)
         return compiled
@@ -270,7 +262,7 @@ class _GraphCompiler:
 
     def _run_in_pytorch(self, module: GraphModule, reason: str) -> Boxed:
         self.report_fallback(_CANNOT_COMPILE, reason, _op_names(module))
-        return torch_private.boxed(lambda arguments: module.forward(*arguments))
+        return private.boxed(lambda arguments: module.forward(*arguments))
 
     def report_fallback(self, summary: str, reason: str, ops: Sequence[str]) -> None:
         warnings.warn(f"{summary}: {reason}", FallbackWarning, stacklevel=1)

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <random>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
-namespace braze {
+namespace braze::graph {
 
 /// Makes graphs that are valid for every symbol from its lower bound to kLargestSymbol. On inputs
 /// that are whole numbers up to kLargestInput, floats stay exact in any order of summing.
@@ -54,7 +54,7 @@ class RandomGraph {
   }
 
   [[nodiscard]] std::int64_t elements(const Shape& shape) const {
-    return product(shape).evaluate(std::vector(symbols_.size(), kLargestSymbol));
+    return numel(shape).evaluate(std::vector(symbols_.size(), kLargestSymbol));
   }
 
   Shape with_axis(Shape shape, int axis) {
@@ -243,4 +243,4 @@ class RandomGraph {
   std::int64_t largest_ = 3000;
 };
 
-}  // namespace braze
+}  // namespace braze::graph

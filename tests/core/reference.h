@@ -6,9 +6,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
-namespace braze::reference {
+namespace braze::graph::reference {
 
 using Ints = std::vector<std::int64_t>;
 /// The value of each symbol and variable, by AtomKind and id.
@@ -201,4 +201,4 @@ class Interpreter {
   const Node* node_ = nullptr;
 };
 
-}  // namespace braze::reference
+}  // namespace braze::graph::reference

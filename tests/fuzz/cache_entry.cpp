@@ -2,6 +2,8 @@
 #include "support/hash.h"
 #include "tests/fuzz/fuzzer.h"
 
+using namespace braze::cache;
+
 void braze::fuzz(const std::string& input) {
   const std::string key = digest("").hex();
   decode_entry(key, input);

@@ -1,5 +1,7 @@
-#include "lowering/parser.h"
-#include "lowering/printer.h"
+#include "lowering/ir/printer.h"
+#include "lowering/text/parser.h"
 #include "tests/fuzz/fuzzer.h"
+
+using namespace braze::api;
 
 void braze::fuzz(const std::string& input) { check_round_trip(input, parse_program); }

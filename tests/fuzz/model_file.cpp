@@ -1,10 +1,12 @@
-#include "formats/model_file.h"
+#include "api/files/model_file.h"
 
 #include <sstream>
 
 #include "support/hash.h"
 #include "support/text.h"
 #include "tests/fuzz/fuzzer.h"
+
+using namespace braze::api;
 
 void braze::fuzz(const std::string& input) {
   // No mutation of the description would get past its checksum.

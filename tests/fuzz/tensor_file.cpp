@@ -1,7 +1,9 @@
 #include <sstream>
 
-#include "formats/tensor_files.h"
+#include "api/files/tensor_files.h"
 #include "tests/fuzz/fuzzer.h"
+
+using namespace braze::api;
 
 void braze::fuzz(const std::string& input) {
   std::ostringstream out;

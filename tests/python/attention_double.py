@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from braze import torch_private, training
+from braze._torch import private
+from braze._tracing import training
 
 FAMILIES = ("flash", "efficient", "cudnn")
 
@@ -24,7 +25,7 @@ def backward_op(family):
 
 
 def _named(op, args, kwargs):
-    parameters = torch_private.parameters(op)
+    parameters = private.parameters(op)
     return dict(parameters) | dict(zip(dict(parameters), args, strict=False)) | kwargs
 
 

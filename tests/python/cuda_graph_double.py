@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 import torch
 from torch.utils._pytree import tree_map_only
 
-from braze import _core, replay, replay_capture
+from braze import _core
+from braze._gpu import replay, replay_capture
 
 
 @dataclass(eq=False)

@@ -17,10 +17,10 @@ from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_map_only
 
 import streamless_autograd
-from braze import devices, tensors
+from braze._torch import devices, tensors
+from braze._torch.private import overrides
 from braze.backend import compile_module
 from braze.options import parse_options
-from braze.torch_private import overrides
 
 aten = torch.ops.aten
 GPU = torch.device("cuda", 0)

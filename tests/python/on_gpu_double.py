@@ -7,9 +7,10 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from braze import _core, devices, tensors, torch_private
+from braze import _core
+from braze._torch import devices, private, tensors
+from braze._translate.translator import Translator
 from braze.options import parse_options
-from braze.translate import Translator
 
 aten = torch.ops.aten
 is_rocm = sys.argv[1] == "hip"
@@ -53,7 +54,7 @@ def fake_gpu_tensors_compile():
 
 def as_if_on_gpu(tensor):
     """A DLPack capsule that names a GPU: the device's type follows the address of the data."""
-    capsule = torch_private.to_dlpack(tensor)
+    capsule = private.to_dlpack(tensor)
     pointer = ctypes.pythonapi.PyCapsule_GetPointer
     pointer.restype, pointer.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
     ctypes.c_int.from_address(pointer(capsule, b"dltensor") + 8).value = 10 if is_rocm else 2

@@ -9,9 +9,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 
 import braze
-from braze import _core, tensors
+from braze import _core
+from braze._torch import tensors
+from braze._translate.translator import Translator
 from braze.options import parse_options
-from braze.translate import Translator
 from eager import assert_same, check
 
 

@@ -11,7 +11,7 @@ from processes import run
 
 
 def test_the_operator_table_is_current():
-    page = runpy.run_path(ROOT / "scripts/operator_table.py")["page"]()
+    page = runpy.run_path(ROOT / "tools/scripts/operator_table.py")["page"]()
     assert (ROOT / "docs/operators.md").read_text() == page
 
 
@@ -59,15 +59,30 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
-def test_includes_that_point_the_wrong_way_are_found():
-    script = runpy.run_path(ROOT / "scripts/check_includes.py")
-    allowed = script["allowed_folders"]((ROOT / "docs/architecture.md").read_text())
+def test_includes_imports_and_namespaces_that_break_the_layers_are_found():
+    script = runpy.run_path(ROOT / "tools/scripts/check_layers.py")
+    layers = script["Layers"]((ROOT / "docs/architecture.md").read_text())
 
-    def faults(folder, included):
-        return script["faults_in"](f"#include {included}\n", folder, allowed[folder])
+    def includes(path, included):
+        return not list(layers.faults_in_cpp(path, f"#include {included}\n"))
 
-    assert not faults("codegen_cpu", '"graph/expr.h"') and not faults("jit", "<llvm/IR/Module.h>")
-    assert faults("graph", '"lowering/lower.h"') and faults("codegen_cpu", '"codegen_gpu/kernel.h"')
-    assert faults("api", "<llvm/IR/Module.h>") and faults("include", "<fmt/format.h>")
-    assert faults("include", '"support/error.h"')
-    run(sys.executable, ROOT / "scripts/check_includes.py")
+    def imports(path, module):
+        return not list(layers.faults_in_python(f"python/braze/{path}", f"from {module} import x"))
+
+    assert includes("codegen_cpu/emit/a.h", '"graph/expr/expr.h"')
+    assert includes("graph/passes/a.h", '"graph/ir/graph.h"')
+    assert includes("codegen/jit/a.cpp", "<llvm/IR/Module.h>")
+    assert not includes("graph/ir/a.h", '"graph/passes/rewriting.h"')
+    assert not includes("graph/ir/a.h", '"lowering/ir/loop_ir.h"')
+    assert not includes("codegen_cpu/emit/a.h", '"codegen_cpu/backend.h"')
+    assert not includes("codegen_cpu/backend.h", '"codegen_gpu/backend.h"')
+    assert not includes("codegen/backend.h", "<llvm/IR/Module.h>")
+    assert not includes("include/braze/a.h", "<fmt/format.h>")
+    assert not includes("include/braze/a.h", '"support/error.h"')
+    assert list(layers.faults_in_cpp("graph/ir/a.h", "namespace braze::lowering {"))
+    assert imports("_cache/a.py", "braze._torch.private") and imports("_cache/a.py", "braze.errors")
+    assert imports("backend.py", "braze._debug.report")
+    assert not imports("_torch/a.py", "braze._cache")
+    assert not imports("_torch/a.py", "braze._debug.report")
+    assert not imports("_torch/a.py", "braze.backend")
+    run(sys.executable, ROOT / "tools/scripts/check_layers.py")

@@ -7,7 +7,7 @@ import torch
 from torch._higher_order_ops import while_loop
 
 import braze
-from braze import decompose, translate
+from braze._translate import decompose, translator
 from eager import assert_same, check, check_raises
 
 aten = torch.ops.aten
@@ -169,7 +169,7 @@ def test_item_is_no_fallback_and_its_assertions_stay():
 
 def test_an_op_without_a_lowering_is_decomposed():
     op = torch.ops.aten.soft_margin_loss.default
-    assert str(op) not in translate.lowered_ops()
+    assert str(op) not in translator.lowered_ops()
     x, y = torch.randn(2, 4, 5)
     check(lambda x, y: op(x, y, 0), x, y)
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import braze
 import gpu_builds
-from braze.torch_private import overrides, tracing
+from braze._torch.private import overrides, tracing
 from eager import assert_close_at_scale, assert_same
 from op_checks import randint, randn
 

@@ -13,7 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 import attention_double
 import braze
-from braze import racing, translate, vendor_libraries
+from braze._gpu import racing, vendor_libraries
+from braze._translate import translator
 from braze.backend import compile_module
 from braze.options import parse_options
 from eager import assert_close_at_scale, assert_same, check
@@ -45,7 +46,7 @@ def operands(monkeypatch):
         return call
 
     for op in (aten.mm.default, aten.bmm.default):
-        monkeypatch.setitem(translate._QUICKER, op, watched(op))
+        monkeypatch.setitem(translator._QUICKER, op, watched(op))
     return seen
 
 
@@ -176,7 +177,7 @@ def test_a_traceback_keeps_an_operands_memory_alive_and_then_frees_it(monkeypatc
         made.append(weakref.ref(result.untyped_storage()))
         return result
 
-    monkeypatch.setitem(translate._QUICKER, aten.mm.default, mm)
+    monkeypatch.setitem(translator._QUICKER, aten.mm.default, mm)
     x, w = randn(4, 8), randn(4, 4)
     with pytest.raises(RuntimeError, match="has failed") as raised:
         braze.compile(lambda x, w: (w @ x).t() @ w)(x, w)
@@ -193,7 +194,7 @@ def test_verify_allows_for_tf32_only_if_that_is_on(monkeypatch, folder):
     def mm(*operands):
         return torch.mm(*((x.view(torch.int32) & -(2**13)).view(torch.float32) for x in operands))
 
-    monkeypatch.setitem(translate._QUICKER, aten.mm.default, mm)
+    monkeypatch.setitem(translator._QUICKER, aten.mm.default, mm)
     args = randn(32, 64), randn(64, 64), randn(64, 64)
     braze.compile(layers, verify=True, tf32=True)(*args)
     with pytest.raises(braze.VerificationError) as raised:
@@ -301,7 +302,7 @@ def test_autotune_races_the_library_once_and_later_compiles_follow(
 def test_a_timing_holds_only_for_its_model_of_card(rig_races, monkeypatch):
     rig_races("braze")
     assert explain_layers(autotune=True).library_calls == []
-    monkeypatch.setattr(braze.devices, "describe", lambda device: "another card")
+    monkeypatch.setattr(braze._torch.devices, "describe", lambda device: "another card")
     assert explain_layers().library_calls == [MM, MM]
 
 

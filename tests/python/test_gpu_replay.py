@@ -11,7 +11,7 @@ from torch import nn
 
 import attention_double
 import braze
-from braze import replay, vendor_libraries
+from braze._gpu import replay, vendor_libraries
 from braze.options import parse_options
 from cuda_graph_double import Double, Stream
 from eager import assert_same

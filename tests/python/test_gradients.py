@@ -17,8 +17,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
 import braze
-import braze.training
-from braze.torch_private import boxed, wrappers
+import braze._tracing.training
+from braze._torch.private import boxed, wrappers
 
 natively = functools.partial(braze.compile, fallback=False)
 
@@ -125,14 +125,14 @@ def test_another_thread_traces_as_if_braze_were_not(monkeypatch):
         graph = make_fx(fn, tracing_mode="symbolic")(torch.randn(2, 2, 8, 8)).graph
         return [str(node.target) for node in graph.nodes]
 
-    def partition(*args, usual=braze.training.partition, **kwargs):
+    def partition(*args, usual=braze._tracing.training.partition, **kwargs):
         thread = threading.Thread(target=lambda: meanwhile.append(ops()))
         thread.start()
         thread.join()
         return usual(*args, **kwargs)
 
     meanwhile = []
-    monkeypatch.setattr("braze.training.partition", partition)
+    monkeypatch.setattr("braze._tracing.training.partition", partition)
     natively(torch.sin, cache=False)(torch.randn(3, requires_grad=True))
     assert meanwhile == [ops()]
 

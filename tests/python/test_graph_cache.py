@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import braze
-from braze.torch_private import tracing
+from braze._torch.private import tracing
 from eager import assert_close_at_scale, assert_same, check_raises
 from small_models import batch, loss_and_gradients, loss_of, masked_bert
 

@@ -162,7 +162,7 @@ def test_private_pytorch_names_stay_in_one_package():
         r"\b(torch|aten|Tensor)(\.\w+)*\._[a-zA-Z]|\._schema|torch\.fx\.experimental"
     )
     files = Path(braze.__file__).parent.rglob("*.py")
-    assert {p.parent.name for p in files if private.search(p.read_text())} == {"torch_private"}
+    assert {p.parent.name for p in files if private.search(p.read_text())} == {"private"}
 
 
 def test_calls_work_after_memory_is_released():

@@ -10,11 +10,11 @@ import zipfile
 
 import pytest
 
-from braze import pytorch_release
+from braze._torch.release import check
 from manual import ROOT
 from processes import run
 
-# The libraries are listed after a product in oneDNN, and a parallel op in each of the two.
+# The libraries are listed after a matmul in oneDNN, and a parallel op in each of the two.
 PROBE = """
 import json, runpy, braze, torch
 runpy.run_path("demo.py", run_name="__main__")
@@ -131,6 +131,6 @@ def test_missing_libraries_are_named_with_how_to_get_them(tmp_path):
 
 def test_a_release_of_pytorch_that_is_out_of_range_is_named():
     with pytest.raises(ImportError, match=r"2\.11 to .* this is PyTorch 2\.9\.1"):
-        pytorch_release.check("2.9.1+cpu")
+        check("2.9.1+cpu")
     with pytest.warns(UserWarning, match=r"not been tested with 3\.0"):
-        pytorch_release.check("3.0.0.dev1")
+        check("3.0.0.dev1")

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import braze
 import opinfo_sweep
-from braze.eager_probes import as_in_eager
+from braze._tracing.eager_probes import as_in_eager
 from eager import check, layouts_of
 
 

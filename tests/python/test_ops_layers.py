@@ -10,7 +10,7 @@ PRODUCTS = {"rtol": 1e-4, "atol": 1e-4}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32])
-def test_matrix_products(dtype):
+def test_matmuls(dtype):
     cases = [
         lambda a, b: (a @ b, a[0] @ b[0], a[0] @ b[0, :, 0], a[0, 0] @ b[0, :, 0]),
         lambda a, b: (b[0, 0].addmm(a[0], b[0], beta=2, alpha=3), b[0, :1].baddbmm(a, b)),

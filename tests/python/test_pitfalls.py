@@ -92,7 +92,7 @@ def test_narrow_integers_wrap_before_they_widen(check):
     check(fn, cycle([255, 128, 17], torch.uint8), cycle([-128, 127, -60], torch.int8))
 
 
-def test_integer_matrix_products_keep_their_dtype(check):
+def test_integer_matmuls_keep_their_dtype(check):
     a, b = torch.randint(-99, 99, (3, 2, 7)), torch.randint(-99, 99, (3, 7, 5))
     check(lambda a, b: (a @ b, a.short() @ b.short(), a.to(torch.int8) @ b.to(torch.int8)), a, b)
 

@@ -68,7 +68,7 @@ def test_zeros_stay_zero_and_a_nan_stays_in_its_row(mode):
     assert not result[3:, 3].any()
 
 
-def test_quantizing_joins_the_norm_and_rescaling_joins_the_product():
+def test_quantizing_joins_the_norm_and_rescaling_joins_the_matmul():
     report = braze.explain(Block(), torch.randn(40, 70), quantize="int8")
     assert [kernel.kind for kernel in report.kernels] == ["generated", "matmul"] * 3
     assert all("int8" in kernel.schedule for kernel in report.kernels[1::2])
@@ -188,7 +188,7 @@ def test_integer_sums_are_exact_however_many_left_values_are_large(share, isa):
 
 @pytest.mark.parametrize("options", [{"isa": "sse4.2"}, {}, {"target": "hip-emu"}], ids=str)
 @pytest.mark.parametrize("layouts", ["rr", "rc", "cr", "cc"])
-def test_integer_products_of_any_size_and_layout(layouts, options):
+def test_integer_matmuls_of_any_size_and_layout(layouts, options):
     def matrix(rows, columns, layout):
         values = torch.randint(-128, 128, (rows, columns), dtype=torch.int8)
         return values if layout == "r" else values.t().contiguous().t()
@@ -221,7 +221,7 @@ def test_narrow_weights_are_widened_as_they_are_read(transposed, dtype, isa):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("depth", [33, 64, 70])
-def test_a_nan_stays_in_its_row_of_a_16_bit_product(depth, dtype):
+def test_a_nan_stays_in_its_row_of_a_16_bit_matmul(depth, dtype):
     x = torch.randint(-2, 3, (48, depth)).to(dtype)
     w = torch.randint(-1, 2, (40, depth)).to(dtype)
     x[1::3, 0] = x[1::3, -1] = torch.nan

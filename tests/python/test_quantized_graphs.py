@@ -176,6 +176,6 @@ def test_the_tensor_subclasses_of_torchao(config, expected, dtype):
     assert any(expected in kernel.schedule for kernel in kernels(model, x))
 
 
-def test_pytorchs_own_product_with_int8_weights():
+def test_pytorchs_own_matmul_with_int8_weights():
     args = torch.randn(3, 64), random_bytes(torch.int8, 32, 64), torch.rand(32)
     check(lambda *args: torch._weight_int8pack_mm(*args), *args, rtol=1e-4, atol=1e-3)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import braze
-from braze import translate
+from braze._translate import translator
 from eager import check
 
 aten = torch.ops.aten
@@ -24,7 +24,7 @@ def noisy(x):
 
 @pytest.fixture
 def fault(monkeypatch):
-    monkeypatch.setitem(translate.SYNONYMS, aten.sin.default, aten.cos.default)
+    monkeypatch.setitem(translator.SYNONYMS, aten.sin.default, aten.cos.default)
     monkeypatch.setenv("BRAZE_CACHE", "0")  # No key would tell of the fault.
     return monkeypatch
 

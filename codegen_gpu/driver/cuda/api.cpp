@@ -6,7 +6,7 @@
 #include "codegen_gpu/driver/shared_library.h"
 #include "support/error.h"
 
-namespace braze::cuda {
+namespace braze::codegen_gpu::cuda {
 namespace {
 
 constexpr int kOutOfMemory = 2;
@@ -151,4 +151,4 @@ const CardApi& api() {
   return loaded;
 }
 
-}  // namespace braze::cuda
+}  // namespace braze::codegen_gpu::cuda

@@ -3,7 +3,7 @@
 #include "codegen_gpu/driver/cuda/cuda.h"
 #include "support/error.h"
 
-namespace braze::cuda {
+namespace braze::codegen_gpu::cuda {
 namespace {
 
 constexpr int kKiB = 1024;
@@ -43,4 +43,4 @@ Architecture architecture_named(std::string_view id) {
           .id = fmt::format("sm_{}", capability)};
 }
 
-}  // namespace braze::cuda
+}  // namespace braze::codegen_gpu::cuda

@@ -8,7 +8,7 @@
 #include "codegen_gpu/driver/runtime_compiler.h"
 #include "support/error.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 namespace fs = std::filesystem;
@@ -148,4 +148,4 @@ const Driver& cuda_driver() {
   return driver;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -37,7 +37,7 @@ BZ_DECLARE_2(copysign) BZ_DECLARE_2(nextafter) BZ_DECLARE_2(hypot) BZ_DECLARE_2(
 }
 // clang-format on
 
-namespace braze::emulated {
+namespace braze::codegen_gpu::emulated {
 
 extern "C" void braze_run_thread() {
   braze_machine.kernel(braze_machine.arguments);
@@ -53,7 +53,7 @@ void call(void (*kernel)(Parameters...), void** arguments) {
   InOrder{kernel, *static_cast<Parameters*>(*arguments++)...};
 }
 
-}  // namespace braze::emulated
+}  // namespace braze::codegen_gpu::emulated
 
 inline void __syncthreads() { braze::emulated::stop(braze::emulated::Stop::AtBarrier); }
 

@@ -1,15 +1,15 @@
 #include <cstring>
 
+#include "codegen/jit/compiler.h"
+#include "codegen/jit/object_file.h"
+#include "codegen_gpu/driver/embedded_sources.h"
 #include "codegen_gpu/driver/emulator/emulator.h"
-#include "codegen_gpu/embedded_sources.h"
-#include "jit/compiler.h"
-#include "jit/object_file.h"
 #include "runtime/scratch_pool.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/worker_threads.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 constexpr std::string_view kUsualArchitecture = "gfx942";
@@ -110,4 +110,4 @@ const Driver& emulator_driver() {
   return driver;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

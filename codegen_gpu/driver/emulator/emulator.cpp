@@ -7,13 +7,13 @@
 #include <span>
 #include <vector>
 
+#include "codegen/jit/loaded_code.h"
 #include "codegen_gpu/driver/emulator/machine.h"
-#include "jit/loaded_code.h"
 #include "runtime/scratch_pool.h"
 #include "support/error.h"
 #include "support/fork_safe_mutex.h"
 
-// swapcontext() makes a system call, and a matrix product switches every few dozen instructions.
+// swapcontext() makes a system call, and a matmul switches every few dozen instructions.
 extern "C" void braze_switch_stack(void** save, void* next);
 asm(R"(
   .pushsection .text
@@ -30,7 +30,7 @@ braze_switch_stack:
   .popsection
 )");
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 using emulated::Stop;
@@ -173,4 +173,4 @@ std::shared_ptr<const Module> load_emulated(std::string_view object, int kernel_
   return std::make_shared<const Emulator>(object, kernel_count, architecture, seed);
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

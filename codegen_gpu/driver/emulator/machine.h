@@ -2,7 +2,7 @@
 
 // What the emulator shares with the code that it runs. Both compile this, so it includes nothing.
 
-namespace braze::emulated {
+namespace braze::codegen_gpu::emulated {
 
 constexpr unsigned kMostThreads = 1024;
 constexpr unsigned kLdsBytes = 256 * 1024;
@@ -33,4 +33,4 @@ struct Machine {
   void (*switch_stack)(void** save, void* next);
 };
 
-}  // namespace braze::emulated
+}  // namespace braze::codegen_gpu::emulated

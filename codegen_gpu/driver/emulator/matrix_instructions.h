@@ -5,7 +5,7 @@
 
 #include "codegen_gpu/driver/emulator/waves.h"
 
-namespace braze::emulated {
+namespace braze::codegen_gpu::emulated {
 
 template <class T, int N>
 using Lanes = T __attribute__((ext_vector_type(N)));
@@ -89,7 +89,7 @@ __attribute__((noinline)) void multiply_in_quads(float (&c)[4], const unsigned (
   }
 }
 
-}  // namespace braze::emulated
+}  // namespace braze::codegen_gpu::emulated
 
 #define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, c, ...) \
   braze::emulated::multiply_in_groups<64, float, 1, 4>(a, b, c)

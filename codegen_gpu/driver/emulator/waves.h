@@ -9,7 +9,7 @@ braze::emulated::Machine braze_machine;
 }
 #define threadIdx braze_machine.thread_index
 
-namespace braze::emulated {
+namespace braze::codegen_gpu::emulated {
 
 inline void stop(Stop reason) {
   braze_machine.thread->stop = reason;
@@ -34,4 +34,4 @@ const T* exchange(const T& value) {
   return turn + threadIdx.x / kWave * kWave;
 }
 
-}  // namespace braze::emulated
+}  // namespace braze::codegen_gpu::emulated

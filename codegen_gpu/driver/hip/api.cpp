@@ -4,7 +4,7 @@
 #include "codegen_gpu/driver/hip/hip.h"
 #include "support/error.h"
 
-namespace braze::hip {
+namespace braze::codegen_gpu::hip {
 namespace {
 
 /// hipDeviceProp_tR0600, whose layout is fixed. Only the fields that braze reads are named.
@@ -120,4 +120,4 @@ const CardApi& api() {
   return loaded;
 }
 
-}  // namespace braze::hip
+}  // namespace braze::codegen_gpu::hip

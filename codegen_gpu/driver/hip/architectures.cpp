@@ -3,7 +3,7 @@
 #include "codegen_gpu/driver/hip/hip.h"
 #include "support/error.h"
 
-namespace braze::hip {
+namespace braze::codegen_gpu::hip {
 namespace {
 
 using enum MatrixCores;
@@ -54,4 +54,4 @@ Architecture architecture_named(std::string_view id) {
   return architecture;
 }
 
-}  // namespace braze::hip
+}  // namespace braze::codegen_gpu::hip

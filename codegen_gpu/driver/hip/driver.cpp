@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 
+#include "codegen/jit/object_file.h"
 #include "codegen_gpu/driver/hip/hip.h"
 #include "codegen_gpu/driver/runtime_compiler.h"
-#include "jit/object_file.h"
 #include "support/error.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 const RuntimeCompiler& hiprtc() {
@@ -85,4 +85,4 @@ const Driver& hip_driver() {
   return driver;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -3,7 +3,7 @@
 #include "codegen_gpu/driver/card.h"
 #include "codegen_gpu/driver/shared_library.h"
 
-namespace braze::hip {
+namespace braze::codegen_gpu::hip {
 
 LibrarySearch rocm_search();
 /// A processor that is not listed gets the portable kernels.
@@ -11,4 +11,4 @@ Architecture architecture_named(std::string_view id);
 /// libamdhip64, which the first call loads.
 const CardApi& api();
 
-}  // namespace braze::hip
+}  // namespace braze::codegen_gpu::hip

@@ -2,14 +2,14 @@
 // libamdhip64 and libcuda.
 #include <gmock/gmock.h>
 
-#include "api/compile.h"
-#include "api/stats.h"
-#include "graph/builder.h"
+#include "api/compiler/compile.h"
+#include "api/compiler/stats.h"
+#include "graph/ir/builder.h"
 #include "runtime/executable.h"
 #include "tests/core/gpu_double/gpu_double.h"
 #include "tests/core/scratch.h"
 
-namespace braze {
+namespace braze::api {
 namespace {
 
 using testing::Contains;
@@ -336,4 +336,4 @@ TEST_P(GpuDriver, AutotuneTimesCandidatesOnce) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::api

@@ -1,10 +1,10 @@
-#include "api/options.h"
+#include "api/compiler/options.h"
 
 #include <gmock/gmock.h>
 
 #include "tests/core/scratch.h"
 
-namespace braze {
+namespace braze::api {
 namespace {
 
 using testing::AllOf;
@@ -67,7 +67,7 @@ TEST(Options, TakesValuesAsPeopleTypeThem) {
   EXPECT_EQ(options.isa, Isa::Sse42);
   EXPECT_EQ(options.store().limit(), 500U << 20);
   EXPECT_EQ(options.cache_dir, "/My Cache");
-  EXPECT_EQ(parse_options({{"cache_max_size", "0"}}).store().limit(), Store::kNoLimit);
+  EXPECT_EQ(parse_options({{"cache_max_size", "0"}}).store().limit(), cache::Store::kNoLimit);
 }
 
 TEST(Options, AMistypedVariableGetsOneWarningWithTheNearest) {
@@ -91,4 +91,4 @@ TEST(Options, ErrorsNameTheCauseAndWhatIsValid) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::api

@@ -7,12 +7,12 @@
 
 #include <map>
 
-#include "api/compile.h"
-#include "graph/printer.h"
+#include "api/compiler/compile.h"
+#include "graph/ir/printer.h"
 #include "runtime/executable.h"
 #include "tests/core/reference.h"
 
-namespace braze {
+namespace braze::api {
 namespace {
 
 using reference::Array;
@@ -200,4 +200,4 @@ INSTANTIATE_TEST_SUITE_P(Quick, RandomGraphs, testing::Range(0U, 40U));
 INSTANTIATE_TEST_SUITE_P(Slow, RandomGraphs, testing::Range(40U, 600U));
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::api

@@ -4,7 +4,7 @@
 
 #include "tests/core/scratch.h"
 
-namespace braze {
+namespace braze::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -94,4 +94,4 @@ TEST_F(Bundle, ArrivesWholeOrNotAtAll) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::cache

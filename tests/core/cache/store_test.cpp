@@ -11,7 +11,7 @@
 
 #include "tests/core/scratch.h"
 
-namespace braze {
+namespace braze::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -284,4 +284,4 @@ TEST(DefaultFolder, FollowsXdg) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::cache

@@ -1,11 +1,11 @@
-#include "codegen_cpu/kernel_loader.h"
+#include "codegen_cpu/emit/kernel_loader.h"
 
 #include <gmock/gmock.h>
 
 #include "cache/store.h"
 #include "tests/core/scratch.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 namespace {
 
 using testing::ElementsAre;
@@ -32,7 +32,7 @@ std::vector<int> counts(const LoadedKernels& kernels) {
 class KernelLoader : public testing::Test {
  protected:
   ScratchFolder scratch;
-  Store cache{scratch.path()};
+  cache::Store cache{scratch.path()};
   std::vector<KernelSource> sources = {returning(1), returning(200), returning(1)};
 };
 
@@ -83,4 +83,4 @@ TEST_F(KernelLoader, ReportsTheLineWithinTheKernel) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -4,7 +4,7 @@
 
 #include "tests/core/codegen_cpu/library_harness.h"
 
-namespace braze::library_test {
+namespace braze::codegen_cpu::library_test {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -240,4 +240,4 @@ TEST(AttentionStep, ScratchDoesNotGrowWithLength) {
 }
 
 }  // namespace
-}  // namespace braze::library_test
+}  // namespace braze::codegen_cpu::library_test

@@ -11,7 +11,7 @@
 #include "codegen_cpu/library/steps.h"
 #include "runtime/executable.h"
 
-namespace braze::library_test {
+namespace braze::codegen_cpu::library_test {
 
 using Sizes = std::vector<std::int64_t>;
 
@@ -136,4 +136,4 @@ class Random : public std::mt19937 {
   }
 };
 
-}  // namespace braze::library_test
+}  // namespace braze::codegen_cpu::library_test

@@ -6,14 +6,15 @@
 #include <utility>
 #include <vector>
 
-#include "codegen_cpu/library/product_kernel.h"
-#include "codegen_cpu/templates/product_integer.h"
-#include "jit/isa.h"
+#include "codegen/jit/isa.h"
+#include "codegen_cpu/kernels/gemm_kernel.h"
+#include "codegen_cpu/kernels/int8/gemm.h"
+#include "support/namespaces.h"
 
-namespace braze {
+namespace braze::codegen_cpu {
 namespace {
 
-using simd::sse42::Ints;
+using sse42::Ints;
 
 void add_quads(Ints& sums, Ints left, Ints right) {
   for (int k = 0; k < 16; ++k) {
@@ -90,36 +91,36 @@ struct Matrices {
   std::vector<std::int32_t> zeros, out, expected;
 };
 
-void multiply(const ProductKernel& kernel, Matrices& own, std::int64_t lines, bool prepacks) {
-  Product product{};
-  product.left = own.left.data();
-  product.right = own.right.data();
-  product.right_zeros = own.zeros.data();
-  product.left_row_stride = product.right_column_stride = product.channels = own.depth;
-  product.left_channel_stride = product.right_channel_stride = product.taps = 1;
-  product.columns = own.columns;
-  product.context = &own;
-  product.finish = [](const void* context, const Region& region, const float* values,
-                      std::int64_t stride) {
+void multiply(const GemmKernel& kernel, Matrices& own, std::int64_t lines, bool prepacks) {
+  Gemm gemm{};
+  gemm.left = own.left.data();
+  gemm.right = own.right.data();
+  gemm.right_zeros = own.zeros.data();
+  gemm.left_row_stride = gemm.right_column_stride = gemm.channels = own.depth;
+  gemm.left_channel_stride = gemm.right_channel_stride = gemm.taps = 1;
+  gemm.columns = own.columns;
+  gemm.context = &own;
+  gemm.finish = [](const void* context, const Region& region, const float* values,
+                   std::int64_t stride) {
     auto& to = *const_cast<Matrices*>(static_cast<const Matrices*>(context));
     for (std::int64_t row = region.row_begin; row < region.row_end; ++row, values += stride) {
       std::memcpy(&to.out[(row * to.columns) + region.column_begin], values,
                   (region.column_end - region.column_begin) * sizeof(float));
     }
   };
-  const Blocking blocking{ProductMethod::Integer, own.depth, 64, lines};
-  std::vector<float> packed(simd::sse42::round_up(own.columns, kernel.panel) *
+  const Blocking blocking{GemmMethod::Integer, own.depth, 64, lines};
+  std::vector<float> packed(sse42::round_up(own.columns, kernel.panel) *
                             (((own.depth + 3) / 4) + 1));
   for (std::int64_t column = 0; prepacks && column < own.columns; column += kernel.panel)
-    kernel.pack(product, blocking, column, packed.data());
-  product.packed = prepacks ? packed.data() : nullptr;
-  std::vector scratch(kernel.scratch_bytes(product, blocking), std::byte{0xa5});
-  kernel.run(product, blocking, {0, own.rows, 0, own.columns}, scratch.data());
+    kernel.pack(gemm, blocking, column, packed.data());
+  gemm.packed = prepacks ? packed.data() : nullptr;
+  std::vector scratch(kernel.scratch_bytes(gemm, blocking), std::byte{0xa5});
+  kernel.run(gemm, blocking, {0, own.rows, 0, own.columns}, scratch.data());
 }
 
-std::vector<ProductKernel> kernels_for_host() {
-  std::vector kernels{simd::sse42::kInteger<PlainQuadDot>,
-                      simd::sse42::kIntegerInTiles<PlainTiles, PlainQuadDot>, kIntegerSse42};
+std::vector<GemmKernel> kernels_for_host() {
+  std::vector kernels{sse42::kInteger<PlainQuadDot>,
+                      sse42::kIntegerInTiles<PlainTiles, PlainQuadDot>, kIntegerSse42};
   if (host_supports(Isa::Avx2)) kernels.push_back(kIntegerAvx2);
   if (host_has_vnni(Isa::Avx2)) kernels.push_back(kIntegerAvx2Vnni);
   if (host_supports(Isa::Avx512)) kernels.push_back(kIntegerAvx512);
@@ -128,8 +129,8 @@ std::vector<ProductKernel> kernels_for_host() {
   return kernels;
 }
 
-TEST(IntegerProduct, EveryKernelThatTheHostCanRunIsExact) {
-  const std::vector<ProductKernel> kernels = kernels_for_host();
+TEST(IntegerGemm, EveryKernelThatTheHostCanRunIsExact) {
+  const std::vector<GemmKernel> kernels = kernels_for_host();
   for (const int rows : {3, 16, 29, 81}) {
     for (const int depth : {1, 6, 16, 61, 64, 65, 149}) {
       for (const bool has_zeros : {false, true}) {
@@ -147,4 +148,4 @@ TEST(IntegerProduct, EveryKernelThatTheHostCanRunIsExact) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::codegen_cpu

@@ -3,7 +3,7 @@
 
 #include "tests/core/codegen_cpu/library_harness.h"
 
-namespace braze::library_test {
+namespace braze::codegen_cpu::library_test {
 namespace {
 
 Sizes joined(Sizes first, const Sizes& second) {
@@ -32,7 +32,7 @@ Tensor random_matrices(const Sizes& sizes, Random& random) {
   return tensor;
 }
 
-void expect_product(Tensor& a, Tensor& b, Tensor& out) {
+void expect_gemm(Tensor& a, Tensor& b, Tensor& out) {
   const std::size_t rank = out.layout.sizes.size();
   for_each_position(out.layout.sizes, [&](const Sizes& at) {
     Sizes in_a = at;
@@ -61,7 +61,7 @@ void check_matmuls(int count, unsigned seed) {
     Harness harness;
     harness.prepare(matmul_step(harness.ref(a), harness.ref(b), harness.ref(out)));
     harness.run(random.threads());
-    expect_product(a, b, out);
+    expect_gemm(a, b, out);
   }
 }
 
@@ -79,7 +79,7 @@ TEST(MatmulStep, LargeWeightsInBothLayouts) {
       Harness harness;
       harness.prepare(matmul_step(harness.ref(a), harness.ref(b), harness.ref(out)));
       harness.run(3);
-      expect_product(a, b, out);
+      expect_gemm(a, b, out);
     }
   }
 }
@@ -99,7 +99,7 @@ TEST(MatmulStep, ConcurrentCallsSeeTheirOwnWeights) {
         random.fill_integers(a);
         random.fill_integers(b);
         harness.run(3, {&a, &b, &out});
-        expect_product(a, b, out);
+        expect_gemm(a, b, out);
       }
     });
   }
@@ -210,4 +210,4 @@ TEST(ConvStep, MatchesLoopsOnRandomSettings) { check_convolutions(200, 1); }
 TEST(SlowConvStep, MatchesLoopsOnRandomSettings) { check_convolutions(3000, 2); }
 
 }  // namespace
-}  // namespace braze::library_test
+}  // namespace braze::codegen_cpu::library_test

@@ -3,7 +3,7 @@
 
 #include "tests/core/codegen_cpu/library_harness.h"
 
-namespace braze::library_test {
+namespace braze::codegen_cpu::library_test {
 namespace {
 
 template <class T>
@@ -111,4 +111,4 @@ TEST(ArgSortStep, CannotSelectMoreThanThereIs) {
 }
 
 }  // namespace
-}  // namespace braze::library_test
+}  // namespace braze::codegen_cpu::library_test

@@ -2,7 +2,7 @@
 
 #include "tests/core/codegen_cpu/prelude_harness.h"
 
-namespace braze::prelude_test {
+namespace braze::codegen_cpu::prelude_test {
 namespace {
 
 using PreludeExact = PerIsa;
@@ -228,4 +228,4 @@ TEST_P(PreludeExact, RandomBitsOfNeighbouringInputsAreUnrelated) {
 }
 
 }  // namespace
-}  // namespace braze::prelude_test
+}  // namespace braze::codegen_cpu::prelude_test

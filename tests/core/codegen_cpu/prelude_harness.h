@@ -15,11 +15,12 @@
 #include <type_traits>
 #include <vector>
 
-#include "codegen_cpu/prelude_source.h"
-#include "jit/compiler.h"
-#include "jit/loaded_code.h"
+#include "codegen/jit/compiler.h"
+#include "codegen/jit/loaded_code.h"
+#include "codegen_cpu/emit/prelude_source.h"
+#include "support/namespaces.h"
 
-namespace braze::prelude_test {
+namespace braze::codegen_cpu::prelude_test {
 
 /// Runs a test once for each ISA that the host has.
 class PerIsa : public testing::TestWithParam<Isa> {
@@ -170,4 +171,4 @@ class Expressions {
   std::unique_ptr<LoadedCode> code_;
 };
 
-}  // namespace braze::prelude_test
+}  // namespace braze::codegen_cpu::prelude_test

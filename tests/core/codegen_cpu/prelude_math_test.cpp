@@ -1,6 +1,6 @@
 #include "tests/core/codegen_cpu/prelude_harness.h"
 
-namespace braze::prelude_test {
+namespace braze::codegen_cpu::prelude_test {
 namespace {
 
 using PreludeMath = PerIsa;
@@ -175,4 +175,4 @@ TEST_P(PreludeMath, LogAddExpIsCloseToTheLargerOperand) {
 }
 
 }  // namespace
-}  // namespace braze::prelude_test
+}  // namespace braze::codegen_cpu::prelude_test

@@ -5,7 +5,7 @@
 
 #include "tests/core/codegen_cpu/prelude_harness.h"
 
-namespace braze::prelude_test {
+namespace braze::codegen_cpu::prelude_test {
 namespace {
 
 using PreludeMemory = PerIsa;
@@ -182,4 +182,4 @@ TEST_P(PreludeMemory, FoldsOnlyKeptLanes) {
 }
 
 }  // namespace
-}  // namespace braze::prelude_test
+}  // namespace braze::codegen_cpu::prelude_test

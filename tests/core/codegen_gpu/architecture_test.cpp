@@ -1,11 +1,11 @@
-#include "codegen_gpu/architecture.h"
+#include "codegen_gpu/driver/architecture.h"
 
 #include <gmock/gmock.h>
 
 #include "codegen_gpu/driver/hip/hip.h"
 #include "support/error.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 using testing::HasSubstr;
@@ -98,4 +98,4 @@ TEST(Compilers, SpillsAreReported) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::codegen_gpu

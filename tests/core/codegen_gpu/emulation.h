@@ -2,7 +2,7 @@
 
 #include "codegen_gpu/driver/driver.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 
 inline std::shared_ptr<const Module> emulate(const GpuProgram& program,
                                              const std::string& architecture,
@@ -25,4 +25,4 @@ inline std::vector<float> run_block(const std::string& body,
   return out;
 }
 
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -5,7 +5,7 @@
 #include "support/error.h"
 #include "tests/core/codegen_gpu/emulation.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 using testing::HasSubstr;
@@ -43,4 +43,4 @@ TEST(Emulator, ReportsWhatAGpuWouldNotSurvive) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::codegen_gpu

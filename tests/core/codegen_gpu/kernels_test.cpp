@@ -4,18 +4,18 @@
 #include <random>
 
 #include "codegen_gpu/backend.h"
-#include "codegen_gpu/emitters.h"
+#include "codegen_gpu/emit/emitters.h"
 #include "codegen_gpu/launch_step.h"
-#include "graph/builder.h"
-#include "lowering/fusion.h"
-#include "lowering/lower.h"
-#include "lowering/memory_plan.h"
-#include "lowering/merge_stages.h"
+#include "graph/ir/builder.h"
+#include "lowering/from_graph/lower.h"
+#include "lowering/passes/fusion.h"
+#include "lowering/passes/memory_plan.h"
+#include "lowering/passes/merge_stages.h"
 #include "runtime/scratch_pool.h"
 #include "runtime/tensor.h"
 #include "tests/core/codegen_gpu/emulation.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 /// A kernel of each kind that has barriers.
@@ -128,4 +128,4 @@ TEST_P(Barriers, RemovingAnyOneChangesAResult) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -14,7 +14,7 @@
 
 #include "tests/core/codegen_gpu/emulation.h"
 
-namespace braze {
+namespace braze::codegen_gpu {
 namespace {
 
 struct Place {
@@ -126,4 +126,4 @@ TEST(MatrixLayouts, AreTheVendors) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::codegen_gpu

@@ -1,12 +1,12 @@
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
 #include <cmath>
 
-#include "graph/passes.h"
-#include "graph/printer.h"
+#include "graph/ir/printer.h"
+#include "graph/passes/node_order.h"
 #include "tests/core/text_checks.h"
 
-namespace braze {
+namespace braze::graph {
 namespace {
 
 TEST(Convert, RoundsToTheNearestEvenValue) {
@@ -115,4 +115,4 @@ TEST_F(Building, RefusesNodesThatDoNotFit) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::graph

@@ -1,9 +1,9 @@
-#include "graph/expr.h"
+#include "graph/expr/expr.h"
 
 #include "tests/core/reference.h"
 #include "tests/core/text_checks.h"
 
-namespace braze {
+namespace braze::graph {
 namespace {
 
 using reference::Ints;
@@ -198,4 +198,4 @@ TEST(Expr, OverflowIsRefused) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::graph

@@ -1,10 +1,10 @@
-#include "graph/parser.h"
+#include "graph/text/parser.h"
 
-#include "graph/printer.h"
+#include "graph/ir/printer.h"
 #include "tests/core/random_graph.h"
 #include "tests/core/text_checks.h"
 
-namespace braze {
+namespace braze::graph {
 namespace {
 
 const std::string kEveryKind = R"(symbol s0 hint 8 least 2
@@ -95,4 +95,4 @@ TEST(GraphText, ErrorsNameTheLineAndTheCause) {
 TEST(GraphText, DamagedTextIsRefusedOrValid) { check_damaged_copies(kEveryKind, parse_graph); }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::graph

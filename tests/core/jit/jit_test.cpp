@@ -8,11 +8,11 @@
 #include <limits>
 #include <vector>
 
-#include "jit/compiler.h"
-#include "jit/loaded_code.h"
+#include "codegen/jit/compiler.h"
+#include "codegen/jit/loaded_code.h"
 #include "support/error.h"
 
-namespace braze {
+namespace braze::codegen {
 namespace {
 
 using testing::HasSubstr;
@@ -180,4 +180,4 @@ TEST(LoadedCode, WorksInAForkedChild) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::codegen

@@ -1,19 +1,19 @@
-#include "graph/parser.h"
-#include "graph/passes.h"
-#include "graph/printer.h"
-#include "lowering/estimates.h"
-#include "lowering/fusion.h"
-#include "lowering/in_place.h"
-#include "lowering/lower.h"
-#include "lowering/memory_plan.h"
-#include "lowering/merge_stages.h"
-#include "lowering/parser.h"
-#include "lowering/printer.h"
-#include "lowering/verifier.h"
+#include "graph/ir/printer.h"
+#include "graph/passes/node_order.h"
+#include "graph/text/parser.h"
+#include "lowering/from_graph/lower.h"
+#include "lowering/ir/estimates.h"
+#include "lowering/ir/printer.h"
+#include "lowering/ir/verifier.h"
+#include "lowering/passes/fusion.h"
+#include "lowering/passes/in_place.h"
+#include "lowering/passes/memory_plan.h"
+#include "lowering/passes/merge_stages.h"
+#include "lowering/text/parser.h"
 #include "tests/core/random_graph.h"
 #include "tests/core/text_checks.h"
 
-namespace braze {
+namespace braze::lowering {
 namespace {
 
 using testing::Contains;
@@ -176,7 +176,7 @@ TEST(Fusion, RefusalsCarryTheirReasons) {
               reason("a check must pass"));
 }
 
-TEST(Lowering, ConcatIsCutAtItsSeam) {
+TEST(Lowering, ConcatIsCutAtItsBoundary) {
   const Fused fused(R"(
     %0 = f32[64, 20] input 0 [20, 1]
     %1 = f32[64, 12] input 1 [12, 1]
@@ -260,7 +260,7 @@ TEST(ProgramText, EveryKindOfInstructionComesBack) {
   EXPECT_EQ(parse_program(kProgram).loop_count, 3);
 }
 
-TEST(ProgramText, FlawsAreNamed) {
+TEST(ProgramText, ViolationsAreNamed) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"index j2", "index j1", "line 14: j1 is not in scope"},
       {"test v4", "test v1", "line 18: v1 is not in scope"},
@@ -288,4 +288,4 @@ TEST(ProgramText, FlawsAreNamed) {
 TEST(ProgramText, DamagedTextIsRefusedOrValid) { check_damaged_copies(kProgram, parse_program); }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::lowering

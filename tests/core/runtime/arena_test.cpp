@@ -9,7 +9,7 @@
 
 #include "runtime/scratch_pool.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 std::vector<ArenaRequest> random_requests(int count, std::mt19937& random) {
@@ -110,4 +110,4 @@ TEST(ScratchPool, AnImpossibleSizeIsAnError) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::runtime

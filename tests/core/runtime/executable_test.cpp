@@ -3,7 +3,7 @@
 #include "runtime/phase.h"
 #include "tests/core/runtime/test_plan.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 using Kind = Buffer::Kind;
@@ -200,4 +200,4 @@ TEST(HostCall, AResultMayNotAliasAnArgument) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::runtime

@@ -2,7 +2,7 @@
 
 #include "tests/core/runtime/test_plan.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 /// Input 0 is flipped twice and input 1 once, and only the last result of each is kept.
@@ -62,4 +62,4 @@ TEST_F(Freezing, AnInputOfAnotherShapeIsRefusedBeforeAnythingRuns) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::runtime

@@ -10,7 +10,7 @@
 
 #include "runtime/tensor.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 /// A view of memory that is never read.
@@ -74,4 +74,4 @@ TEST(Overlap, LargeViewsThatInterleaveAreToldApart) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::runtime

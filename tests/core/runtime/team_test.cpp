@@ -12,7 +12,7 @@
 #include "runtime/side_by_side.h"
 #include "tests/core/runtime/test_plan.h"
 
-namespace braze {
+namespace braze::runtime {
 namespace {
 
 const Numbers kMixedWork = {kSmall, kLarge, kLarge, kSmall, kSmall, 20000, kLarge, kSmall};
@@ -213,4 +213,4 @@ TEST(Fork, AChildCanRunWhileTheParentIsBusy) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::runtime

@@ -11,7 +11,7 @@
 
 #include "runtime/executable.h"
 
-namespace braze {
+namespace braze::runtime {
 
 using Numbers = std::vector<std::int64_t>;
 using Body = std::function<void(const Frame&, std::int64_t unit, std::byte* scratch)>;
@@ -180,4 +180,4 @@ inline Error error_of(const std::function<void()>& action) {
   return {ErrorKind::Io, ""};
 }
 
-}  // namespace braze
+}  // namespace braze::runtime

@@ -9,7 +9,7 @@
 #include "support/version.h"
 #include "support/worker_threads.h"
 
-namespace braze {
+namespace braze::support {
 namespace {
 
 using testing::HasSubstr;
@@ -83,4 +83,4 @@ TEST(Workers, PassOnAnException) {
 }
 
 }  // namespace
-}  // namespace braze
+}  // namespace braze::support

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <iosfwd>
+#include <optional>
+
+#include "api/cli/cli.h"
+#include "api/compiler/options.h"
+
+namespace braze::api {
+
+/// What the command line says, besides options. Each command reads its own few.
+struct Arguments {
+  bool json = false;
+  std::string file;
+  std::vector<std::string> inputs;
+  std::string output;
+  int threads = 0;
+  std::map<std::string, std::string> settings;  ///< The options, as they were given.
+  std::string emit = "source";
+  std::string key;
+  std::string kind, isa, match;  ///< Filters.
+  std::string sort = "used";
+  bool reverse = false;
+  bool remove = false;
+  std::optional<std::uintmax_t> max_size;
+  std::optional<std::int64_t> older_than;  ///< In seconds.
+};
+
+struct CommandContext : Arguments {
+  Options options;
+  std::ostream& out;
+  const HostFacts& host;
+};
+
+void list_cache(const CommandContext& context);
+void show_entry(const CommandContext& context);
+void summarize_cache(const CommandContext& context);
+/// Fails, after its report, if damaged entries are left.
+void verify_cache(const CommandContext& context);
+void prune_cache(const CommandContext& context);
+void clear_cache(const CommandContext& context);
+void export_cache(const CommandContext& context);
+void import_cache(const CommandContext& context);
+
+/// Reads a graph's text from `file`, and prints the stage that `emit` names.
+void compile_graph(const CommandContext& context);
+
+/// These two read an exported model from `file`.
+void run_model(const CommandContext& context);
+void inspect_model(const CommandContext& context);
+
+/// Describes the installation, and checks that it can compile and run code.
+void doctor(const CommandContext& context);
+
+/// Prints the option table as Markdown.
+void describe_options(const CommandContext& context);
+
+}  // namespace braze::api

@@ -1,0 +1,147 @@
+#include "api/compiler/compile.h"
+
+#include <chrono>
+
+#include "api/compiler/backends.h"
+#include "api/compiler/dump.h"
+#include "api/compiler/report.h"
+#include "api/compiler/stats.h"
+#include "codegen/jit/code_names.h"
+#include "graph/ir/printer.h"
+#include "graph/ir/verifier.h"
+#include "graph/passes/attention_fusion.h"
+#include "graph/passes/node_order.h"
+#include "lowering/from_graph/lower.h"
+#include "lowering/ir/printer.h"
+#include "lowering/ir/verifier.h"
+#include "lowering/passes/epilogue_fusion.h"
+#include "lowering/passes/in_place.h"
+#include "lowering/passes/memory_plan.h"
+#include "lowering/passes/merge_stages.h"
+#include "lowering/text/parser.h"
+#include "runtime/executable.h"
+#include "support/log.h"
+
+namespace braze::api {
+namespace {
+
+void count(const BuildCounts& counts) {
+  ++stats().graphs_compiled;
+  stats().kernels_compiled += counts.compiled;
+  stats().cache_hits += counts.cache_hits;
+  stats().cache_misses += counts.cache_misses;
+}
+
+void dump_sources(const Dump& dump, const Backend& backend,
+                  const std::vector<KernelReport>& kernels) {
+  dump.write("prelude.h", [&] { return backend.prelude(); });
+  for (const KernelReport& kernel : kernels) {
+    if (kernel.source.empty()) continue;
+    dump.write(fmt::format("step_{}_{}.cpp", kernel.step, kernel.name),
+               [&] { return "#include \"prelude.h\"\n" + kernel.source; });
+  }
+}
+
+/// One run of the pipeline, or of a part of it.
+class Pipeline {
+ public:
+  Pipeline(const Options& options, std::optional<DLDevice> memory,
+           const cache::CodeStore* store = nullptr)
+      : options_(options),
+        dump_(options.dump_dir),
+        cache_(options.store()),
+        backend_(
+            choose_backend(options, memory, store == nullptr && options.cache ? &cache_ : store)) {
+    set_log_levels(options.log);
+    if (options.perf_map) start_perf_map();
+  }
+
+  Program to_loops(Graph graph) {
+    graph = eliminate_dead_code(std::move(graph));
+    if (options_.fuse) graph = eliminate_dead_code(recognize_attention(std::move(graph)));
+    graph = hoist_checks(std::move(graph));
+    verify(graph);
+    dump_.write("1_graph.txt", [&] { return to_string(graph); });
+
+    graph = backend_->adapt_graph(std::move(graph));
+    Program program = lower(graph, options_.fuse, backend_->tuning());
+    dump_.write("2_loops.txt", [&] { return to_string(program); });
+    verify(program);
+
+    if (options_.fuse) {
+      fuse_epilogues(program,
+                     [&](const Call& call) { return backend_->takes_epilogue(call, program); });
+      refusals_ = refusal_texts(graph, fuse_kernels(program, backend_->tuning()));
+    }
+    for (const std::string& refusal : refusals_) log_debug("fusion", "{}", refusal);
+    merge_stages(program);
+    shrink_temporaries(program);
+    if (options_.fuse) overwrite_dead_operands(program);
+    backend_->adapt_loops(program);
+    dump_.write("3_fused.txt", [&] { return to_string(program); });
+    verify(program);
+    return program;
+  }
+
+  Compiled to_executable(const Program& program, std::string text) {
+    ensure(host_supports(options_.isa), "this processor cannot run {}", name(options_.isa));
+    Code code = backend_->generate(program, step_names(program));
+    std::vector<KernelReport> kernels = kernel_reports(program, code);
+    dump_sources(dump_, *backend_, kernels);
+    auto executable = std::make_shared<const Executable>(std::move(code.plan));
+
+    count(code.counts);
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start_;
+    log_info("compile", "{} ops became {} kernels in {:.3f} s; {} compiled, {} from the cache",
+             program.origins.size(), kernels.size(), took.count(), code.counts.compiled,
+             code.counts.cache_hits);
+    return {std::move(executable), std::move(kernels), std::move(refusals_), took.count(),
+            std::move(text)};
+  }
+
+  std::string to_listing(Graph graph, Listing form) {
+    const Program program = to_loops(std::move(graph));
+    return backend_->listing(program, step_names(program), form);
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const Options& options_;
+  Dump dump_;
+  cache::Store cache_;
+  std::unique_ptr<Backend> backend_;
+  std::vector<std::string> refusals_;
+};
+
+}  // namespace
+
+std::string loops_text(Graph graph, const Options& options) {
+  return to_string(Pipeline(options, std::nullopt).to_loops(std::move(graph)));
+}
+
+std::string source_text(Graph graph, const Options& options) {
+  return Pipeline(options, std::nullopt).to_listing(std::move(graph), Listing::Source);
+}
+
+std::string assembly_text(Graph graph, const Options& options) {
+  return Pipeline(options, std::nullopt).to_listing(std::move(graph), Listing::Assembly);
+}
+
+void store_code(Graph graph, const Options& options, const cache::CodeStore& store) {
+  Pipeline(options, std::nullopt, &store).to_listing(std::move(graph), Listing::Source);
+}
+
+Compiled compile(Graph graph, const Options& options, DLDevice memory,
+                 const cache::CodeStore* store) {
+  Pipeline pipeline(options, memory, store);
+  const Program program = pipeline.to_loops(std::move(graph));
+  return pipeline.to_executable(program, to_string(program));
+}
+
+Compiled compile_loops(std::string loops, const Options& options, DLDevice memory) {
+  Pipeline pipeline(options, memory);
+  const Program program = parse_program(loops);
+  return pipeline.to_executable(program, std::move(loops));
+}
+
+}  // namespace braze::api

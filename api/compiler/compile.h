@@ -1,0 +1,55 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/compiler/options.h"
+#include "graph/ir/graph.h"
+#include "runtime/executable.h"
+
+namespace braze::api {
+
+/// What one native step of an executable is, for people.
+struct KernelReport {
+  std::string name;
+  std::string kind;      ///< "generated", "matmul", "conv", "attention" or "sort".
+  std::string schedule;  ///< What was picked, and why.
+  std::string loops;     ///< The loop nest's text.
+  std::string source;    ///< Generated C++ or HIP, without the prelude.
+  std::vector<Origin> origins;
+  int step = 0;            ///< The position among the executable's steps.
+  std::int64_t flops = 0;  ///< Like `bytes`, at the hinted sizes.
+  std::int64_t bytes = 0;
+};
+
+struct Compiled {
+  std::shared_ptr<const Executable> executable;
+  std::vector<KernelReport> kernels;
+  std::vector<std::string> fusion_refusals;
+  double seconds = 0;
+  std::string loops;  ///< The fused program's text, for compile_loops().
+};
+
+/// The whole pipeline, from a graph to machine code. It may run on several threads at once.
+/// `memory` is where the graph's tensors will be. A `store` takes the place of the cache.
+Compiled compile(Graph graph, const Options& options, DLDevice memory = {kDLCPU, 0},
+                 const cache::CodeStore* store = nullptr);
+
+/// Only puts the code that compile() would look for in `store`. This machine need not run it.
+void store_code(Graph graph, const Options& options, const cache::CodeStore& store);
+
+/// The same from the `loops` of an earlier compilation with these options, which skips lowering.
+Compiled compile_loops(std::string loops, const Options& options, DLDevice memory = {kDLCPU, 0});
+
+/// The program that compile() generates code for, as text.
+std::string loops_text(Graph graph, const Options& options);
+
+/// The code that compile() generates, as text. For a named architecture, it needs no GPU.
+std::string source_text(Graph graph, const Options& options);
+std::string assembly_text(Graph graph, const Options& options);
+
+}  // namespace braze::api

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "api/compiler/options.h"
+#include "api/models/argument_binder.h"
+#include "runtime/executable.h"
+
+namespace braze::api {
+
+/// The host of one call of a closed graph.
+class Caller : public Host {
+ public:
+  [[nodiscard]] virtual int threads() const = 0;
+  virtual std::int64_t draw_seed() = 0;
+
+  void call(const Call& /*call*/) final {
+    fail(ErrorKind::Internal, "a closed graph called its host");
+  }
+  DLTensor result(int /*id*/, int /*index*/, const Layout& /*layout*/) final { return {}; }
+  void release(int /*id*/, int /*index*/) final {}
+};
+
+/// A closed graph, compiled, with its weights packed. Any number of threads may run it, but they
+/// take turns if it changes its weights.
+class Runner {
+ public:
+  /// `memory` is where it computes. A `store` takes the place of the cache.
+  Runner(ClosedGraph closed, Options options, DLDevice memory, int threads,
+         const cache::CodeStore* store = nullptr);
+
+  [[nodiscard]] const ClosedGraph& closed() const { return closed_; }
+  [[nodiscard]] DLDevice memory() const { return executable_->plan().memory(); }
+  /// Null if it computes in host memory.
+  [[nodiscard]] const Device* device() const;
+  [[nodiscard]] bool changes(int input) const { return executable_->updates_input(input); }
+
+  /// Whether it is the very code for these arguments, so that none needs a copy.
+  [[nodiscard]] bool fits(std::span<const DLTensor> arguments) const;
+  /// It copies arguments with other strides, and uploads those in host memory if need be.
+  void run(std::span<const DLTensor> arguments, Caller& caller) const;
+
+ private:
+  [[nodiscard]] Tensor placed_copy(const DLTensor& tensor, const Layout& layout,
+                                   void* stream) const;
+  void refuse_overlap(std::span<const DLTensor> arguments) const;
+
+  ClosedGraph closed_;
+  ArgumentBinder binder_{closed_};
+  std::shared_ptr<const Executable> executable_;
+  std::vector<DLTensor> inputs_;  ///< With only the weights filled in.
+  FrozenValues frozen_;
+  bool has_state_ = false;
+  mutable std::mutex state_mutex_;
+};
+
+}  // namespace braze::api

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "capture/values/math.h"
+
+// Views, gathers and reductions in the forms that lowerings need. Axes are never negative.
+namespace braze::capture::aten {
+
+using Axes = std::vector<int>;
+
+Axes all_axes(Value x);
+Axes axes_except(Value x, int axis);
+/// The number of elements, in all or along `axes`.
+Expr count(Value x);
+Expr count(Value x, const Axes& axes);
+Shape with_extent(Shape shape, int axis, const Expr& extent);
+Shape joined(Shape front, const Shape& back);
+/// The entries from `first` up to `end`.
+Shape part(const Shape& shape, int first, int end);
+/// 1 where `value` is positive, else 0.
+Expr if_positive(const Expr& value);
+/// A position that counts from the end where it is negative.
+Expr from_start(const Expr& position, const Expr& extent);
+
+Value reindex(Value x, Shape shape, IndexMap map, Scalar fill = std::int64_t{0});
+Value reshape(Value x, Shape shape);
+Value flatten(Value x);
+Value at_least_1d(Value x);
+Value broadcast(Value x, const Shape& shape);
+Value permute(Value x, const Axes& order);
+Value transpose(Value x, int a, int b);
+/// Swaps the last two axes.
+Value transposed(Value x);
+Value slice(Value x, int axis, const Expr& start, const Expr& extent);
+Value select(Value x, int axis, const Expr& position);
+/// Adds axes of extent 1, so that those of `x` start at `axis` of `rank`.
+Value placed_at(Value x, int axis, int rank);
+Value unsqueeze(Value x, int axis);
+/// Each element's int64 position along `axis`.
+Value positions(Value x, int axis);
+/// 0, 1, ..., extent - 1 as int64.
+Value iota(Builder& builder, const Expr& extent);
+
+/// result[i, j, k] = x[i, index[i, j, k], k], for axis 1.
+Value gather(Value x, int axis, Value index);
+/// result[i, j..., k] = x[i, index[j...], k], for axis 1.
+Value index_select(Value x, int axis, Value index);
+/// base[i, index[i, j, k], k] = update[i, j, k], for axis 1. The index is broadcast to the update.
+Value scatter(Value base, int axis, Value index, Value update,
+              std::optional<Op> combine = std::nullopt);
+
+/// These keep the reduced axes, with extent 1.
+Value reduce(Op op, Value x, const Axes& axes);
+Value sum(Value x, const Axes& axes);
+Value mean(Value x, const Axes& axes);
+/// The 0-d sum of all elements.
+Value total(Value x);
+
+}  // namespace braze::capture::aten

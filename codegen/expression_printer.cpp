@@ -1,0 +1,176 @@
+#include "codegen/expression_printer.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace braze::codegen {
+
+Variation::Variation(const Stage& stage, Expr variable) : variable_(std::move(variable)) {
+  for (const Instr& instr : stage.body) {
+    const auto operand_varies = [&](InstrId id) { return varies(id); };
+    const bool per_lane = instr.accumulates() && variable_ != 0;
+    varies_.push_back(per_lane || varies(instr.expr) || varies(instr.predicate) ||
+                      std::ranges::any_of(instr.operands, operand_varies));
+  }
+}
+
+bool Variation::varies(const Expr& expr) const {
+  bool found = expr.uses(variable_);
+  expr.for_each_variable(
+      [&](const Atom& atom) { found |= atom.kind == AtomKind::Value && varies_[atom.id]; });
+  return found;
+}
+
+std::optional<Expr> Variation::stride(const Expr& offset) const {
+  auto stride = offset.stride_along(variable_);
+  const bool even = stride && !varies(*stride) && !varies(offset - *stride * variable_);
+  return even ? stride : std::nullopt;
+}
+
+std::string_view storage_type(DType dtype) {
+  return dtype == DType::Bool ? "u8" : dtype_name(dtype);
+}
+std::string_view register_type(DType dtype) { return is_half(dtype) ? "f32" : storage_type(dtype); }
+
+std::string constant_text(Scalar value, DType dtype, int lanes) {
+  std::string text = to_string(value);
+  if (const auto* real = std::get_if<double>(&value); real && !std::isfinite(*real)) {
+    text = fmt::format("__builtin_bit_cast(f64, {:#x}ull)", std::bit_cast<std::uint64_t>(*real));
+  } else if (value == lowest(DType::I64)) {
+    text = "-0x7fffffffffffffff - 1";
+  }
+  return fmt::format("constant<{}, {}>({})", register_type(dtype), lanes, text);
+}
+
+ExpressionPrinter::ExpressionPrinter(const Stage& stage, const Expr& variable, int lanes)
+    : stage_(stage), variation_(stage, lanes > 1 ? variable : Expr()), lanes_(lanes) {}
+
+std::string ExpressionPrinter::wide(InstrId id) const {
+  if (variation_.varies(id) || lanes_ == 1) return fmt::format("x{}", id);
+  return fmt::format("splat<{}>(x{})", lanes_, id);
+}
+
+std::string ExpressionPrinter::index(const Expr& expr, bool every_lane) const {
+  if (!variation_.varies(expr)) {
+    return fmt::format("constant<i64, {}>({})", every_lane ? lanes_ : 1, to_string(expr));
+  }
+  if (const Atom* atom = expr.as_atom()) {
+    if (atom->kind == AtomKind::Value) return fmt::format("x{}", atom->id);
+    if (atom->kind == AtomKind::Loop) {
+      return fmt::format("(lane_ids<{}>() + {})", lanes_, to_string(expr));
+    }
+    const char* extreme = atom->kind == AtomKind::Min ? "min" : "max";
+    return fmt::format("{}({}, {})", atom->kind == AtomKind::FloorDiv ? "div" : extreme,
+                       index(atom->left, true), index(atom->right, true));
+  }
+  std::vector<std::string> sum;
+  Expr uniform = expr;
+  for (const Term& term : expr.terms()) {
+    const Expr whole = Expr::from_terms({term}, 0);
+    if (!variation_.varies(whole)) continue;
+    uniform = uniform - whole;
+    std::vector<std::string> factors;
+    if (term.coefficient != 1) factors.push_back(index(term.coefficient, true));
+    for (const auto& atom : term.factors) factors.push_back(index(Expr::from_atom(*atom), true));
+    sum.push_back(fmt::format("{}", fmt::join(factors, " * ")));
+  }
+  if (uniform != 0) sum.push_back(index(uniform, true));
+  return fmt::format("({})", fmt::join(sum, " + "));
+}
+
+std::string ExpressionPrinter::active_lanes(const Instr& instr) const {
+  if (!variation_.varies(instr.predicate)) return "active";
+  return fmt::format("also(active, x{})", instr.predicate);
+}
+
+std::string ExpressionPrinter::load(InstrId id) const {
+  const Instr& instr = stage_.body[id];
+  const std::string address = fmt::format("b{} + ({})", instr.buffer, to_string(instr.expr));
+  const auto stride = variation_.stride(instr.expr);
+  const std::string active = active_lanes(instr);
+  std::string text;
+  if (!variation_.varies(id)) {
+    text = fmt::format("load<1>({}, All{{}})", address);
+  } else if (!stride) {
+    text = fmt::format("gather(b{}, {}, {})", instr.buffer, index(instr.expr, true), active);
+  } else if (*stride == 1) {
+    text = fmt::format("load<{}>({}, {})", lanes_, address, active);
+  } else {
+    text = fmt::format("load_strided<{}>({}, {}, {})", lanes_, address, to_string(*stride), active);
+  }
+  if (instr.predicate == kAlways || variation_.varies(instr.predicate)) return text;
+  return fmt::format(
+      "x{}[0] ? {} : {}", instr.predicate, text,
+      constant_text(std::int64_t{0}, instr.dtype, variation_.varies(id) ? lanes_ : 1));
+}
+
+std::string ExpressionPrinter::store(const Instr& instr, const std::string& value) const {
+  const std::string address = fmt::format("b{} + ({})", instr.buffer, to_string(instr.expr));
+  const auto stride = variation_.stride(instr.expr);
+  const std::string active = active_lanes(instr);
+  std::string text;
+  if (lanes_ == 1 || stride == Expr(1)) {
+    text = fmt::format("store({}, {}, {});", address, value, active);
+  } else if (stride) {
+    text =
+        fmt::format("store_strided({}, {}, {}, {});", address, to_string(*stride), value, active);
+  } else {
+    text = fmt::format("scatter(b{}, {}, {}, {});", instr.buffer, index(instr.expr, true), value,
+                       active);
+  }
+  if (instr.predicate == kAlways || variation_.varies(instr.predicate)) return text;
+  return fmt::format("if (x{}[0]) {}", instr.predicate, text);
+}
+
+std::string ExpressionPrinter::apply(InstrId id) const {
+  const Instr& instr = stage_.body[id];
+  std::vector<std::string> operands;
+  for (const InstrId operand : instr.operands) {
+    operands.push_back(variation_.varies(id) ? wide(operand) : fmt::format("x{}", operand));
+  }
+  std::string types;
+  if (instr.op == Op::Cast) {
+    types = fmt::format("<{}>", storage_type(instr.dtype));
+  } else if (instr.op == Op::Bitcast) {
+    const DType from = stage_.body[instr.operands[0]].dtype;
+    types = fmt::format("<{}, {}>", storage_type(instr.dtype), storage_type(from));
+  }
+  return fmt::format("{}{}({})", op_info(instr.op).name, types, fmt::join(operands, ", "));
+}
+
+std::string ExpressionPrinter::value_of(InstrId id) const {
+  const Instr& instr = stage_.body[id];
+  const bool varies = variation_.varies(id);
+  switch (instr.kind) {
+    case Instr::Kind::Constant:
+      return constant_text(instr.constant, instr.dtype, 1);
+    case Instr::Kind::Index:
+      return index(instr.expr, varies);
+    case Instr::Kind::Test:
+      return fmt::format("le({}, {})", index(0, varies), index(instr.expr, varies));
+    case Instr::Kind::Clamp:
+      return fmt::format("maximum(minimum(x{}, {}), {})", instr.operands[0],
+                         index(instr.expr - 1, varies), index(0, varies));
+    case Instr::Kind::Apply:
+      return apply(id);
+    case Instr::Kind::Load:
+      return load(id);
+    default:
+      fail(ErrorKind::Internal, "instruction %{} has no value of its own", id);
+  }
+}
+
+std::string ExpressionPrinter::statement(InstrId id) const {
+  const Instr& instr = stage_.body[id];
+  if (instr.kind == Instr::Kind::Store) return store(instr, wide(instr.operands[0]));
+  std::string text = fmt::format("const auto x{} = {};", id, value_of(id));
+  if (instr.kind == Instr::Kind::Clamp && !variation_.varies(id)) {
+    text += fmt::format(" const i64 v{0} = x{0}[0];", id);
+  }
+  return text;
+}
+
+}  // namespace braze::codegen

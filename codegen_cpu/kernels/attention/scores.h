@@ -1,0 +1,158 @@
+#pragma once
+
+#include "codegen_cpu/kernels/attention_kernel.h"
+#include "codegen_cpu/kernels/simd.h"
+#include "support/dropout.h"
+
+// What the attention kernels have in common: masks, dropout, and the steps of an online softmax.
+
+namespace braze::codegen_cpu::BRAZE_ISA {
+
+/// How many keys the queries before `end_query` of the block can see.
+BRAZE_INLINE Index visible_keys(const AttentionBlock& block, Index end_query) {
+  return block.causal ? smaller(block.keys, block.first_query + end_query) : block.keys;
+}
+
+/// What the mask adds to one score. A bool mask adds too, as in eager, so that it hides no NaN.
+BRAZE_INLINE float mask_value(const AttentionBlock& block, Index query, Index key) {
+  const Index at = query * block.mask_query_stride + key * block.mask_key_stride;
+  if (!block.bool_mask) return static_cast<const float*>(block.mask)[at];
+  return static_cast<const std::uint8_t*>(block.mask)[at] != 0 ? 0 : -kInfinity;
+}
+
+/// mask_value for a vector of keys, starting at `key`.
+BRAZE_INLINE Floats mask_values(const AttentionBlock& block, Index query, Index key) {
+  if (block.mask_key_stride == 0) return splat(mask_value(block, query, 0));
+  const Index at = query * block.mask_query_stride + key;
+  const Index count = block.keys - key;
+  if (!block.bool_mask) return load_first(static_cast<const float*>(block.mask) + at, count);
+  const Ints takes_part = load_first(static_cast<const std::uint8_t*>(block.mask) + at, count);
+  return takes_part != 0 ? Floats{} : splat(-kInfinity);
+}
+
+/// False if the mask leaves all of a query's scores as they are, and that is quick to see.
+BRAZE_INLINE bool masks_row(const AttentionBlock& block, Index query) {
+  return block.mask != nullptr && (block.mask_key_stride != 0 || mask_value(block, query, 0) != 0);
+}
+
+/// `values` come from mask_value.
+BRAZE_INLINE Floats masked(const AttentionBlock& block, Floats scores, Floats values) {
+  if (!block.fills) return scores + values;
+  return values == 0 ? scores : splat(block.fill);
+}
+
+/// Finds keys that a mask hides from several queries, such as those above a diagonal.
+class MaskedKeys {
+ public:
+  explicit MaskedKeys(const AttentionBlock& block, const AttentionGradients* gradients = nullptr)
+      : block_(block), gradients_(gradients) {}
+
+  /// Where the keys from `key` to `end` that matter to `count` queries stop.
+  [[nodiscard]] Index end_for(Index first, Index count, Index key, Index end) {
+    end = smaller(end, visible_keys(block_, first + count));
+    if (block_.mask == nullptr || block_.fills || end <= key) return end;
+    if (block_.mask_query_stride == 0) count = 1;
+    Index shorter = end;
+    while (shorter > key) {
+      const Index start = key + (shorter - 1 - key) / kLanes * kLanes;
+      Ints takes_part{};
+      for (Index query = first; query < first + count; ++query)
+        takes_part |= mask_values(block_, query, start) != -kInfinity;
+      if (any(takes_part & first_lanes(shorter - start))) break;
+      shorter = start;
+    }
+    return shorter < end && all_are_bounded() ? shorter : end;
+  }
+
+ private:
+  static bool any(Ints lanes) {
+    const Floats ones = lanes != 0 ? splat(1) : Floats{};
+    return across_lanes(ones, [](Floats a, Floats b) { return a + b; })[0] != 0;
+  }
+
+  static bool is_bounded(const float* rows, Index count, Index stride, Index size) {
+    constexpr float kLimit = 1e8F;
+    Ints unbounded{};
+    for (; count > 0; --count, rows += stride) {
+      for (Index at = 0; at < size; at += kLanes) {
+        const Floats x = load_first(rows + at, size - at);
+        unbounded |= ~(x * x < kLimit * kLimit);
+      }
+    }
+    return !any(unbounded);
+  }
+
+  /// In eager, a NaN or an overflow spreads even from a key that is hidden.
+  bool all_are_bounded() {
+    if (checked_) return bounded_;
+    checked_ = true;
+    const AttentionBlock& b = block_;
+    const Index keys = visible_keys(b, b.queries);
+    return bounded_ =
+               is_bounded(&b.scale, 1, 0, 1) &&
+               is_bounded(b.q, b.queries, b.q_stride, b.key_size) &&
+               is_bounded(b.k, keys, b.k_stride, b.key_size) &&
+               is_bounded(b.v, keys, b.v_stride, b.value_size) &&
+               (gradients_ == nullptr || is_bounded(gradients_->of_result, b.queries,
+                                                    gradients_->result_stride, b.value_size));
+  }
+
+  const AttentionBlock& block_;
+  const AttentionGradients* gradients_;
+  bool checked_ = false;
+  bool bounded_ = false;
+};
+
+/// What dropout multiplies by: 0 or the scale of what is kept.
+BRAZE_INLINE Floats dropout_factors(const AttentionBlock& block, Bits bits) {
+  BRAZE_UNROLL
+  for (const dropout::Round round : dropout::kRounds)
+    bits = (bits ^ (bits >> round.shift)) * round.factor;
+  return bits >= block.threshold ? splat(block.kept_scale) : Floats{};
+}
+
+/// What dropout_factors takes for one query and a vector of keys.
+BRAZE_INLINE Bits dropout_counters(const AttentionBlock& block, Index query, Index key) {
+  const auto start = static_cast<std::uint32_t>(block.seeds[query * block.seed_stride]) +
+                     static_cast<std::uint32_t>(key) * dropout::kStep;
+  return reinterpret_cast<Bits>(lane_numbers(kAllLanes)) * dropout::kStep + start;
+}
+
+BRAZE_INLINE void record_statistics(const AttentionBlock& block, Index query, float shift,
+                                    float factor) {
+  if (block.statistics == nullptr) return;
+  block.statistics[query * block.statistics_stride] = shift;
+  block.statistics[query * block.statistics_stride + 1] = factor;
+}
+
+/// What to subtract from scores before exp. While all are -inf, subtracting that would give NaN.
+BRAZE_INLINE Floats shift_for(Floats peak) { return peak == -kInfinity ? Floats{} : peak; }
+
+/// Replaces `count` vectors, `stride` floats apart, by e^(x - shift), and returns their sum.
+BRAZE_INLINE Floats exponentiate_all(float* scores, Index count, Index stride, Floats shift) {
+  constexpr int kTogether = 4;
+  Floats total{};
+  const auto take = [&]<int Count>() __attribute__((always_inline)) {
+    for (; count >= Count; count -= Count, scores += Count * stride) {
+      Floats x[Count];
+      BRAZE_UNROLL
+      for (int k = 0; k < Count; ++k) x[k] = load(scores + k * stride) - shift;
+      exp_nonpositive(x);
+      BRAZE_UNROLL
+      for (int k = 0; k < Count; ++k) {
+        store(scores + k * stride, x[k]);
+        total += x[k];
+      }
+    }
+  };
+  take.template operator()<kTogether>();
+  take.template operator()<1>();
+  return total;
+}
+
+/// The factor that ends a softmax. A row with every key masked stays zero, or becomes NaN.
+BRAZE_INLINE Floats normalizer(const AttentionBlock& block, Floats total) {
+  return 1.0F / (total == 0 ? splat(block.plain_softmax ? 0 : 1) : total);
+}
+
+}  // namespace braze::codegen_cpu::BRAZE_ISA

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "codegen/attention_choice.h"
+
+// Plain data only: this header is shared with files that are compiled for other processors.
+
+namespace braze::codegen_cpu {
+
+/// Consecutive queries of one head, with all of that head's keys. Strides are in elements.
+struct AttentionBlock {
+  const float* q;
+  const float* k;
+  const float* v;
+  const void* mask = nullptr;  ///< Null if there is none.
+  float* out;
+  std::int64_t q_stride, k_stride, v_stride, out_stride;
+  std::int64_t mask_query_stride = 0, mask_key_stride = 0;
+  std::int64_t first_query;  ///< The position in the sequence of the row that `q` points to.
+  std::int64_t queries, keys, key_size, value_size;
+  float scale;
+  float fill;  ///< For a hidden score, if `fills`.
+  bool causal;
+  bool plain_softmax;
+  bool bool_mask = false;
+  bool fills;
+
+  float* statistics =
+      nullptr;  ///< Null if nothing reads them. The gradient reads three for each query.
+  std::int64_t statistics_stride = 0;
+  const std::int32_t* seeds = nullptr;  ///< Null without dropout.
+  std::int64_t seed_stride = 0;
+  std::uint32_t threshold = 0;  ///< See support/dropout.h.
+  float kept_scale = 1;         ///< For the weights that dropout keeps.
+};
+
+/// The gradients of one head. The block has all of its queries, and gets their gradient as `out`.
+struct AttentionGradients {
+  const float* of_result;
+  float* of_k;
+  float* of_v;
+  std::int64_t result_stride, k_stride, v_stride;
+};
+
+struct AttentionKernel {
+  static constexpr std::int64_t kMostTiledQueries = 128;
+  static constexpr std::int64_t kMostShortKeys = 256;
+
+  std::int64_t lanes;  ///< A block of a multiple of this many queries wastes no work.
+  std::size_t (*scratch_bytes)(AttentionMethod method, std::int64_t key_size,
+                               std::int64_t value_size);
+  void (*run)(AttentionMethod method, const AttentionBlock& block, std::byte* scratch);
+  std::size_t (*gradient_scratch_bytes)(std::int64_t key_size, std::int64_t value_size);
+  void (*differentiate)(const AttentionBlock& block, const AttentionGradients& gradients,
+                        std::byte* scratch);
+};
+
+extern const AttentionKernel kAttentionSse42;
+extern const AttentionKernel kAttentionAvx2;
+extern const AttentionKernel kAttentionAvx512;
+
+}  // namespace braze::codegen_cpu

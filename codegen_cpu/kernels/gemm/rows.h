@@ -1,0 +1,76 @@
+#pragma once
+
+#include "codegen_cpu/kernels/weight_loads.h"
+
+namespace braze::codegen_cpu::BRAZE_ISA {
+
+/// One row of a GEMM's left operand.
+template <class T>
+struct RowOf {
+  const T* start;
+  std::uint64_t taps;  ///< A bit for each tap that is not padding.
+};
+using Row = RowOf<float>;
+
+/// Walks the rows of the left operand without dividing.
+template <class T>
+class CursorOf {
+ public:
+  CursorOf(const Gemm& gemm, Index row) : CursorOf(gemm, gemm.windows, row) {}
+  CursorOf(const Gemm& gemm, const Windows* windows, Index row)
+      : gemm_(gemm), left_(static_cast<const T*>(gemm.left)), windows_(windows), outer_(row) {
+    if (windows == nullptr) return;
+    for (int axis = kLast; axis >= 0; --axis) {
+      at_[axis] = outer_ % windows->sizes[axis];
+      outer_ /= windows->sizes[axis];
+    }
+    start_line();
+  }
+
+  BRAZE_INLINE RowOf<T> next() {
+    const Windows* windows = windows_;
+    if (windows == nullptr) return {left_ + outer_++ * gemm_.left_row_stride, 1};
+    if (at_[kLast] == windows->sizes[kLast]) next_line();
+    const Index x = at_[kLast]++;
+    return {line_.start + x * windows->steps[kLast], line_.taps & windows->inside[kLast][x]};
+  }
+
+ private:
+  static constexpr int kLast = Windows::kAxes - 1;
+
+  void next_line() {
+    int axis = kLast;
+    do {
+      at_[axis--] = 0;
+    } while (axis >= 0 && ++at_[axis] == windows_->sizes[axis]);
+    if (axis < 0) ++outer_;
+    start_line();
+  }
+
+  void start_line() {
+    const Windows& windows = *windows_;
+    line_ = {left_ + outer_ * windows.image_stride, ~std::uint64_t{0}};
+    for (int axis = 0; axis < kLast; ++axis) {
+      line_.start += at_[axis] * windows.steps[axis];
+      line_.taps &= windows.inside[axis][at_[axis]];
+    }
+  }
+
+  const Gemm& gemm_;
+  const T* left_;
+  const Windows* windows_;
+  Index outer_;  ///< The row, or with windows the image.
+  Index at_[Windows::kAxes] = {};
+  RowOf<T> line_ = {};
+};
+using RowCursor = CursorOf<float>;
+
+BRAZE_INLINE Index tap_offset(const Gemm& gemm, Index tap) {
+  return gemm.windows != nullptr ? gemm.windows->tap_offsets[tap] : 0;
+}
+
+BRAZE_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+inline constexpr Index kLineFloats = 16;
+
+}  // namespace braze::codegen_cpu::BRAZE_ISA

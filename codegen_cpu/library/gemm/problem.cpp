@@ -1,0 +1,206 @@
+#include "codegen_cpu/library/gemm/problem.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "codegen_cpu/library/for_isa.h"
+
+namespace braze::codegen_cpu {
+namespace {
+
+bool has_stride(const TensorRef& tensor, std::size_t axis, const Expr& stride) {
+  return tensor.type.shape[axis] == 1 || tensor.strides[axis] == stride;
+}
+
+/// True if a filter's taps are `tap_stride` apart and its channels `channel_stride`.
+bool has_filter_layout(const TensorRef& weight, Expr tap_stride, const Expr& channel_stride) {
+  for (std::size_t axis = weight.strides.size() - 1; axis >= 2; --axis) {
+    if (!has_stride(weight, axis, tap_stride)) return false;
+    tap_stride *= weight.type.shape[axis];
+  }
+  return has_stride(weight, 1, channel_stride);
+}
+
+Expr taps_of(const TensorRef& weight) { return numel(std::span(weight.type.shape).subspan(2)); }
+
+bool has_taps_innermost(const TensorRef& weight) {
+  return has_filter_layout(weight, 1, taps_of(weight));
+}
+
+std::int64_t numel(std::span<const std::int64_t> factors) {
+  return std::reduce(factors.begin(), factors.end(), std::int64_t{1}, std::multiplies());
+}
+
+std::span<const std::int64_t> spatial(const Operand& operand) {
+  return std::span(operand.sizes).subspan(2);
+}
+
+}  // namespace
+
+RightFormat GemmCall::right_format() const {
+  switch (right.type.dtype) {
+    case DType::BF16:
+      return RightFormat::BF16;
+    case DType::F16:
+      return RightFormat::F16;
+    case DType::I8:
+      return RightFormat::I8;
+    default:
+      return rounds_right ? RightFormat::RoundedF32 : RightFormat::F32;
+  }
+}
+
+GemmKernel gemm_kernel(const GemmCall& call, Isa isa) {
+  if (!call.is_integer()) return for_isa(isa, kGemmSse42, kGemmAvx2, kGemmAvx512);
+  if (host_has_amx(isa)) return kIntegerAmx;
+  return host_has_vnni(isa) ? for_isa(isa, kIntegerSse42, kIntegerAvx2Vnni, kIntegerAvx512Vnni)
+                            : for_isa(isa, kIntegerSse42, kIntegerAvx2, kIntegerAvx512);
+}
+
+bool is_depthwise(const node::Conv& settings, const Shape& weight) {
+  return settings.groups > 1 && weight[0] == settings.groups && weight[1] == 1;
+}
+
+bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
+  const Expr taps = numel(std::span(weight).subspan(2));
+  const bool groups_are_vectors = mod(weight[0], settings.groups * (vector_bytes(isa) / 4)) == 0;
+  return !settings.transposed &&
+         (settings.groups == 1 || is_depthwise(settings, weight) || groups_are_vectors) &&
+         provably_le(1, taps * weight[1]) && provably_le(taps, Windows::kMostTaps);
+}
+
+bool has_gemm_kernel(const GemmCall& call, Isa isa) {
+  const Shape& right = call.right.type.shape;
+  if (is_half(call.left.type.dtype)) return false;
+  if (!call.conv) return provably_le(1, call.left.type.shape.back());
+  return has_conv_kernel(*call.conv, right, isa) &&
+         (has_taps_innermost(call.right) || has_filter_layout(call.right, right[1], 1));
+}
+
+int tile_side(GemmMethod method) {
+  if (method == GemmMethod::Winograd2) return 2;
+  return method == GemmMethod::Winograd4 ? 4 : 0;
+}
+
+GemmProblem::GemmProblem(const GemmCall& call, std::span<const std::int64_t> symbols)
+    : operands{{call.left, symbols}, {call.right, symbols}, {call.out, symbols}},
+      is_conv(call.conv),
+      is_integer(call.is_integer()),
+      conv_(call.conv.value_or(node::Conv())) {
+  if (operands.out.empty()) return;
+  if (call.right_zeros) right_zeros_.emplace(*call.right_zeros, symbols);
+  gemm.right_format = call.right_format();
+  gemm.left_fill = static_cast<std::uint8_t>(conv_.fill);
+  if (is_conv) {
+    describe_conv(has_taps_innermost(call.right));
+  } else {
+    describe_matmul();
+  }
+}
+
+void GemmProblem::describe_matmul() {
+  operands.simplify();
+  const auto& [a, b, out] = operands;
+  const int batch_rank = operands.batch_rank();
+  rows = out.sizes[batch_rank];
+  gemm.columns = out.sizes.back();
+  batches = out.element_count() / (rows * gemm.columns);
+  gemm.taps = 1;
+  gemm.channels = a.sizes.back();
+  gemm.left_row_stride = a.strides[batch_rank];
+  gemm.left_channel_stride = gemm.channels > 1 ? a.strides.back() : 1;
+  gemm.right_channel_stride = gemm.channels > 1 ? b.strides[batch_rank] : 1;
+  gemm.right_column_stride = gemm.columns > 1 ? b.strides.back() : 1;
+}
+
+void GemmProblem::describe_conv(bool taps_innermost) {
+  const auto& [image, weight, out] = operands;
+  is_depthwise = conv_.groups > 1 && conv_.groups == out.sizes[1] && weight.sizes[1] == 1;
+  batches = is_depthwise ? 1 : conv_.groups;
+  rows = out.element_count() / out.sizes[1];
+  gemm.columns = out.sizes[1] / batches;
+  gemm.channels = weight.sizes[1];
+  gemm.taps = numel(spatial(weight));
+  gemm.right_tap_stride = taps_innermost ? 1 : gemm.channels;
+  gemm.right_channel_stride = taps_innermost ? gemm.taps : 1;
+  gemm.right_column_stride = weight.strides[0];
+  gemm.left_row_stride = image.sizes[1] * conv_.stride.back();
+  gemm.left_channel_stride = 1;
+  const bool is_dense = all_equal(conv_.stride, 1);
+  fits_winograd = !is_depthwise && is_dense && all_equal(conv_.dilation, 1) && weight.rank() == 4 &&
+                  all_equal(spatial(weight), 3);
+  if (gemm.taps > 1 || is_depthwise || !is_dense || !all_equal(conv_.padding, 0)) {
+    gemm.windows = describe_windows(pixels_, spatial(out), spatial(weight), conv_.stride);
+  }
+}
+
+const Windows* GemmProblem::describe_windows(OwnedWindows& owned,
+                                             std::span<const std::int64_t> counts,
+                                             std::span<const std::int64_t> taps,
+                                             std::span<const std::int64_t> steps) const {
+  const std::span<const std::int64_t> image = spatial(operands.a);
+  Windows& windows = owned.windows = {};
+  const int missing = Windows::kAxes - static_cast<int>(image.size());
+  std::int64_t pixel_stride = operands.a.sizes[1];
+  std::int64_t inner_taps = 1;
+  for (int axis = Windows::kAxes - 1; axis >= 0; --axis) {
+    std::vector<std::uint64_t>& inside = owned.inside.at(axis);
+    const int own = axis - missing;
+    inside.assign(own < 0 ? 1 : counts[own], own < 0 ? ~std::uint64_t{0} : 0);
+    windows.sizes[axis] = std::ssize(inside);
+    windows.inside[axis] = inside.data();
+    if (own < 0) continue;
+    windows.steps[axis] = steps[own] * pixel_stride;
+    for (std::int64_t tap = 0; tap < numel(taps); ++tap) {
+      const std::int64_t shift =
+          (tap / inner_taps % taps[own] * conv_.dilation[own]) - conv_.padding[own];
+      windows.tap_offsets[tap] += shift * pixel_stride;
+      for (std::int64_t at = 0; at < std::ssize(inside); ++at) {
+        const std::int64_t source = (at * steps[own]) + shift;
+        if (source >= 0 && source < image[own]) inside[at] |= std::uint64_t{1} << tap;
+      }
+    }
+    inner_taps *= taps[own];
+    pixel_stride *= image[own];
+  }
+  windows.image_stride = pixel_stride;
+  windows.last_axis_taps = taps.back();
+  return &windows;
+}
+
+std::int64_t GemmProblem::rows_for(GemmMethod method) const {
+  const int side = tile_side(method);
+  if (side == 0) return rows;
+  const std::vector<std::int64_t>& sizes = operands.out.sizes;
+  return sizes[0] * divide_up(sizes[2], side) * divide_up(sizes[3], side);
+}
+
+std::int64_t GemmProblem::packed_floats(GemmMethod method, std::int64_t lanes) const {
+  const std::int64_t span = tile_side(method) + 2;
+  const std::int64_t columns = divide_up(gemm.columns, lanes) * lanes;
+  if (is_integer) return columns * (divide_up(gemm.channels * gemm.taps, 4) + 1);
+  return columns * gemm.channels * (tile_side(method) > 0 ? span * span : gemm.taps);
+}
+
+void GemmProblem::prepare_for(GemmMethod method) {
+  const std::int64_t side = tile_side(method);
+  if (side == 0) return;
+  const std::span<const std::int64_t> pixels = spatial(operands.out);
+  gemm.tiles =
+      describe_windows(tiles_, std::array{divide_up(pixels[0], side), divide_up(pixels[1], side)},
+                       std::array{side + 2, side + 2}, std::array{side, side});
+}
+
+Gemm GemmProblem::gemm_of(std::int64_t batch, const Frame& frame) const {
+  const auto& [left, right, out] = operands;
+  Gemm own = gemm;
+  own.left = left.address(
+      frame, is_conv ? batch * gemm.channels : offset_of(batch, left, operands.batch_rank()));
+  own.right = right.address(frame, is_conv ? first_column(batch) * gemm.right_column_stride
+                                           : offset_of(batch, right, operands.batch_rank()));
+  if (right_zeros_) own.right_zeros = right_zeros_->data<std::int32_t>(frame) + first_column(batch);
+  return own;
+}
+
+}  // namespace braze::codegen_cpu

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "codegen/jit/isa.h"
+#include "codegen_cpu/kernels/gemm_kernel.h"
+#include "codegen_cpu/library/batched_matmul.h"
+
+namespace braze::codegen_cpu {
+
+/// A Matmul or a Conv, with the layouts that matmul_step and conv_step ask for.
+struct GemmCall {
+  std::optional<node::Conv> conv;
+  TensorRef left, right, out;
+  std::optional<TensorRef> right_zeros = {};
+  bool rounds_right = false;
+
+  [[nodiscard]] bool is_integer() const { return out.type.dtype == DType::I32; }
+  [[nodiscard]] RightFormat right_format() const;
+};
+
+GemmKernel gemm_kernel(const GemmCall& call, Isa isa);
+
+bool is_depthwise(const node::Conv& settings, const Shape& weight);
+/// Whether there is a kernel for a dense weight of this shape.
+bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa);
+
+/// Whether braze's own kernels can do this call. oneDNN does the rest.
+bool has_gemm_kernel(const GemmCall& call, Isa isa);
+
+/// The side of a Winograd method's tiles, and 0 for the other methods.
+int tile_side(GemmMethod method);
+
+/// A call at known sizes, in the terms of the kernels: `batches` GEMMs of the same size.
+class GemmProblem {
+ public:
+  GemmProblem(const GemmCall& call, std::span<const std::int64_t> symbols);
+  GemmProblem(const GemmProblem&) = delete;
+  GemmProblem& operator=(const GemmProblem&) = delete;
+  ~GemmProblem() = default;
+
+  /// What the rows of a region count: those of the result, or Winograd's tiles.
+  [[nodiscard]] std::int64_t rows_for(GemmMethod method) const;
+  /// The floats that one batch's right operand is packed into.
+  [[nodiscard]] std::int64_t packed_floats(GemmMethod method, std::int64_t lanes) const;
+  /// The batches of a matmul share a packed operand, and the groups of a convolution do not.
+  [[nodiscard]] std::int64_t all_packed_floats(GemmMethod method, std::int64_t lanes) const {
+    return packed_floats(method, lanes) * (is_conv ? batches : 1);
+  }
+  [[nodiscard]] bool may_spread_error() const { return conv_.may_spread_error; }
+  /// Sets `gemm.tiles` if the method needs them.
+  void prepare_for(GemmMethod method);
+
+  /// One batch's GEMM, but for `packed` and `finish`.
+  [[nodiscard]] Gemm gemm_of(std::int64_t batch, const Frame& frame) const;
+  /// Where that lies in the result.
+  [[nodiscard]] std::int64_t first_row(std::int64_t batch) const {
+    return is_conv ? 0 : batch * rows;
+  }
+  [[nodiscard]] std::int64_t first_column(std::int64_t batch) const {
+    return is_conv ? batch * gemm.columns : 0;
+  }
+
+  BatchedMatmul operands;
+  Gemm gemm{};
+  std::int64_t batches = 1;  ///< Of a convolution, its groups.
+  std::int64_t rows = 0;     ///< 0 if the result is empty.
+  bool is_conv = false;
+  bool is_integer = false;
+  bool is_depthwise = false;
+  bool fits_winograd = false;
+
+ private:
+  /// Windows with the memory that they point to.
+  struct OwnedWindows {
+    Windows windows{};
+    std::array<std::vector<std::uint64_t>, Windows::kAxes> inside;
+  };
+
+  void describe_matmul();
+  void describe_conv(bool taps_innermost);
+  const Windows* describe_windows(OwnedWindows& owned, std::span<const std::int64_t> counts,
+                                  std::span<const std::int64_t> taps,
+                                  std::span<const std::int64_t> steps) const;
+
+  node::Conv conv_;
+  std::optional<Operand> right_zeros_;
+  OwnedWindows pixels_, tiles_;
+};
+
+}  // namespace braze::codegen_cpu

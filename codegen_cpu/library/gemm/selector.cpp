@@ -1,0 +1,110 @@
+#include "codegen_cpu/library/gemm/selector.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "codegen_cpu/library/gemm/timing.h"
+#include "graph/ir/printer.h"
+
+namespace braze::codegen_cpu {
+namespace {
+
+Prepacking prepacking_for(const GemmCall& call, const Program& program) {
+  const TensorRef& right = call.right;
+  if (right.offset.uses(AtomKind::Symbol)) return Prepacking::Never;
+  const std::size_t batch_rank = call.conv ? 0 : right.strides.size() - 2;
+  for (std::size_t axis = 0; axis < right.strides.size(); ++axis) {
+    const Expr& extent = right.type.shape[axis];
+    const bool fits = axis < batch_rank ? extent == 1 || right.strides[axis] == 0
+                                        : extent.is_constant() && right.strides[axis].is_constant();
+    if (!fits) return Prepacking::Never;
+  }
+  return program.buffers[right.buffer].is_frozen() ? Prepacking::Once : Prepacking::OnEachCall;
+}
+
+/// All that a selection depends on, in this program.
+std::string description_of(const GemmCall& call, Prepacking prepacking) {
+  std::string text = to_string(call.conv ? NodeKind(*call.conv) : node::Matmul{call.rounds_right});
+  if (call.right_zeros) text += " with zeros";
+  for (const TensorRef* tensor : {&call.left, &call.right}) {
+    text += fmt::format(" {} {}", to_string(tensor->type), to_string(tensor->strides));
+  }
+  return fmt::format("{} {}", text,
+                     std::array{"plain", "static", "frozen"}.at(static_cast<int>(prepacking)));
+}
+
+std::string operands_of(const GemmCall& call, Isa isa) {
+  if (call.is_integer() && host_has_amx(isa)) return "; int8 with VNNI and AMX";
+  if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
+  constexpr std::array kFormats = {"", "; rounding float32 weights to bfloat16",
+                                   "; widening bfloat16 weights", "; widening float16 weights",
+                                   "; widening int8 weights"};
+  return kFormats.at(static_cast<std::size_t>(call.right_format()));
+}
+
+}  // namespace
+
+std::optional<GemmCall> as_gemm(const Call& call) {
+  const auto* conv = std::get_if<node::Conv>(&call.callee);
+  if (conv == nullptr && !std::holds_alternative<node::Matmul>(call.callee)) return std::nullopt;
+  const std::vector<TensorRef>& in = call.arguments;
+  return GemmCall{
+      conv != nullptr ? std::optional(*conv) : std::nullopt,
+      in[0],
+      in[1],
+      call.results[0],
+      in.size() > 2 ? std::optional(in[2]) : std::nullopt,
+      conv != nullptr ? conv->rounds_right : std::get<node::Matmul>(call.callee).rounds_right};
+}
+
+const Selection& GemmSelector::select(const GemmCall& call, const Program& program,
+                                      bool has_epilogue) {
+  // A GEMM that runs only once has nothing to gain from packing.
+  const Prepacking prepacking = program.buffers[call.out.buffer].is_frozen()
+                                    ? Prepacking::Never
+                                    : prepacking_for(call, program);
+  const std::string description = description_of(call, prepacking);
+  auto found = known_.find(description);
+  if (found == known_.end()) {
+    found = known_.emplace(description, choose(call, program.hints, prepacking, description)).first;
+    found->second.has_frozen_weights = prepacking == Prepacking::Once;
+  }
+  return has_epilogue && !found->second.is_ours ? for_epilogue_ : found->second;
+}
+
+Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_t> hints,
+                               Prepacking prepacking, const std::string& description) const {
+  if (!has_gemm_kernel(call, isa_)) {
+    return {.is_ours = false,
+            .reason = is_half(call.left.type.dtype)
+                          ? "oneDNN, for the processor's 16-bit instructions"
+                      : call.conv ? "oneDNN, as braze has no kernel for these settings"
+                                  : "oneDNN, as the depth may be 0"};
+  }
+  const GemmProblem problem(call, hints);
+  if (problem.rows == 0 || problem.gemm.channels == 0) return {.reason = "empty"};
+  const std::string size = fmt::format("{} x {} x {}", problem.rows, problem.gemm.columns,
+                                       problem.gemm.channels * problem.gemm.taps);
+  const std::vector<GemmAlgorithm> algorithms =
+      rank_algorithms(problem, gemm_kernel(call, isa_), prepacking);
+  // Narrow operands have one algorithm only.
+  if (!autotune_ || call.right_format() != RightFormat::F32) {
+    return {
+        .algorithm = algorithms[0].prepacked ? std::optional(algorithms[0]) : std::nullopt,
+        .reason = fmt::format("{}: {}{}", size, describe(algorithms[0]), operands_of(call, isa_))};
+  }
+  const std::vector<Timing> timings =
+      time_gemm(call, hints, algorithms, prepacking, isa_, description, cache_);
+  std::vector<std::string> results;
+  results.reserve(timings.size());
+  for (const auto& [algorithm, seconds] : timings) {
+    results.push_back(
+        fmt::format("{} {:.1f} us", algorithm ? name(*algorithm) : "oneDNN", seconds * 1e6));
+  }
+  return {.is_ours = timings[0].algorithm.has_value(),
+          .algorithm = timings[0].algorithm,
+          .reason = fmt::format("{}: the fastest when timed: {}", size, fmt::join(results, ", "))};
+}
+
+}  // namespace braze::codegen_cpu

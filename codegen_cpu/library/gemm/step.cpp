@@ -1,0 +1,246 @@
+#include "codegen_cpu/library/gemm/step.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace braze::codegen_cpu {
+namespace {
+
+/// A GEMM with its sizes and its algorithm.
+class Prepared {
+ public:
+  Prepared(const GemmCall& call, const GemmSettings& settings,
+           std::span<const std::int64_t> symbols, int threads)
+      : problem(call, symbols), kernel(gemm_kernel(call, settings.isa)), packed_(settings.packed) {
+    if (problem.rows == 0) return;
+    const GemmAlgorithm algorithm = algorithm_for(settings.algorithm);
+    problem.prepare_for(algorithm.method);
+    choice = partition_gemm(problem, kernel, algorithm, threads);
+  }
+
+  [[nodiscard]] std::int64_t packed_floats() const {
+    return problem.packed_floats(choice.blocking.method, kernel.lanes);
+  }
+
+  /// Null if the algorithm is not prepacked. The batches of a matmul then share their right
+  /// operand.
+  [[nodiscard]] float* packed(std::int64_t batch, const Frame& frame) const {
+    if (packed_ < 0) return nullptr;
+    return static_cast<float*>(frame.buffers[packed_]) +
+           (problem.is_conv ? batch * packed_floats() : 0);
+  }
+
+  GemmProblem problem;
+  GemmKernel kernel;
+  GemmPartition choice;
+
+ private:
+  [[nodiscard]] GemmAlgorithm algorithm_for(std::optional<GemmAlgorithm> wanted) const {
+    if (wanted && wanted->prepacked) return *wanted;
+    const std::vector<GemmAlgorithm> algorithms =
+        rank_algorithms(problem, kernel, Prepacking::Never);
+    return wanted && std::ranges::count(algorithms, *wanted) > 0 ? *wanted : algorithms.front();
+  }
+
+  BufferId packed_;
+};
+
+class BoundGemm final : public BoundStep {
+ public:
+  BoundGemm(const GemmCall& call, const GemmSettings& settings, std::optional<Epilogue> epilogue,
+            std::span<const std::int64_t> symbols, int threads)
+      : prepared_(call, settings, symbols, threads), epilogue_(std::move(epilogue)) {
+    if (prepared_.problem.rows == 0) return;
+    rows_ = prepared_.problem.rows_for(prepared_.choice.blocking.method);
+    down_ = divide_up(rows_, prepared_.choice.region_rows);
+    across_ = divide_up(prepared_.problem.gemm.columns, prepared_.choice.region_columns);
+    if (!epilogue_)
+      epilogue_operands_.push_back(
+          {call.out.buffer, call.out.offset.evaluate(symbols), out_columns()});
+    for (const RowsInMemory& rows :
+         epilogue_ ? epilogue_->epilogue_operands : std::vector<RowsInMemory>())
+      epilogue_operands_.push_back(
+          {rows.buffer, rows.offset.evaluate(symbols), rows.stride.evaluate(symbols)});
+    epilogue_operands_.resize(
+        std::min<std::size_t>(epilogue_operands_.size(), EpilogueOperands::kMost));
+  }
+
+  [[nodiscard]] Work work() const override {
+    if (rows_ == 0) return {.units = 0};
+    const GemmProblem& problem = prepared_.problem;
+    const GemmPartition& choice = prepared_.choice;
+    const auto elements = static_cast<double>(problem.operands.out.element_count());
+    return {.units = problem.batches * down_ * across_,
+            .cycles = as_cycles(choice.cycles +
+                                (epilogue_ ? epilogue_->cycles_per_element * elements : 0)),
+            .scratch_bytes = prepared_.kernel.scratch_bytes(problem.gemm, choice.blocking),
+            .needs_long_ranges = choice.needs_long_ranges,
+            .streams_weights = streams_weights()};
+  }
+
+  [[nodiscard]] MemoryRuns first_weights(const Frame& frame, std::int64_t begin,
+                                         std::int64_t end) const override {
+    if (!streams_weights()) return {};
+    const Piece piece = piece_at(begin, end);
+    return prepared_.kernel.first_weights(gemm_of(piece.batch, frame), prepared_.choice.blocking,
+                                          piece.region);
+  }
+
+  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
+           std::byte* scratch) const override {
+    const GemmProblem& problem = prepared_.problem;
+    for (std::int64_t unit = begin; unit < end;) {
+      const auto [batch, region, units] = piece_at(unit, end);
+      unit += units;
+      const Destination destination{*this, frame, problem.first_row(batch),
+                                    problem.first_column(batch)};
+      Gemm gemm = gemm_of(batch, frame);
+      gemm.upcoming = unit < end ? first_weights(frame, unit, end) : frame.upcoming;
+      gemm.finish = finish;
+      gemm.context = &destination;
+      if (!epilogue_ && gemm.columns % prepared_.kernel.lanes == 0) {
+        gemm.out_stride = out_columns();
+        gemm.out = problem.operands.out.data(frame) + destination.first_column +
+                   destination.first_row * gemm.out_stride;
+      }
+      for (const auto& [buffer, offset, stride] : epilogue_operands_) {
+        const int k = gemm.epilogue_operands.count++;
+        gemm.epilogue_operands.data[k] = static_cast<const float*>(frame.buffers[buffer]) + offset +
+                                         destination.first_row * stride + destination.first_column;
+        gemm.epilogue_operands.strides[k] = stride;
+      }
+      prepared_.kernel.run(gemm, prepared_.choice.blocking, region, scratch);
+    }
+  }
+
+ private:
+  struct Destination {
+    const BoundGemm& step;
+    const Frame& frame;
+    std::int64_t first_row;
+    std::int64_t first_column;
+  };
+
+  struct EpilogueOperand {
+    BufferId buffer = 0;
+    std::int64_t offset = 0, stride = 0;
+  };
+
+  /// Neighbouring units that make up one region.
+  struct Piece {
+    std::int64_t batch;
+    Region region;
+    std::int64_t units;
+  };
+
+  [[nodiscard]] Piece piece_at(std::int64_t unit, std::int64_t end) const {
+    const GemmPartition& choice = prepared_.choice;
+    const std::int64_t in_line = choice.units_run_down ? down_ : across_;
+    const std::int64_t lines = choice.units_run_down ? across_ : down_;
+    const std::int64_t line = unit / in_line % lines;
+    const std::int64_t first = unit % in_line;
+    const std::int64_t last = std::min(first + end - unit, in_line);
+    const Region units = choice.units_run_down ? Region{first, last, line, line + 1}
+                                               : Region{line, line + 1, first, last};
+    return {
+        unit / in_line / lines,
+        {units.row_begin * choice.region_rows, std::min(units.row_end * choice.region_rows, rows_),
+         units.column_begin * choice.region_columns,
+         std::min(units.column_end * choice.region_columns, prepared_.problem.gemm.columns)},
+        last - first};
+  }
+
+  [[nodiscard]] Gemm gemm_of(std::int64_t batch, const Frame& frame) const {
+    Gemm gemm = prepared_.problem.gemm_of(batch, frame);
+    gemm.packed = prepared_.packed(batch, frame);
+    return gemm;
+  }
+
+  [[nodiscard]] bool streams_weights() const {
+    const GemmMethod method = prepared_.choice.blocking.method;
+    return method == GemmMethod::PackLeft || method == GemmMethod::PackRight ||
+           tile_side(method) > 0;
+  }
+
+  [[nodiscard]] std::int64_t out_columns() const {
+    const GemmProblem& problem = prepared_.problem;
+    return problem.is_conv ? problem.operands.out.sizes[1] : problem.gemm.columns;
+  }
+
+  static void finish(const void* context, const Region& in_batch, const float* values,
+                     std::int64_t stride) {
+    const auto& [step, frame, first_row, first_column] = *static_cast<const Destination*>(context);
+    const Region region{first_row + in_batch.row_begin, first_row + in_batch.row_end,
+                        first_column + in_batch.column_begin, first_column + in_batch.column_end};
+    if (const auto& epilogue = step.epilogue_) {
+      epilogue->function(frame.buffers, epilogue->buffer_ids.data(), frame.symbols, &region, values,
+                         stride);
+      return;
+    }
+    const std::int64_t columns = step.out_columns();
+    float* out = step.prepared_.problem.operands.out.data(frame) + region.column_begin;
+    for (std::int64_t row = region.row_begin; row < region.row_end; ++row, values += stride) {
+      std::memcpy(out + (row * columns), values,
+                  (region.column_end - region.column_begin) * sizeof(float));
+    }
+  }
+
+  Prepared prepared_;
+  std::optional<Epilogue> epilogue_;
+  std::vector<EpilogueOperand> epilogue_operands_;
+  std::int64_t rows_ = 0;
+  std::int64_t down_ = 0;
+  std::int64_t across_ = 0;
+};
+
+/// A unit is one panel.
+class BoundPacking final : public BoundStep {
+ public:
+  BoundPacking(const GemmCall& call, const GemmSettings& settings,
+               std::span<const std::int64_t> hints)
+      : prepared_(call, settings, hints, 1),
+        batches_(prepared_.problem.is_conv ? prepared_.problem.batches : 1),
+        panels_(divide_up(prepared_.problem.gemm.columns, prepared_.kernel.panel)) {}
+
+  [[nodiscard]] Work work() const override {
+    return {.units = batches_ * panels_, .cycles = batches_ * prepared_.packed_floats()};
+  }
+
+  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
+           std::byte* /*scratch*/) const override {
+    for (std::int64_t unit = begin; unit < end; ++unit) {
+      const std::int64_t batch = unit / panels_;
+      prepared_.kernel.pack(prepared_.problem.gemm_of(batch, frame), prepared_.choice.blocking,
+                            unit % panels_ * prepared_.kernel.panel,
+                            prepared_.packed(batch, frame));
+    }
+  }
+
+ private:
+  Prepared prepared_;
+  std::int64_t batches_;
+  std::int64_t panels_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Step> gemm_step(GemmCall call, GemmSettings settings,
+                                      std::optional<Epilogue> epilogue) {
+  return make_step([call = std::move(call), settings, epilogue = std::move(epilogue)](
+                       std::span<const std::int64_t> symbols, int threads) {
+    return std::make_unique<BoundGemm>(call, settings, epilogue, symbols, threads);
+  });
+}
+
+std::shared_ptr<const Step> packing_step(GemmCall call, GemmSettings settings,
+                                         std::vector<std::int64_t> hints) {
+  // The left operand may have no memory yet, and is not read.
+  call.left.buffer = call.right.buffer;
+  call.right_zeros.reset();
+  return make_step([call = std::move(call), settings, hints = std::move(hints)](
+                       std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
+    return std::make_unique<BoundPacking>(call, settings, hints);
+  });
+}
+
+}  // namespace braze::codegen_cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "codegen/jit/loaded_code.h"
+#include "codegen_cpu/library/gemm/cost_model.h"
+#include "runtime/step.h"
+
+namespace braze::codegen_cpu {
+
+/// Contiguous rows of float32.
+struct RowsInMemory {
+  BufferId buffer = 0;
+  Expr offset, stride;
+};
+
+/// Generated code that takes a region of a GEMM's result, whose rows count across batches.
+struct Epilogue {
+  using Function = void(void* const* buffers, const int* ids, const std::int64_t* symbols,
+                        const Region* region, const float* values, std::int64_t stride);
+
+  std::shared_ptr<const LoadedCode> code;
+  Function* function = nullptr;
+  std::vector<BufferId> buffer_ids;
+  double cycles_per_element = 0;
+  std::vector<RowsInMemory> epilogue_operands;
+};
+
+struct GemmSettings {
+  Isa isa = Isa::Sse42;
+  /// Used wherever it serves the sizes of a call, which a prepacked algorithm always does.
+  /// Otherwise the cost model picks one.
+  std::optional<GemmAlgorithm> algorithm = {};
+  BufferId packed = -1;  ///< What packing_step() wrote, for a prepacked algorithm.
+};
+
+/// With an epilogue, the step itself writes nothing to `out`.
+std::shared_ptr<const Step> gemm_step(GemmCall call, GemmSettings settings,
+                                      std::optional<Epilogue> epilogue);
+
+/// Packs the right operand, which has no symbols, for the algorithm of `settings`. `hints` are any
+/// symbols for which the result is not empty.
+std::shared_ptr<const Step> packing_step(GemmCall call, GemmSettings settings,
+                                         std::vector<std::int64_t> hints);
+
+}  // namespace braze::codegen_cpu

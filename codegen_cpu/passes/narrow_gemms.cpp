@@ -1,0 +1,190 @@
+#include "codegen_cpu/passes/narrow_gemms.h"
+
+#include <algorithm>
+
+#include "codegen_cpu/library/gemm/problem.h"
+#include "codegen_cpu/library/onednn/onednn.h"
+#include "graph/passes/frozen_nodes.h"
+#include "graph/passes/narrowing.h"
+#include "graph/passes/node_order.h"
+#include "graph/passes/rewriting.h"
+
+namespace braze::codegen_cpu {
+namespace {
+
+/// Up to here, no sum of products of 9-bit differences overflows.
+constexpr std::int64_t kDeepestIntegerSum = 1 << 15;
+/// With more pixels, Winograd gains more than narrow filters do.
+constexpr std::int64_t kFewPixels = 128;
+
+bool is_float32(DType dtype) { return dtype == DType::F32; }
+
+/// One Matmul or Conv, whose inputs are in the new graph.
+class Narrower {
+ public:
+  Narrower(Node node, Builder& builder, Isa isa, bool has_frozen_right)
+      : node_(std::move(node)), builder_(builder), isa_(isa), has_frozen_right_(has_frozen_right) {}
+
+  std::optional<Value> run() {
+    if (!has_kernel()) return is_exact() ? std::optional(as_wide_sum()) : std::nullopt;
+    if (const auto right = quantized(1, summed_in_right())) {
+      if (auto exact = with_integers(right->stored_as(DType::I8))) return exact;
+      if (conv() == nullptr) return with_quantized_weights(right->stored_as(DType::I8));
+    }
+    return with_half_weights();
+  }
+
+ private:
+  [[nodiscard]] const node::Conv* conv() const { return node_.as<node::Conv>(); }
+  [[nodiscard]] Value input(int k) const { return {&builder_, node_.inputs[k]}; }
+  [[nodiscard]] int rank() const { return static_cast<int>(node_.type.shape.size()); }
+  [[nodiscard]] bool is_exact() const { return node_.type.dtype == DType::I32; }
+  [[nodiscard]] const Expr& columns() const { return node_.type.shape[conv() ? 1 : rank() - 1]; }
+  [[nodiscard]] Expr depth() const {
+    const Shape right = input(1).shape();
+    return conv() ? numel(std::span(right).subspan(1)) : right[rank() - 2];
+  }
+  [[nodiscard]] std::int64_t rows() const {
+    return builder_.hint(numel(node_.type.shape)) /
+           std::max<std::int64_t>(builder_.hint(columns()), 1);
+  }
+  [[nodiscard]] std::vector<int> summed_in_right() const {
+    return conv() ? axis_range(1, rank()) : std::vector{rank() - 2};
+  }
+  [[nodiscard]] Value apply(Op op, Value a, Value b) const {
+    return builder_.pointwise(op, {a, b});
+  }
+
+  [[nodiscard]] bool has_kernel() const {
+    const Shape right = input(1).shape();
+    return conv() ? has_conv_kernel(*conv(), right, isa_) && !is_depthwise(*conv(), right)
+                  : provably_le(1, depth());
+  }
+
+  [[nodiscard]] Value as_wide_sum() const {
+    if (conv() != nullptr) fail(ErrorKind::Unsupported, "no kernel does this integer convolution");
+    return builder_.matmul(builder_.cast(input(0), DType::I32),
+                           builder_.cast(input(1), DType::I32));
+  }
+
+  [[nodiscard]] std::optional<Quantized> quantized(int k, const std::vector<int>& summed) const {
+    const auto found = as_quantized(input(k));
+    const auto is_uniform = [&](int axis) { return found->is_uniform_along(axis); };
+    return found && std::ranges::all_of(summed, is_uniform) ? found : std::nullopt;
+  }
+
+  [[nodiscard]] Value with_inputs(Node node, const std::vector<Value>& inputs) const {
+    node.inputs.clear();
+    for (const Value value : inputs) node.inputs.push_back(value.id);
+    return builder_.add(std::move(node));
+  }
+
+  /// Something with a value for each column of the right operand, as the result needs it.
+  [[nodiscard]] Value by_column(Value x, DType dtype) const {
+    x = builder_.cast(compacted(x), dtype);
+    std::vector<int> order = axis_range(0, rank());
+    if (conv() != nullptr) std::swap(order[0], order[1]);
+    return builder_.permute(x, order);
+  }
+
+  [[nodiscard]] Value scaled(Value sums, const Quantized& right) const {
+    return right.scale ? apply(Op::Mul, sums, by_column(*right.scale, DType::F32)) : sums;
+  }
+
+  /// The kernel takes off the right operand's zero. The left's is taken off the sums.
+  [[nodiscard]] std::optional<Value> with_integers(const Quantized& right) const {
+    auto left = quantized(0, axis_range(conv() ? 1 : rank() - 1, rank()));
+    if (!left || !(is_exact() || provably_le(depth(), kDeepestIntegerSum))) return std::nullopt;
+    left = left->stored_as(DType::U8);
+    Node exact = node_;
+    exact.type.dtype = DType::I32;
+    if (auto* settings = std::get_if<node::Conv>(&exact.kind); settings != nullptr && left->zero) {
+      const auto* zero = left->zero->node().as<node::Literal>();
+      const double fill = zero != nullptr ? to_double(zero->value) : -1;
+      if (fill < 0 || fill > UINT8_MAX) return std::nullopt;
+      settings->fill = static_cast<int>(fill);
+    }
+    std::vector<Value> inputs{left->stored, right.stored};
+    Value weights = builder_.cast(compacted(right.stored, conv() ? rank() : 2), DType::I32);
+    if (right.zero) {
+      const Value zeros = builder_.cast(compacted(*right.zero), DType::I32);
+      const Expr count = numel(zeros.shape());
+      if (count != zeros.size(conv() ? 0 : -1)) return std::nullopt;
+      inputs.push_back(builder_.broadcast(builder_.reshape(zeros, {count}), {columns()}));
+      weights = apply(Op::Sub, weights, zeros);
+    }
+    Value sums = with_inputs(exact, inputs);
+    if (left->zero) {
+      const Value totals = builder_.reduce(Op::Add, weights, summed_in_right(), true);
+      const Value zeros = builder_.cast(compacted(*left->zero), DType::I32);
+      sums = apply(Op::Sub, sums, apply(Op::Mul, zeros, by_column(totals, DType::I32)));
+    }
+    sums = scaled(builder_.cast(sums, node_.type.dtype), right);
+    if (!left->scale) return sums;
+    return apply(Op::Mul, sums, builder_.cast(compacted(*left->scale), DType::F32));
+  }
+
+  [[nodiscard]] Value with_quantized_weights(const Quantized& right) const {
+    if (is_exact()) return as_wide_sum();
+    const Value sums = with_inputs(node_, {input(0), right.stored});
+    if (!right.zero) return scaled(sums, right);
+    const Value zeros = by_column(*right.zero, DType::F32);
+    const Value totals = builder_.reduce(Op::Add, input(0), {rank() - 1}, true);
+    // A zero of 0 must not make NaN of an infinite total.
+    const Value is_plain = apply(Op::Eq, zeros, builder_.literal(0.0, DType::F32));
+    const Value shifted = apply(Op::Sub, sums, apply(Op::Mul, totals, zeros));
+    return scaled(builder_.pointwise(Op::Where, {is_plain, sums, shifted}), right);
+  }
+
+  [[nodiscard]] std::optional<Value> with_half_weights() const {
+    const auto right = before_cast(input(1), is_half);
+    if (!right || (right->dtype() == DType::F16 && isa_ == Isa::Sse42)) return std::nullopt;
+    // Frozen filters are widened and packed once.
+    if (conv() && (has_frozen_right_ || (depth() != right->size(1) && rows() >= kFewPixels)))
+      return std::nullopt;
+    const auto left = before_cast(input(0), is_half);
+    if (left && left->dtype() == right->dtype() && rank() == 2 &&
+        onednn::takes_half_gemm(right->dtype(), rows(), depth().as_constant(), isa_)) {
+      return with_inputs(node_, {*left, *right});
+    }
+    // Under autocast, a narrow copy of the weights would be written on each call.
+    const auto unrounded = before_cast(*right, is_float32);
+    if (!unrounded || right->dtype() != DType::BF16 || has_frozen_right_ || !is_given(*unrounded))
+      return with_inputs(node_, {input(0), *right});
+    Node rounding = node_;
+    (conv() ? std::get<node::Conv>(rounding.kind).rounds_right
+            : std::get<node::Matmul>(rounding.kind).rounds_right) = true;
+    return with_inputs(rounding, {input(0), *unrounded});
+  }
+
+  static bool is_given(Value x) {
+    while (is_view(x.node())) x.id = x.node().inputs[0];
+    return x.node().as<node::Input>() != nullptr;
+  }
+
+  Node node_;
+  Builder& builder_;
+  Isa isa_;
+  bool has_frozen_right_;
+};
+
+}  // namespace
+
+Graph narrow_gemms(Graph graph, Isa isa) {
+  const auto is_narrow = [](const Node& node) {
+    return is_byte(node.type.dtype) || is_half(node.type.dtype);
+  };
+  if (std::ranges::none_of(graph.nodes, is_narrow)) return graph;
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  return eliminate_dead_code(
+      rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
+        Node node = graph[id];
+        if ((!node.as<node::Matmul>() && !node.as<node::Conv>()) || node.inputs.size() > 2)
+          return std::nullopt;
+        const bool has_frozen_right = frozen[node.inputs[1]];
+        for (NodeId& input : node.inputs) input = copies[input].id;
+        return Narrower(std::move(node), *copies[0].builder, isa, has_frozen_right).run();
+      }));
+}
+
+}  // namespace braze::codegen_cpu

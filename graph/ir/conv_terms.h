@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/ir/graph.h"
+
+namespace braze::graph {
+
+/// A convolution as a sum of products for each element of its result.
+class ConvTerms {
+ public:
+  ConvTerms(node::Conv settings, Shape image, const Shape& weight);
+
+  /// The filters of one group.
+  [[nodiscard]] const Expr& filters() const { return filters_; }
+  /// What a sum runs over: the taps along each spatial axis, then the channels of a group.
+  [[nodiscard]] const Shape& terms() const { return terms_; }
+
+  /// Where a term's factors are. `place` is the result's batch position and pixel.
+  [[nodiscard]] IndexMap in_image(const Expr& group, std::span<const Expr> place,
+                                  std::span<const Expr> term) const;
+  [[nodiscard]] IndexMap in_weight(const Expr& group, const Expr& filter,
+                                   std::span<const Expr> term) const;
+
+ private:
+  node::Conv settings_;
+  Shape image_;
+  Expr filters_;
+  Shape terms_;
+};
+
+}  // namespace braze::graph

@@ -1,0 +1,52 @@
+#include "graph/ir/graph.h"
+
+#include <algorithm>
+
+namespace braze::graph {
+
+bool is_view(const Node& node) {
+  const auto* reindex = node.as<node::Reindex>();
+  return reindex != nullptr && node.inputs.size() == 1 && reindex->map.conditions.empty();
+}
+
+bool has_effect(const Node& node) {
+  return node.as<node::Assert>() != nullptr || node.as<node::HostCall>() != nullptr;
+}
+
+std::vector<TensorType> result_types(const Graph& graph, const Node& node) {
+  const auto* attention = node.as<node::Attention>();
+  if (attention == nullptr) return {node.type};
+  const auto for_each_head = [&](const Expr& length, const Expr& width) {
+    return TensorType{DType::F32, {node.type.shape[0], node.type.shape[1], length, width}};
+  };
+  if (!attention->gradient) return {node.type, for_each_head(node.type.shape[2], 2)};
+  const Shape& keys = graph[node.inputs[1]].type.shape;
+  const Shape& values = graph[node.inputs[2]].type.shape;
+  return {node.type, for_each_head(keys[2], keys[3]), for_each_head(values[2], values[3])};
+}
+
+bool separates(std::span<const Expr> indices, const Expr& variable) {
+  return std::ranges::any_of(indices, [&](const Expr& index) {
+    const auto stride = index.stride_along(variable);
+    if (!stride || !(provably_lt(0, *stride) || provably_lt(*stride, 0))) return false;
+    bool alone = true;
+    index.for_each_variable([&](const Atom& atom) {
+      alone &= atom.kind == AtomKind::Symbol || Expr::from_atom(atom) == variable;
+    });
+    return alone;
+  });
+}
+
+Expr at_position(const Expr& expr, std::span<const Expr> position) {
+  return expr.substitute([&](const Atom& atom) {
+    return atom.kind == AtomKind::Axis ? std::optional(position[atom.id]) : std::nullopt;
+  });
+}
+
+std::vector<Expr> at_position(std::span<const Expr> exprs, std::span<const Expr> position) {
+  std::vector<Expr> result;
+  for (const Expr& expr : exprs) result.push_back(at_position(expr, position));
+  return result;
+}
+
+}  // namespace braze::graph

@@ -1,0 +1,245 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/expr/expr.h"
+#include "graph/ir/dtype.h"
+#include "graph/ir/op.h"
+#include "support/error.h"
+
+namespace braze::graph {
+
+/// The position of a node in its graph.
+using NodeId = int;
+using Strides = std::vector<Expr>;  ///< In elements.
+/// What each symbol was declared with, by id. Expressions carry these too; the text does not.
+using LowerBounds = std::vector<std::optional<std::int64_t>>;
+
+/// Values have a dtype and a shape but no layout: that is chosen when they are lowered.
+struct TensorType {
+  DType dtype = DType::F32;
+  Shape shape;
+  bool operator==(const TensorType&) const = default;
+};
+
+/// Where each element of a node's result comes from or goes to. The expressions hold symbols,
+/// Axis variables, and Value variables: v`k` is the element of the node's k-th index operand,
+/// an int64 tensor with the shape that the axes span.
+struct IndexMap {
+  std::vector<Expr> indices;
+  /// The map applies only where all of these are >= 0; elsewhere `indices` may be out of range.
+  std::vector<Expr> conditions = {};
+  bool operator==(const IndexMap&) const = default;
+};
+
+namespace node {
+
+/// The graph's tensor argument number `index`.
+struct Input {
+  int index = 0;
+  Strides strides;
+  /// It seldom changes, so what follows from it alone is worth keeping between calls.
+  bool frozen = false;
+};
+
+/// The same value everywhere.
+struct Literal {
+  Scalar value;
+};
+
+/// An int64 tensor computed from symbols and its own axes.
+struct Index {
+  Expr value;
+};
+
+/// Inputs: the operands, all with the result's shape.
+struct Pointwise {
+  Op op;
+};
+
+/// Every view, pad and gather: result[axes] = source[map], or `fill` where the map does not apply.
+/// Inputs: the source, then the index operands.
+struct Reindex {
+  IndexMap map;
+  Scalar fill = std::int64_t{0};
+};
+
+struct Concat {
+  int axis = 0;
+};
+
+/// Combines along `axes` (ascending), which the result lacks. Float sums do not drift.
+struct Reduce {
+  Op op;
+  std::vector<int> axes;
+};
+
+/// The running combination along `axis`, each element included.
+struct Scan {
+  Op op;
+  int axis = 0;
+};
+
+/// A copy of the base with base[map] = update[axes], or combine(base[map], update[axes]), for each
+/// element of the update in row-major order. Inputs: base, update, then the index operands.
+struct Scatter {
+  IndexMap map;
+  std::optional<Op> combine;
+};
+
+/// The int64 positions of the first elements along `axis` in stable sorted order, as many as the
+/// result's extent there. NaN is the largest value.
+struct ArgSort {
+  int axis = 0;
+  bool descending = false;
+};
+
+/// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes. A backend may narrow
+/// the operands of this and the next two nodes to float16 or bfloat16, or only the right operand of
+/// this and the next, also to int8; the result stays float32.
+///
+/// Both also take 8-bit integers, for an exact int32 result. A third input then may hold an int32
+/// for each column of the result, which is subtracted from the right operand.
+struct Matmul {
+  bool rounds_right = false;  ///< To bfloat16, as it is read.
+};
+
+/// In PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.
+struct Conv {
+  std::vector<std::int64_t> stride, padding, dilation, output_padding;
+  std::int64_t groups = 1;
+  bool transposed = false;
+  bool rounds_right = false;
+  int fill = 0;  ///< What pads an image of integers.
+  /// A result may take on rounding errors from pixels outside its window.
+  bool may_spread_error = false;
+};
+
+/// softmax(scale * q k^T + mask) v in float32; a row with every key masked gives zeros.
+/// Inputs: q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], where G divides H, and optionally a
+/// mask [B, H, L, S], either float32 or bool (true takes part). Causal hides keys after the
+/// query's own position. Its side result is the statistics [B, H, L, 2]: a query's weights are
+/// e^(score - the first) * the second.
+struct Attention {
+  double scale = 1;
+  bool causal = false;
+  /// As in a plain softmax, a row with every key masked gives NaN.
+  bool plain_softmax = false;
+  /// What replaces the scores that a bool mask hides. Without it, they have -inf added.
+  std::optional<double> fill = {};
+  /// The chance that a weight is dropped. Unless it is 0, the last input is the int32 seeds
+  /// [B, H, L, 1] that support/dropout.h describes.
+  double dropout = 0;
+  /// The node is the gradient of q, and its side results are those of k and v for each of the H
+  /// heads. After v come the result's gradient, and statistics whose third entry is the dot
+  /// product of that with the result.
+  bool gradient = false;
+
+  /// How many inputs are queries, keys, values or a gradient.
+  [[nodiscard]] std::size_t matrices() const { return gradient ? 4 : 3; }
+  /// Where the mask is among `count` inputs, if there is one.
+  [[nodiscard]] std::optional<std::size_t> mask_among(std::size_t count) const {
+    const std::size_t position = gradient ? 5 : 3;
+    return position + (dropout > 0 ? 1 : 0) < count ? std::optional(position) : std::nullopt;
+  }
+};
+
+/// Result number `index` of its input, an Attention, whose own value is number 0.
+struct SideResult {
+  int index = 1;
+};
+
+/// Raises an error unless every element of its bool input is true. It has no value.
+struct Assert {
+  ErrorKind kind = ErrorKind::Runtime;
+  std::string message;
+};
+
+/// Runs the host's function number `id`. Host calls are never removed or reordered. It has no
+/// value itself: see HostResult.
+struct HostCall {
+  int id = 0;
+  std::string name;
+  std::vector<Strides> strides;  ///< The layout in which the host needs each input.
+  std::vector<int> defines;      ///< Symbols that get their value from this call.
+};
+
+/// Tensor number `index` of those that its input, a HostCall, returns.
+struct HostResult {
+  int index = 0;
+  Strides strides;
+};
+
+}  // namespace node
+
+using NodeKind = std::variant<node::Input, node::Literal, node::Index, node::Pointwise,
+                              node::Reindex, node::Concat, node::Reduce, node::Scan, node::Scatter,
+                              node::ArgSort, node::Matmul, node::Conv, node::Attention,
+                              node::SideResult, node::Assert, node::HostCall, node::HostResult>;
+
+struct Node {
+  NodeKind kind;
+  std::vector<NodeId> inputs;
+  TensorType type;
+  int origin = -1;  ///< A position in Graph::origins, or -1.
+
+  template <class Kind>
+  [[nodiscard]] const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+};
+
+/// The op of the user's program that a node came from.
+struct Origin {
+  std::string op;                ///< "aten.gelu.default"
+  std::string name;              ///< The host's name for its result.
+  std::string location;          ///< "model.py:12"
+  bool keeps_precision = false;  ///< The option `quantize` leaves it alone.
+};
+
+/// A fresh tensor that the graph returns. Its elements do not overlap.
+struct Output {
+  NodeId value = 0;
+  Strides strides;
+};
+
+/// A value that an input holds after the call. Every node sees the inputs as they were before it.
+struct Update {
+  NodeId input = 0;
+  NodeId value = 0;
+};
+
+/// A pure function of tensors. Each node comes after its inputs.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<NodeId> inputs;
+  std::vector<Output> outputs;
+  std::vector<Update> updates;
+  /// A typical value for each symbol, by id. Hints may steer tuning, never legality.
+  std::vector<std::int64_t> hints;
+  LowerBounds lower_bounds;
+  std::vector<Origin> origins;
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+};
+
+/// True for a Reindex that only renames positions: no index operands and no conditions.
+bool is_view(const Node& node);
+/// True for the nodes that matter even when nothing uses them.
+bool has_effect(const Node& node);
+
+/// The types of all that a node gives, starting with its own.
+std::vector<TensorType> result_types(const Graph& graph, const Node& node);
+
+/// True if positions that differ in `variable` never get the same indices.
+bool separates(std::span<const Expr> indices, const Expr& variable);
+
+/// Replaces each axis a`k` with position[k].
+Expr at_position(const Expr& expr, std::span<const Expr> position);
+std::vector<Expr> at_position(std::span<const Expr> exprs, std::span<const Expr> position);
+
+}  // namespace braze::graph

@@ -1,0 +1,139 @@
+#include "graph/text/parser.h"
+
+#include "graph/ir/verifier.h"
+#include "graph/text/text_reader.h"
+
+namespace braze::graph {
+namespace {
+
+std::vector<int> read_numbers(TextReader& in) {
+  std::vector<int> found;
+  in.list("[", "]", [&] { found.push_back(in.number()); });
+  return found;
+}
+
+std::vector<std::int64_t> read_integers(TextReader& in) {
+  std::vector<std::int64_t> found;
+  in.list("[", "]", [&] { found.push_back(in.integer()); });
+  return found;
+}
+
+IndexMap read_map(TextReader& in) {
+  if (in.sees("(")) in.list("(", ")", [&] { in.variable(AtomKind::Value); });
+  IndexMap map{in.exprs()};
+  if (in.accept("if")) map.conditions = in.exprs();
+  in.forget(AtomKind::Value);
+  return map;
+}
+
+node::Assert read_assert(TextReader& in) {
+  const int kind = in.number();
+  ensure(kind <= static_cast<int>(ErrorKind::Io), "there is no error of kind {}", kind);
+  return {static_cast<ErrorKind>(kind), in.quoted()};
+}
+
+node::Attention read_attention(TextReader& in) {
+  node::Attention attention{to_double(in.scalar()), in.boolean(), in.accept("plain")};
+  if (in.accept("else")) attention.fill = to_double(in.scalar());
+  if (in.accept("dropout")) attention.dropout = to_double(in.scalar());
+  attention.gradient = in.accept("gradient");
+  return attention;
+}
+
+node::HostCall read_host_call(TextReader& in) {
+  node::HostCall call{in.number(), in.quoted(), {}, read_numbers(in)};
+  while (in.sees("[")) call.strides.push_back(in.exprs());
+  return call;
+}
+
+void read_node(TextReader& in, Graph& graph) {
+  const auto id = static_cast<NodeId>(graph.nodes.size());
+  in.new_id('%', graph.nodes.size());
+  in.expect("=");
+  Node node;
+  node.inputs = in.trailing_ids();
+  node.type = in.type();
+  const bool spans_update = in.sees("scatter") && node.inputs.size() > 1 &&
+                            static_cast<std::size_t>(node.inputs[1]) < graph.nodes.size();
+  const Shape& domain = spans_update ? graph[node.inputs[1]].type.shape : node.type.shape;
+  for (int axis = 0; axis < std::ssize(domain); ++axis)
+    in.declare(AtomKind::Axis, axis, domain[axis]);
+  node.kind = read_node_kind(in);
+  in.forget(AtomKind::Axis);
+
+  if (auto* literal = std::get_if<node::Literal>(&node.kind)) {
+    literal->value = convert(literal->value, node.type.dtype);
+  } else if (auto* reindex = std::get_if<node::Reindex>(&node.kind)) {
+    reindex->fill = convert(reindex->fill, node.type.dtype);
+  } else if (const auto* input = node.as<node::Input>()) {
+    ensure(input->index == std::ssize(graph.inputs), "input {} comes next", graph.inputs.size());
+    graph.inputs.push_back(id);
+  }
+  verify(graph, node, id);
+  graph.nodes.push_back(std::move(node));
+}
+
+}  // namespace
+
+// Braces evaluate their elements in order.
+NodeKind read_node_kind(TextReader& in) {
+  if (in.accept("input")) return node::Input{in.number(), in.exprs(), in.accept("frozen")};
+  if (in.accept("literal")) return node::Literal{in.scalar()};
+  if (in.accept("index")) return node::Index{in.expr()};
+  if (in.accept("reindex")) {
+    return node::Reindex{read_map(in), in.accept("else") ? in.scalar() : std::int64_t{0}};
+  }
+  if (in.accept("concat")) return node::Concat{in.number()};
+  if (in.accept("reduce")) return node::Reduce{in.op(), read_numbers(in)};
+  if (in.accept("scan")) return node::Scan{in.op(), in.number()};
+  if (in.accept("scatter")) {
+    const auto combine = in.accept("set") ? std::nullopt : std::optional(in.op());
+    return node::Scatter{read_map(in), combine};
+  }
+  if (in.accept("arg_sort")) return node::ArgSort{in.number(), in.boolean()};
+  if (in.accept("matmul")) return node::Matmul{in.accept("rounded")};
+  if (in.accept("conv")) {
+    return node::Conv{read_integers(in),    read_integers(in),
+                      read_integers(in),    read_integers(in),
+                      in.integer(),         in.boolean(),
+                      in.accept("rounded"), in.accept("else") ? in.number() : 0,
+                      in.accept("inexact")};
+  }
+  if (in.accept("attention")) return read_attention(in);
+  if (in.accept("side_result")) return node::SideResult{in.number()};
+  if (in.accept("assert")) return read_assert(in);
+  if (in.accept("host_call")) return read_host_call(in);
+  if (in.accept("host_result")) return node::HostResult{in.number(), in.exprs()};
+  return node::Pointwise{in.op()};
+}
+
+Expr parse_expr(std::string_view text, int symbol_count) {
+  Expr expr;
+  TextReader in;
+  for (int id = 0; id < symbol_count; ++id) in.declare_symbol(id, std::nullopt);
+  in.read(text, [&] { expr = in.expr(); });
+  return expr;
+}
+
+Graph parse_graph(std::string_view text) {
+  Graph graph;
+  TextReader in;
+  in.read(text, [&] {
+    if (in.sees("%")) {
+      read_node(in, graph);
+    } else if (in.accept("symbol")) {
+      in.symbol(graph.hints, graph.lower_bounds);
+    } else if (in.accept("output")) {
+      graph.outputs.push_back({in.id('%'), in.exprs()});
+      verify(graph, graph.outputs.back());
+    } else if (in.accept("update")) {
+      graph.updates.push_back({in.id('%'), in.id('%')});
+      verify(graph, graph.updates.back());
+    } else {
+      in.expected("a symbol, node, output or update");
+    }
+  });
+  return graph;
+}
+
+}  // namespace braze::graph

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "lowering/ir/layout.h"
+
+namespace braze::lowering {
+
+/// What becomes of one node.
+struct Placement {
+  /// It is computed once into a buffer. Otherwise each use computes the elements that it needs.
+  bool stored = false;
+  /// It follows from frozen inputs alone.
+  bool frozen = false;
+  /// The layout that a user of it asks for.
+  std::optional<AxisOrder> order;
+  /// The Scatter that updates this node's buffer in place, or -1.
+  NodeId in_place_scatter = -1;
+};
+
+/// By NodeId. With `inline_pointwise` off, every node that computes something is stored.
+std::vector<Placement> place_nodes(const Graph& graph, const Estimates& estimates,
+                                   bool inline_pointwise);
+
+}  // namespace braze::lowering

@@ -1,0 +1,1 @@
+"""The cache of whole graphs, which lets a new process skip tracing."""

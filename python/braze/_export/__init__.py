@@ -1,0 +1,1 @@
+"""`braze.export` and `braze.load`."""

@@ -1,0 +1,1 @@
+"""Steers AOTAutograd, and corrects it where its graph would differ from eager."""

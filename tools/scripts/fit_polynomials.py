@@ -1,0 +1,182 @@
+"""Prints codegen_cpu/prelude/coefficients.h, and each fit's error to standard error."""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import mpmath as mp
+import numpy as np
+
+Function = Callable[[Any], Any]
+mp.mp.dps = 50
+
+
+def least_squares(columns: Any, target: Any) -> Any:
+    """Solves by Gram-Schmidt, because numpy.linalg has no long double."""
+    count = len(columns)
+    rows = np.vstack([columns, target])
+    upper = np.zeros((count, count + 1), np.longdouble)
+    for k in range(count):
+        rows[k] /= np.sqrt(rows[k] @ rows[k])
+        upper[k, k] = rows[k] @ columns[k]
+        upper[k, k + 1 :] = rows[k + 1 :] @ rows[k]
+        rows[k + 1 :] -= np.outer(upper[k, k + 1 :], rows[k])
+    solution = np.zeros(count, np.longdouble)
+    for k in reversed(range(count)):
+        solution[k] = (upper[k, count] - upper[k, :count] @ solution) / upper[k, k]
+    return solution
+
+
+def fit(
+    dtype: Any, terms: int, span: tuple[float, float], function: Function, weight: Function
+) -> tuple[list[float], float]:
+    """Minimizes the largest weighted error by Lawson's iteration. Rounds one coefficient at a
+    time, so that the later ones make up for it. Returns the coefficients and that error."""
+    low, high = span
+    nodes = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(300) + 0.5) / 300)
+
+    def sample(f: Function) -> Any:
+        return np.array([np.longdouble(str(mp.mpf(f(mp.mpf(x))))) for x in nodes])
+
+    weights = abs(sample(weight))
+    rest = sample(function) * weights
+    columns = np.array([weights * nodes.astype(np.longdouble) ** k for k in range(terms)])
+    coefficients = []
+    for k in range(terms):
+        emphasis = np.ones_like(rest)
+        for _ in range(25):
+            solution = least_squares(columns[k:] * emphasis**0.5, rest * emphasis**0.5)
+            emphasis *= abs(solution @ columns[k:] - rest) + 1e-30
+            emphasis /= emphasis.max()
+        coefficients.append(float(dtype(solution[0])))
+        rest = rest - coefficients[-1] * columns[k]
+    return coefficients, float(abs(rest).max())
+
+
+def literals(dtype: Any, values: Iterable[float]) -> str:
+    suffix = "f" if dtype is np.float32 else ""
+    return "{" + ", ".join(f"{dtype(value)!s}{suffix}" for value in values) + "}"
+
+
+def of_square(f: Function) -> Function:
+    return lambda z: f(mp.sqrt(z))
+
+
+def ulp(y: Any) -> Any:
+    return 2 ** mp.floor(mp.log(y, 2))
+
+
+HALF_LN2 = (-0.3467, 0.3467)
+AROUND_ONE = (-0.293, 0.4143)
+QUARTER_TURN = (0.0, 0.65)
+
+# Name: what it approximates, terms for float32 and float64, span, function, weight.
+FITS: dict[str, tuple[str, int, int, tuple[float, float], Function, Function]] = {
+    "kExp": (
+        "(exp(x) - 1) / x",
+        *(5, 0, HALF_LN2),
+        lambda x: mp.expm1(x) / x,
+        lambda x: x / ulp(mp.exp(x)),
+    ),
+    "kExpm1": (
+        "(exp(x) - 1 - x) / x^2",
+        *(5, 10, HALF_LN2),
+        lambda x: (mp.expm1(x) - x) / x**2,
+        lambda x: x**2 / mp.expm1(x),
+    ),
+    "kExp2": (
+        "(2^x - 1) / x",
+        *(5, 0, (-0.5, 0.5)),
+        lambda x: (2**x - 1) / x,
+        lambda x: x / 2**x,
+    ),
+    "kShortExp2": (
+        "(2^x - 1) / x, to 34 bits",
+        *(0, 7, (-0.5, 0.5)),
+        lambda x: (2**x - 1) / x,
+        lambda x: x / 2**x,
+    ),
+    "kLog1p": (
+        "(log(1 + x) - x) / x^2",
+        *(9, 0, AROUND_ONE),
+        lambda x: (mp.log1p(x) - x) / x**2,
+        lambda x: x**2 / mp.log1p(x),
+    ),
+    "kShortLog2": (
+        "log2(1 + x) / x, to 34 bits",
+        *(0, 13, AROUND_ONE),
+        lambda x: mp.log(1 + x, 2) / x,
+        lambda x: x / mp.log(1 + x, 2),
+    ),
+    "kAtanh": (
+        "2 (atanh(x) - x) / x^3, in x^2",
+        *(0, 7, (0.0, 0.02945)),
+        of_square(lambda x: 2 * (mp.atanh(x) - x) / x**3),
+        lambda z: z / 2,
+    ),
+    "kErf": (
+        "-log(erfc(x)) / x - 1",
+        *(9, 22, (0.0, 6.0)),
+        lambda x: -mp.log(mp.erfc(x)) / x - 1,
+        lambda x: x * mp.erfc(x) / mp.erf(x),
+    ),
+    "kNormalTail": (
+        "log2(erfc(x / sqrt(2))) / x",
+        *(8, 0, (0.0, 7.0)),
+        lambda x: mp.log(mp.erfc(x / mp.sqrt(2)), 2) / x,
+        lambda x: x * mp.erfc(x / mp.sqrt(2)),
+    ),
+    "kSin": (
+        "(sin(x) - x) / x^3, in x^2",
+        *(3, 6, QUARTER_TURN),
+        of_square(lambda x: (mp.sin(x) - x) / x**3),
+        lambda z: z,
+    ),
+    "kCos": (
+        "(cos(x) - 1) / x^2, in x^2",
+        *(4, 7, QUARTER_TURN),
+        of_square(lambda x: (mp.cos(x) - 1) / x**2),
+        lambda z: z,
+    ),
+    "kShortAtan": (
+        "atan(x) / x, in x^2, to 30 bits",
+        *(0, 11, (0.0, 1.0)),
+        of_square(lambda x: mp.atan(x) / x),
+        lambda z: 1,
+    ),
+}
+
+
+def erf_piece(index: int) -> list[float]:
+    center = mp.mpf(index) / 8
+    if index == 0:
+        return [0.0, *fit(np.float32, 4, (0, 1 / 16), lambda x: mp.erf(x) / x, lambda x: 1)[0]]
+    if index == 31:  # Within one ULP of erf, and exactly 1 for every larger argument.
+        return [1.0, 0.0, 0.0, 0.0, 0.0]
+    span = (-1 / 16, 1 / 16)
+    return fit(
+        np.float32, 5, span, lambda x: mp.erf(center + x), lambda x: 1 / ulp(mp.erf(center + x))
+    )[0]
+
+
+def main() -> None:
+    print("#pragma once\n\n// Written by tools/scripts/fit_polynomials.py. Lowest power first.\n")
+    print('#include "codegen_cpu/prelude/vector.h"\n\nnamespace bz {\n')
+    print("template <class T>\nstruct Fit;")
+    for name, dtype in (("f32", np.float32), ("f64", np.float64)):
+        print(f"\ntemplate <>\nstruct Fit<{name}> {{")
+        for array, (meaning, single, double, span, function, weight) in FITS.items():
+            if terms := single if name == "f32" else double:
+                coefficients, error = fit(dtype, terms, span, function, weight)
+                print(f"{name} {array}: 2^{np.log2(error):.1f}", file=sys.stderr)
+                print(f"// {meaning}")
+                print(f"static constexpr {name} {array}[] = {literals(dtype, coefficients)};")
+        print("};")
+    powers = zip(*map(erf_piece, range(32)), strict=True)
+    print("\n// [k][i] is the coefficient of x^k in erf(i / 8 + x), for |x| <= 1 / 16.")
+    rows = ", ".join(literals(np.float32, power) for power in powers)
+    print(f"alignas(64) constexpr f32 kErfPieces[5][32] = {{{rows}}};\n\n}}  // namespace bz")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Prints docs/operators.md. Run it as: ./dev run python tools/scripts/operator_table.py"""
+
+from collections import defaultdict
+
+from braze import _core
+
+INTRODUCTION = """\
+# Operators
+
+`tools/scripts/operator_table.py` generates this page.
+
+braze lowers the ops below in C++. Any other op is compiled too if PyTorch can decompose it into
+these, and otherwise [runs in PyTorch](usage.md#what-runs-in-pytorch). Of the core ATen set, that
+leaves only the FFTs and `nonzero`.
+
+A lowering covers bool, the integers of every width, float16, bfloat16, float32 and float64 wherever
+eager does. It declines complex and sparse tensors, and results whose size depends on data, such as
+those of a boolean index. `braze.explain` gives the reason.
+
+| op | overloads |
+| --- | --- |
+"""
+
+
+def page() -> str:
+    overloads = defaultdict(list)
+    for name in _core.lowered_ops():
+        op, _, overload = name.rpartition(".")
+        if not op.startswith("braze."):  # No program calls these.
+            overloads[op].append(overload)
+    rows = (f"| `{op}` | {', '.join(names)} |\n" for op, names in sorted(overloads.items()))
+    return INTRODUCTION + "".join(rows)
+
+
+if __name__ == "__main__":
+    print(page(), end="")
