@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <iosfwd>
 #include <span>
 #include <string>
@@ -13,18 +12,13 @@
 
 namespace braze::cache {
 
-inline constexpr int kBundleVersion = 1;
-
 /// Returns how many it wrote: it leaves out the entries that are damaged or gone.
 std::size_t export_bundle(const Store& store, std::span<const std::string> keys, std::ostream& out);
 
-/// Calls `take` with each entry's key and file, once that has passed its checks. Throws at the
-/// first fault.
-void read_bundle(std::istream& in,
-                 const std::function<void(std::string_view key, std::string_view file)>& take);
+/// Each entry's key and file, which point into the bundle. Any fault is InvalidArgument.
+std::vector<std::pair<std::string_view, std::string_view>> read_bundle(std::string_view bundle);
 
-/// Reads the bundle twice, and stores nothing unless all of it is sound and fits. Returns the
-/// number of its entries.
-std::size_t import_bundle(const Store& store, std::istream& in);
+/// Stores nothing unless all of the bundle is sound and fits. Returns the number of its entries.
+std::size_t import_bundle(const Store& store, std::string_view bundle);
 
 }  // namespace braze::cache

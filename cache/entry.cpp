@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "support/file_format.h"
 #include "support/hash.h"
 #include "support/json.h"
 #include "support/text.h"
@@ -13,7 +14,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EntryLabel, kind, description, i
 
 namespace {
 
-constexpr std::string_view kFormat = "braze cache entry 1";
+constexpr FileFormat kFormat{"braze cache entry", 1, "a cache entry"};
 constexpr std::size_t kKeyDigits = 32;
 constexpr int kMaxLabelDepth = 2;
 
@@ -30,11 +31,12 @@ bool is_key(std::string_view text) {
 
 std::string encode_entry(std::string_view key, const EntryLabel& label, std::string_view payload) {
   const std::string body = fmt::format("{}\n{}", to_json_text(label), payload);
-  return fmt::format("{}\n{}\n{}", kFormat, checksum(key, body), body);
+  return fmt::format("{}{}\n{}", kFormat.first_line(), checksum(key, body), body);
 }
 
 std::optional<Entry> decode_entry(std::string_view key, std::string_view file) {
-  if (file.size() > kMaxEntryBytes || take_line(file) != kFormat) return std::nullopt;
+  if (file.size() > kMaxEntryBytes || !file.starts_with(kFormat.first_line())) return std::nullopt;
+  take_line(file);
   const std::string_view recorded = take_line(file);
   if (recorded != checksum(key, file)) return std::nullopt;
   auto label = from_json_text<EntryLabel>(take_line(file), kMaxLabelDepth);

@@ -4,10 +4,8 @@
 
 namespace braze::codegen {
 
-AttentionMethod choose_attention(const node::Attention& settings, std::size_t results,
-                                 std::int64_t queries, std::int64_t keys, AttentionLimits limits) {
-  // The decode kernels leave no statistics, and drop nothing.
-  const bool trains = results > 1 || settings.dropout > 0;
+AttentionMethod choose_attention(bool trains, std::int64_t queries, std::int64_t keys,
+                                 AttentionLimits limits) {
   if (!trains && queries <= limits.most_decode_queries) return AttentionMethod::Decode;
   return keys > 0 && keys <= limits.most_short_keys ? AttentionMethod::Short
                                                     : AttentionMethod::Tiled;

@@ -2,8 +2,6 @@
 
 #include <cstdint>
 
-#include "graph/ir/graph.h"
-
 namespace braze::codegen {
 
 enum class AttentionMethod : std::uint8_t {
@@ -18,8 +16,9 @@ struct AttentionLimits {
   std::int64_t most_short_keys = 0;
 };
 
-AttentionMethod choose_attention(const node::Attention& settings, std::size_t results,
-                                 std::int64_t queries, std::int64_t keys, AttentionLimits limits);
+/// The decode kernels leave no statistics and drop nothing, so they are not for one that `trains`.
+AttentionMethod choose_attention(bool trains, std::int64_t queries, std::int64_t keys,
+                                 AttentionLimits limits);
 
 /// The method and the reason for it, for people.
 const char* describe(AttentionMethod method);

@@ -16,7 +16,7 @@ struct StepNotes {
   std::string kind;
   std::string schedule;
   std::string source;
-  int position = 0;  ///< Among the plan's steps. Sibling products share one.
+  int position = 0;  ///< Among the plan's steps. Merged steps share one.
 };
 
 /// Of distinct kernels.

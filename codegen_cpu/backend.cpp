@@ -15,8 +15,6 @@
 #include "graph/ir/printer.h"
 #include "graph/passes/rounding_tolerance.h"
 #include "lowering/ir/printer.h"
-#include "lowering/passes/merge_steps.h"
-#include "lowering/passes/sibling_products.h"
 #include "runtime/side_by_side.h"
 
 namespace braze::codegen_cpu {
@@ -25,87 +23,97 @@ namespace {
 using Loaded = std::shared_ptr<const LoadedCode>;
 
 /// Makes a step, once its source, if it has any, is compiled.
-struct Recipe {
-  std::function<std::shared_ptr<const Step>(const Loaded&)> make;
+struct StepFactory {
+  std::function<Step(const Loaded&)> make;
   int source = -1;
 };
 
-/// A step of the plan before anything is compiled. It has several recipes for sibling products,
-/// or for the same ops on several tensors, as in an optimizer.
-struct Draft {
+/// A step of the plan before anything is compiled. Merged steps give it several parts.
+struct PendingStep {
   PlannedStep planned;
-  std::vector<Recipe> recipes = {};
+  std::vector<StepFactory> parts = {};
 };
 
 class Generator {
  public:
   Generator(const Program& program, Isa isa, GemmSelector& selector)
-      : program_(program), isa_(isa), selector_(selector), code_{empty_plan(program)} {
-    code_.notes.resize(program.steps.size());
-  }
+      : program_(program), isa_(isa), selector_(selector), code_{empty_plan(program)} {}
 
-  void add(int position, const std::string& name, bool beside_last) {
-    const ProgramStep& step = program_.steps[position];
-    Draft draft{planned_step(step, name)};
-    StepNotes notes;
-    const auto* call = std::get_if<Call>(&step.action);
-    const std::optional<GemmCall> gemm = call != nullptr ? as_gemm(*call) : std::nullopt;
-    const Selection* selection =
-        gemm ? &selector_.select(*gemm, program_, call->epilogue.has_value()) : nullptr;
-    const bool is_our_gemm = selection != nullptr && selection->is_ours;
-    if (call == nullptr) {
-      draft.recipes = {kernel_recipe(std::get<Kernel>(step.action), notes)};
-    } else if (is_our_gemm) {
-      draft.recipes = {gemm_recipe(*call, *gemm, *selection, draft.planned, notes)};
-    } else if (!std::holds_alternative<HostStep>(draft.planned.action)) {
-      const bool is_frozen_conv = gemm && gemm->conv && selection->has_frozen_weights;
-      auto made =
-          is_frozen_conv ? frozen_library_conv(*gemm, draft.planned) : library_step(*call, notes);
-      draft.recipes = {{[made](const Loaded&) { return made; }}};
+  /// Adds the program's steps from `first` to `end` as one.
+  void add(std::size_t first, std::size_t end, std::span<const std::string> names) {
+    PendingStep pending{planned_step(program_.steps[first], names[first])};
+    pending.planned.reads = pending.planned.writes = {};
+    for (std::size_t k = first; k < end; ++k) {
+      const ProgramStep& step = program_.steps[k];
+      Footprint footprint = footprint_of(step);
+      StepNotes& notes = code_.notes.emplace_back();
+      StepFactory& part =
+          pending.parts.emplace_back(factory_for(step, end > first + 1, footprint.reads, notes));
+      if (!notes.source.empty()) {
+        part.source = static_cast<int>(sources_.size());
+        sources_.push_back({names[k], notes.source, [this, &step] {
+                              auto details = describe_origins({&step, 1}, program_);
+                              details["loops"] = to_string(step);
+                              return details;
+                            }});
+      }
+      std::ranges::copy(footprint.reads, std::back_inserter(pending.planned.reads));
+      std::ranges::copy(footprint.writes, std::back_inserter(pending.planned.writes));
     }
-    if (gemm) {
-      notes.kind = gemm->conv ? "conv" : "matmul";
-      notes.schedule = selection->reason;
+    const bool frozen = is_frozen(program_.steps[first], program_);
+    for (StepNotes& notes : std::span(code_.notes).subspan(first)) {
+      notes.position = static_cast<int>(steps_.size());
+      if (frozen) notes = {};
     }
-    if (!notes.source.empty()) {
-      draft.recipes[0].source = static_cast<int>(sources_.size());
-      sources_.push_back({name, notes.source, [this, &step] {
-                            auto details = describe_origins({&step, 1}, program_);
-                            details["loops"] = to_string(step);
-                            return details;
-                          }});
-    }
-    if (is_frozen(step, program_)) {
-      frozen_drafts_.push_back(std::move(draft));
-      return;
-    }
-    const auto is_sibling = [&](const auto& other) {
-      return are_siblings(*other.first, step, other.second == selection);
-    };
-    if (beside_last ||
-        (is_our_gemm && !siblings_.empty() && std::ranges::all_of(siblings_, is_sibling))) {
-      join(drafts_.back(), std::move(draft));
-    } else {
-      drafts_.push_back(std::move(draft));
-      siblings_.clear();
-    }
-    if (is_our_gemm) siblings_.emplace_back(&step, selection);
-    notes.position = static_cast<int>(drafts_.size()) - 1;
-    code_.notes[position] = std::move(notes);
+    (frozen ? frozen_steps_ : steps_).push_back(std::move(pending));
   }
 
   Code finish(const cache::CodeStore* cache) && {
-    loaded_ = load_kernels(sources_, isa_, cache);
-    code_.counts = loaded_.counts;
+    const LoadedKernels loaded = load_kernels(sources_, isa_, cache);
+    code_.counts = loaded.counts;
+    const auto complete = [&](PendingStep& pending) {
+      std::vector<Step> parts;
+      for (const auto& [make, source] : pending.parts) {
+        if (make) parts.push_back(make(source < 0 ? nullptr : loaded.code[source]));
+      }
+      if (!parts.empty()) pending.planned.action = side_by_side(std::move(parts));
+      return std::move(pending.planned);
+    };
     Plan& plan = code_.plan;
-    for (Draft& draft : drafts_) plan.steps.push_back(complete(std::move(draft)));
-    for (Draft& draft : frozen_drafts_) plan.frozen_steps.push_back(complete(std::move(draft)));
+    std::ranges::transform(steps_, std::back_inserter(plan.steps), complete);
+    std::ranges::transform(frozen_steps_, std::back_inserter(plan.frozen_steps), complete);
     plan.lifetimes = lifetimes_in(plan.steps, plan.buffers);
     return std::move(code_);
   }
 
  private:
-  Recipe kernel_recipe(const Kernel& kernel, StepNotes& notes) const {
+  static StepFactory ready(Step step) {
+    return {[step = std::move(step)](const Loaded&) { return step; }};
+  }
+
+  /// `reads` gets the packed weights that the step reads.
+  StepFactory factory_for(const ProgramStep& step, bool is_merged, std::vector<BufferId>& reads,
+                          StepNotes& notes) {
+    const auto* call = std::get_if<Call>(&step.action);
+    if (call == nullptr) return kernel_factory(std::get<Kernel>(step.action), notes);
+    const std::optional<GemmCall> gemm = as_gemm(*call);
+    if (!gemm) return library_factory(*call, notes);
+    const Selection& selection = selector_.select(*gemm, program_, is_merged || call->epilogue);
+    notes = {gemm->conv ? "conv" : "matmul", selection.reason, ""};
+    if (selection.is_ours) return gemm_factory(*call, *gemm, selection, reads, notes);
+    if (!gemm->conv) return ready(matmul_step(gemm->left, gemm->right, gemm->out));
+    const auto buffer = static_cast<BufferId>(code_.plan.buffers.size());
+    const auto packed = selection.has_frozen_weights
+                            ? packed_conv_steps(gemm->left, gemm->right, gemm->out, *gemm->conv,
+                                                program_.hints, buffer)
+                            : std::nullopt;
+    if (!packed) return ready(conv_step(gemm->left, gemm->right, gemm->out, *gemm->conv));
+    add_packing(packed->packing, gemm->right.buffer, packed->floats);
+    reads.push_back(buffer);
+    return ready(packed->conv);
+  }
+
+  StepFactory kernel_factory(const Kernel& kernel, StepNotes& notes) const {
     const Estimates estimates(program_.hints);
     Schedule schedule = schedule_kernel(detach(kernel, program_), isa_, estimates);
     EmittedKernel emitted = emit_kernel(schedule);
@@ -114,48 +122,30 @@ class Generator {
                 const Loaded& code) { return kernel_step(schedule, emitted, code, estimates); }};
   }
 
-  std::shared_ptr<const Step> library_step(const Call& call, StepNotes& notes) const {
-    const std::vector<TensorRef>& in = call.arguments;
-    const TensorRef& out = call.results.front();
-    if (const auto* conv = std::get_if<node::Conv>(&call.callee)) {
-      return conv_step(in[0], in[1], out, *conv);
-    }
+  StepFactory library_factory(const Call& call, StepNotes& notes) const {
     if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
-      const AttentionCall own{*attention, in, call.results};
+      const AttentionCall own{*attention, call.arguments, call.results};
       notes = {"attention", describe_attention(own, program_.hints, isa_), ""};
-      return attention_step(own, isa_);
+      return ready(attention_step(own, isa_));
     }
-    if (const auto* sort = std::get_if<node::ArgSort>(&call.callee)) {
-      notes = {"sort", "stable, row by row", ""};
-      return arg_sort_step(in[0], out, *sort);
-    }
-    return matmul_step(in[0], in[1], out);
-  }
-
-  std::shared_ptr<const Step> frozen_library_conv(const GemmCall& call, PlannedStep& planned) {
-    const auto buffer = static_cast<BufferId>(code_.plan.buffers.size());
-    const node::Conv& settings = call.conv.value();
-    const auto packed =
-        packed_conv_steps(call.left, call.right, call.out, settings, program_.hints, buffer);
-    if (!packed) return conv_step(call.left, call.right, call.out, settings);
-    add_packing(packed->packing, call.right.buffer, packed->floats);
-    planned.reads.push_back(buffer);
-    return packed->conv;
+    const auto* sort = std::get_if<node::ArgSort>(&call.callee);
+    if (sort == nullptr) return {};
+    notes = {"sort", "stable, row by row", ""};
+    return ready(arg_sort_step(call.arguments[0], call.results[0], *sort));
   }
 
   /// Adds a step, and the buffer that it fills.
-  void add_packing(std::shared_ptr<const Step> step, BufferId weights, std::int64_t floats) {
+  void add_packing(Step step, BufferId weights, std::int64_t floats) {
     std::vector<Buffer>& buffers = code_.plan.buffers;
     const bool frozen = buffers[weights].is_frozen();
-    (frozen ? frozen_drafts_ : drafts_)
+    (frozen ? frozen_steps_ : steps_)
         .push_back({{"pack", std::move(step), {weights}, {static_cast<BufferId>(buffers.size())}}});
     buffers.push_back(
         {frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary, 0, {DType::F32, {floats}}, {1}});
-    if (!frozen) siblings_.clear();
   }
 
-  Recipe gemm_recipe(const Call& call, const GemmCall& gemm, const Selection& selection,
-                     PlannedStep& planned, StepNotes& notes) {
+  StepFactory gemm_factory(const Call& call, const GemmCall& gemm, const Selection& selection,
+                           std::vector<BufferId>& reads, StepNotes& notes) {
     GemmSettings settings{isa_, selection.algorithm};
     if (selection.algorithm && selection.algorithm->prepacked) {
       settings.packed = packed_weights(gemm, settings, selection.algorithm->method);
@@ -163,9 +153,9 @@ class Generator {
       if (tile_side(selection.algorithm->method) == 0) {
         ProgramStep from_packed{call, {}};
         std::get<Call>(from_packed.action).arguments[1].buffer = settings.packed;
-        planned.reads = footprint_of(from_packed).reads;
+        reads = footprint_of(from_packed).reads;
       } else {
-        planned.reads.push_back(settings.packed);
+        reads.push_back(settings.packed);
       }
     }
     const EmittedEpilogue emitted =
@@ -197,32 +187,13 @@ class Generator {
     return settings.packed;
   }
 
-  static void join(Draft& draft, Draft sibling) {
-    std::ranges::move(sibling.recipes, std::back_inserter(draft.recipes));
-    std::ranges::copy(sibling.planned.reads, std::back_inserter(draft.planned.reads));
-    std::ranges::copy(sibling.planned.writes, std::back_inserter(draft.planned.writes));
-  }
-
-  [[nodiscard]] PlannedStep complete(Draft draft) const {
-    std::vector<std::shared_ptr<const Step>> steps;
-    steps.reserve(draft.recipes.size());
-    for (const Recipe& recipe : draft.recipes) {
-      steps.push_back(recipe.make(recipe.source < 0 ? nullptr : loaded_.code[recipe.source]));
-    }
-    if (!steps.empty()) draft.planned.action = side_by_side(std::move(steps));
-    return std::move(draft.planned);
-  }
-
   const Program& program_;
   Isa isa_;
   GemmSelector& selector_;
   Code code_;
-  LoadedKernels loaded_;
   std::vector<KernelSource> sources_;
-  std::vector<Draft> drafts_;
-  std::vector<Draft> frozen_drafts_;
-  /// The products in the last draft. Those that share a selection are cut into the same regions.
-  std::vector<std::pair<const ProgramStep*, const Selection*>> siblings_;
+  std::vector<PendingStep> steps_;
+  std::vector<PendingStep> frozen_steps_;
   std::map<std::string, BufferId> packed_;
 };
 
@@ -241,8 +212,9 @@ bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
 
 Code CpuBackend::generate(const Program& program, std::span<const std::string> names) {
   Generator generator(program, isa_, selector_);
-  for (const std::vector<int>& group : group_kernels(program, names)) {
-    for (const int step : group) generator.add(step, names[step], step != group.front());
+  for (std::size_t first = 0, end = 1; first < names.size(); first = end++) {
+    while (end < names.size() && program.steps[end].joins_previous) ++end;
+    generator.add(first, end, names);
   }
   return std::move(generator).finish(cache_);
 }

@@ -51,8 +51,7 @@ std::vector<double> Autotuner::measure(const Candidates& candidates) const {
   std::vector<std::unique_ptr<const BoundStep>> steps;
   std::size_t scratch_bytes = 1;
   for (std::size_t k = 0; k < candidates.size(); ++k) {
-    steps.push_back(
-        launch_step(candidates[k], {module, compiled.numbers[k]})->bind(program_.hints, 1));
+    steps.push_back(launch_step(candidates[k], {module, compiled.numbers[k]})(program_.hints, 1));
     scratch_bytes = std::max(scratch_bytes, steps.back()->work().scratch_bytes);
   }
   const auto scratch = gpu_.allocate(scratch_bytes);

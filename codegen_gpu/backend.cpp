@@ -33,21 +33,20 @@ struct GpuBackend::Built {
 
 Graph GpuBackend::adapt_graph(Graph graph) const {
   // There is no kernel for 8-bit activations, so rounding them would only lose accuracy.
-  if (settings_.quantize != Quantization::None)
-    graph = quantize_layers(std::move(graph), Quantization::Int8Weights);
+  graph = quantize_layers(std::move(graph), {settings_.quantize.weights});
   // A call waits for its checks, so it should have the rest of its kernels queued behind them.
-  return check_inputs_first(eliminate_dead_code(rewrite_gemms(graph)));
+  return check_inputs_first(rewrite_gemms(std::move(graph)));
 }
 
 Tuning GpuBackend::tuning() const {
   return {.enough_rows = 2.0 * target_.architecture.compute_units,
           .channels_last_filters = true,
+          .merges_steps = false,
           .gpu_threads = target_.architecture.enough_threads()};
 }
 
 bool GpuBackend::takes_epilogue(const Call& call, const Program& /*program*/) {
-  return std::holds_alternative<node::Matmul>(call.callee) ||
-         std::holds_alternative<node::Conv>(call.callee);
+  return is_gemm(call.callee);
 }
 
 void GpuBackend::adapt_loops(Program& program) const {

@@ -15,7 +15,7 @@ struct GpuTarget {
 
 /// The options that act on a GPU's code.
 struct GpuSettings {
-  Quantization quantize = Quantization::None;
+  Quantization quantize = {};
   bool autotune = false;
   bool deterministic = false;
   bool tf32 = false;

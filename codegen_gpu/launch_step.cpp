@@ -98,12 +98,11 @@ class BoundLaunch final : public BoundStep {
 
 }  // namespace
 
-std::shared_ptr<const Step> launch_step(GpuKernel kernel, LoadedKernel loaded) {
-  return make_step(
-      [kernel = std::move(kernel), variants = std::make_shared<Variants>(std::move(loaded))](
-          std::span<const std::int64_t> symbols, int /*threads*/) {
-        return std::make_unique<BoundLaunch>(kernel, variants, symbols);
-      });
+Step launch_step(GpuKernel kernel, LoadedKernel loaded) {
+  return [kernel = std::move(kernel), variants = std::make_shared<Variants>(std::move(loaded))](
+             std::span<const std::int64_t> symbols, int /*threads*/) {
+    return std::make_unique<BoundLaunch>(kernel, variants, symbols);
+  };
 }
 
 }  // namespace braze::codegen_gpu

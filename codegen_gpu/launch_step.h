@@ -19,6 +19,6 @@ struct LoadedKernel {
   std::function<std::shared_ptr<const Module>()> load_unaligned = {};
 };
 
-std::shared_ptr<const Step> launch_step(GpuKernel kernel, LoadedKernel loaded);
+Step launch_step(GpuKernel kernel, LoadedKernel loaded);
 
 }  // namespace braze::codegen_gpu

@@ -98,12 +98,37 @@ class Executable::Call {
   Call(State& state, Host& host, int threads, std::span<double> step_seconds)
       : state_(state), plan_(state.plan), host_(host), threads_(threads), seconds_(step_seconds) {}
 
-  void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols,
-           const FrozenValues& frozen) {
+  void run(std::span<const DLTensor> given, std::span<const std::int64_t> symbols) {
     if (plan_.has_device_memory()) stream_ = host_.stream();
+    bound_ = state_.bind(0, symbols, threads_);
+    const std::span<const DLTensor> inputs = conforming(given);
+    FrozenValues own;
+    const FrozenValues* frozen = plan_.frozen_steps.empty() ? &own : host_.frozen_values(inputs);
+    if (frozen == nullptr) state_.freezer.refresh(own, inputs, {}, threads_, stream_);
     start(inputs, symbols);
+    state_.freezer.place(frozen != nullptr ? *frozen : own, buffers_);
+    run_steps();
+    for (int k = 0; k < std::ssize(with_copies_); ++k) {
+      if (state_.updated_inputs[k] && inputs[k].data != given[k].data)
+        host_.copy_back(k, given[k], inputs[k]);
+    }
+  }
+
+ private:
+  std::span<const DLTensor> conforming(std::span<const DLTensor> inputs) {
+    const Phase& phase = state_.phases.front();
+    for (std::size_t k = 0; k < phase.inputs.size(); ++k) {
+      const int index = plan_.buffers[phase.inputs[k]].index;
+      if (conforms(inputs[index], bound_->inputs[k], plan_.memory())) continue;
+      if (with_copies_.empty()) with_copies_.assign(inputs.begin(), inputs.end());
+      with_copies_[index] = host_.copy_input(index, inputs[index], bound_->inputs[k]);
+      require_conforming(index, with_copies_[index], bound_->inputs[k], plan_.memory());
+    }
+    return with_copies_.empty() ? inputs : with_copies_;
+  }
+
+  void run_steps() {
     if (plan_.device && !plan_.faults.empty()) watch_ = plan_.device->watch_faults(stream_);
-    state_.freezer.place(frozen, buffers_);
     const StepsScope scope(host_);
     run_segments();
     for (std::size_t index = 1; index < state_.phases.size(); ++index) {
@@ -117,10 +142,8 @@ class Executable::Call {
     release_results(static_cast<int>(plan_.steps.size()));
   }
 
- private:
   void start(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols) {
     const Phase& phase = state_.phases.front();
-    bound_ = state_.bind(0, symbols, threads_);
     const std::int64_t tables =
         aligned_size(std::ssize(plan_.buffers) * sizeof(void*) + symbols.size_bytes());
     first_memory_ = Scratch(tables + host_bytes());
@@ -130,11 +153,8 @@ class Executable::Call {
     std::ranges::copy(symbols, symbols_.begin());
     std::ranges::fill(buffers_, usable_address(nullptr));
 
-    for (std::size_t k = 0; k < phase.inputs.size(); ++k) {
-      const int index = plan_.buffers[phase.inputs[k]].index;
-      require_conforming(index, inputs[index], bound_->inputs[k], plan_.memory());
-      buffers_[phase.inputs[k]] = usable_address(data_of(inputs[index]));
-    }
+    for (const BufferId id : phase.inputs)
+      buffers_[id] = usable_address(data_of(inputs[plan_.buffers[id].index]));
     place_buffers(phase, first_memory_.data() + tables);
   }
 
@@ -305,6 +325,7 @@ class Executable::Call {
   std::span<double> seconds_;
 
   std::shared_ptr<const BoundPhase> bound_;
+  std::vector<DLTensor> with_copies_;  ///< All the inputs, if any has needed a copy.
   Scratch first_memory_;
   std::vector<std::pair<int, Scratch>> later_memory_;  ///< With the last step that uses each.
   std::span<void*> buffers_;
@@ -329,21 +350,12 @@ int Executable::input_count() const { return state_->input_count; }
 
 int Executable::output_count() const { return state_->output_count; }
 
-Layout Executable::input_layout(int input, std::span<const std::int64_t> symbols) const {
-  for (const BufferId id : state_->phases.front().inputs) {
-    const Buffer& buffer = plan().buffers[id];
-    if (buffer.index == input) return evaluate_layout(buffer.type, buffer.strides, symbols);
-  }
-  fail(ErrorKind::InvalidArgument, "the graph has no input {}", input);
-}
-
 bool Executable::updates_input(int input) const {
   return input >= 0 && input < input_count() && state_->updated_inputs[input];
 }
 
 void Executable::run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols,
-                     Host& host, int threads, std::span<double> step_seconds,
-                     const FrozenValues* frozen) const {
+                     Host& host, int threads, std::span<double> step_seconds) const {
   if (std::ssize(inputs) != input_count() || std::ssize(symbols) != plan().symbol_count) {
     fail(ErrorKind::InvalidArgument, "the graph takes {} tensors and {} symbols, not {} and {}",
          input_count(), plan().symbol_count, inputs.size(), symbols.size());
@@ -354,12 +366,7 @@ void Executable::run(std::span<const DLTensor> inputs, std::span<const std::int6
          step_seconds.size());
   }
   try {
-    FrozenValues own;
-    if (frozen == nullptr && !plan().frozen_steps.empty())
-      freezer().refresh(own, inputs, {}, threads,
-                        plan().has_device_memory() ? host.stream() : nullptr);
-    Call(*state_, host, threads, step_seconds)
-        .run(inputs, symbols, frozen != nullptr ? *frozen : own);
+    Call(*state_, host, threads, step_seconds).run(inputs, symbols);
   } catch (const std::bad_alloc&) {
     fail(ErrorKind::OutOfMemory, "out of memory while running a graph");
   }

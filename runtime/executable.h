@@ -33,16 +33,13 @@ class Executable {
   [[nodiscard]] const Freezer& freezer() const;
   [[nodiscard]] int input_count() const;
   [[nodiscard]] int output_count() const;
-  [[nodiscard]] Layout input_layout(int input, std::span<const std::int64_t> symbols) const;
   /// Whether a step writes to this input.
   [[nodiscard]] bool updates_input(int input) const;
 
   /// `symbols` has a value for each of the plan's symbols; those that a host call defines are
   /// ignored. `step_seconds` is empty, or gets each step's duration added to its own entry.
-  /// `frozen` comes from freezer(); without it, the frozen steps run for this call alone.
   void run(std::span<const DLTensor> inputs, std::span<const std::int64_t> symbols, Host& host,
-           int threads, std::span<double> step_seconds = {},
-           const FrozenValues* frozen = nullptr) const;
+           int threads, std::span<double> step_seconds = {}) const;
 
  private:
   struct State;

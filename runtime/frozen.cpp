@@ -84,14 +84,23 @@ void Freezer::run(const std::vector<bool>& steps, std::span<void*> buffers, int 
   std::int32_t status = 0;
   for (int k = 0; k < std::ssize(steps); ++k) {
     if (!steps[k]) continue;
-    const auto& step = std::get<std::shared_ptr<const Step>>(plan_.frozen_steps[k].action);
-    const Task task(step->bind(symbols, threads), k, threads);
+    const auto& step = std::get<Step>(plan_.frozen_steps[k].action);
+    const Task task(step(symbols, threads), k, threads);
     if (task.units <= 0) continue;
     const auto scratch = allocate(task.scratch_per_thread * task.threads, false);
     run_tasks({&task, 1}, task.threads, {buffers.data(), symbols.data(), &status, stream},
               scratch.get());
     if (plan_.device) plan_.device->wait(stream);
   }
+}
+
+bool Freezer::accepts(std::span<const DLTensor> inputs) const {
+  return std::ranges::all_of(source_buffers_, [&](BufferId id) {
+    const Buffer& buffer = plan_.buffers[id];
+    const DLTensor& input = inputs[buffer.index];
+    return input.data != nullptr &&
+           conforms(input, evaluate_layout(buffer.type, buffer.strides, {}), plan_.memory());
+  });
 }
 
 void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,

@@ -25,6 +25,9 @@ class Freezer {
   /// The inputs that the values follow from, ascending.
   [[nodiscard]] const std::vector<int>& sources() const { return sources_; }
 
+  /// Whether all the sources among `inputs` conform, and have memory.
+  [[nodiscard]] bool accepts(std::span<const DLTensor> inputs) const;
+
   /// Computes what follows from the `changed` inputs, or everything if `values` is new. No call may
   /// be using `values`. If this throws, they need the same refresh again. On a device, it waits for
   /// `stream`, so that calls on any stream can use the values.

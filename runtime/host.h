@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/tensor.h"
+#include "runtime/frozen.h"
 
 namespace braze::runtime {
 
@@ -24,6 +24,19 @@ class Host {
 
   virtual ~Host() = default;
 
+  /// Asked before anything else, for an input that has other strides or lies in other memory. Gives
+  /// a copy that conforms to `layout` and lives until the call ends. Anything else is an error.
+  virtual DLTensor copy_input(int /*index*/, const DLTensor& input, const Layout& /*layout*/) {
+    return input;
+  }
+  /// Asked last, for each such copy that the steps have changed.
+  virtual void copy_back(int /*index*/, const DLTensor& /*input*/, const DLTensor& /*copy*/) {}
+  /// The values that follow from these inputs, if the host keeps any. Otherwise the frozen steps
+  /// run for this call alone.
+  virtual const FrozenValues* frozen_values(std::span<const DLTensor> /*inputs*/) {
+    return nullptr;
+  }
+
   /// Allocates output number `index`, which the host owns, and returns its first element's
   /// address (null will do if it is empty). Outputs whose layout depends on no host call are all
   /// allocated before begin_steps(), unless the host frees inputs.
@@ -42,14 +55,16 @@ class Host {
     fail(ErrorKind::Unsupported, "this host has no memory on a GPU");
   }
 
-  /// Runs the host's function `call.id`.
-  virtual void call(const Call& call) = 0;
+  /// Runs the host's function `call.id`. These three are asked only if the graph has host calls.
+  virtual void call(const Call& /*call*/) {
+    fail(ErrorKind::Internal, "this host has no functions");
+  }
   /// Asked once for each wanted result, right after call(). The tensor must conform to `layout`
   /// and share no memory with the arguments: where it does not, the host makes a copy that does.
   /// Its shape and strides are read at once; its data stays alive until release().
-  virtual DLTensor result(int id, int index, const Layout& layout) = 0;
+  virtual DLTensor result(int /*id*/, int /*index*/, const Layout& /*layout*/) { return {}; }
   /// No later step uses this result. When a call throws, the host frees the rest unasked.
-  virtual void release(int id, int index) = 0;
+  virtual void release(int /*id*/, int /*index*/) {}
 
   /// If so, each native step runs by itself between these two calls, as for a profiler's events.
   /// A step that throws is never left.

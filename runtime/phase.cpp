@@ -166,7 +166,7 @@ BoundPhase bind_phase(const Plan& plan, const Phase& phase, std::span<const std:
       segmenter.add(*host_step, k);
       continue;
     }
-    Task task(std::get<std::shared_ptr<const Step>>(action)->bind(symbols, threads), k, threads);
+    Task task(std::get<Step>(action)(symbols, threads), k, threads);
     if (task.units <= 0) continue;
     std::int64_t scratch = 0;
     if (__builtin_mul_overflow(task.scratch_per_thread, task.threads, &scratch)) scratch = -1;

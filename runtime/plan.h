@@ -23,7 +23,7 @@ struct HostStep {
 
 struct PlannedStep {
   std::string description;
-  std::variant<std::shared_ptr<const Step>, HostStep> action;
+  std::variant<Step, HostStep> action;
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
   bool has_checks = false;

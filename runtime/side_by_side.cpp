@@ -62,13 +62,13 @@ class BoundSideBySide final : public BoundStep {
 
 }  // namespace
 
-std::shared_ptr<const Step> side_by_side(std::vector<std::shared_ptr<const Step>> steps) {
+Step side_by_side(std::vector<Step> steps) {
   if (steps.size() == 1) return steps[0];
-  return make_step([steps = std::move(steps)](std::span<const std::int64_t> symbols, int threads) {
+  return [steps = std::move(steps)](std::span<const std::int64_t> symbols, int threads) {
     auto bound = std::make_unique<BoundSideBySide>();
-    for (const auto& step : steps) bound->add(step->bind(symbols, threads));
+    for (const auto& step : steps) bound->add(step(symbols, threads));
     return bound;
-  });
+  };
 }
 
 }  // namespace braze::runtime

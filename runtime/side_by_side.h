@@ -9,6 +9,6 @@ namespace braze::runtime {
 
 /// Several steps as one, with no barrier between them: a thread does the same fraction of each, in
 /// order. None may be self-threaded.
-std::shared_ptr<const Step> side_by_side(std::vector<std::shared_ptr<const Step>> steps);
+Step side_by_side(std::vector<Step> steps);
 
 }  // namespace braze::runtime

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -54,30 +55,30 @@ class BoundStep {
   }
 };
 
-/// One piece of native work in an executable: a generated kernel or a library call.
-class Step {
- public:
-  virtual ~Step() = default;
-  /// Everything that depends only on sizes and the thread count happens here, once.
-  [[nodiscard]] virtual std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
-                                                              int threads) const = 0;
-};
-
-/// The step whose bind() is `bind(symbols, threads)`.
-template <class Bind>
-std::shared_ptr<const Step> make_step(Bind bind) {
-  class Made final : public Step {
-   public:
-    explicit Made(Bind bind) : bind_(std::move(bind)) {}
-    [[nodiscard]] std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
-                                                        int threads) const override {
-      return bind_(symbols, threads);
-    }
-
-   private:
-    Bind bind_;
-  };
-  return std::make_shared<const Made>(std::move(bind));
+/// An estimate for BoundStep::Work, which saturates.
+inline std::int64_t as_cycles(double estimate) {
+  return static_cast<std::int64_t>(estimate < 1e18 ? estimate : 1e18);
 }
+
+/// The bound step whose run() is `run(frame, begin, end, scratch)`.
+template <class Run>
+std::unique_ptr<const BoundStep> make_bound_step(BoundStep::Work work, Run run) {
+  struct Made final : BoundStep {
+    Made(Work work, Run run) : own_work(work), own_run(std::move(run)) {}
+    [[nodiscard]] Work work() const override { return own_work; }
+    void run(const Frame& frame, std::int64_t begin, std::int64_t end,
+             std::byte* scratch) const override {
+      own_run(frame, begin, end, scratch);
+    }
+    Work own_work;
+    Run own_run;
+  };
+  return std::make_unique<const Made>(work, std::move(run));
+}
+
+/// One piece of native work in an executable: a generated kernel or a library call. Calling it
+/// works out, once, everything that depends only on the symbols and the thread count.
+using Step = std::function<std::unique_ptr<const BoundStep>(std::span<const std::int64_t> symbols,
+                                                            int threads)>;
 
 }  // namespace braze::runtime

@@ -159,8 +159,8 @@ bool conforms(const DLTensor& tensor, const Layout& layout, DLDevice memory) {
 
 void require_conforming(int input, const DLTensor& tensor, const Layout& layout, DLDevice memory) {
   if (conforms(tensor, layout, memory)) return;
-  throw InputMismatch(input, fmt::format("input {} is {}, but was compiled as {}", input,
-                                         to_string(tensor), to_string(layout)));
+  fail(ErrorKind::InvalidArgument, "input {} is {}, but was compiled as {}", input,
+       to_string(tensor), to_string(layout));
 }
 
 std::string to_string(const Layout& layout) {

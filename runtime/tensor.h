@@ -42,19 +42,7 @@ Layout evaluate_layout(const TensorType& type, const Strides& strides,
 /// wherever they matter: on extents above 1 of a tensor that is not empty.
 bool conforms(const DLTensor& tensor, const Layout& layout, DLDevice memory = {kDLCPU, 0});
 
-/// An input that does not conform to its buffer. Nothing has run and the host has not been asked
-/// for anything, so the caller may try again with a copy in Executable::input_layout().
-class InputMismatch : public Error {
- public:
-  InputMismatch(int input, const std::string& message)
-      : Error(ErrorKind::InvalidArgument, message), input_(input) {}
-  [[nodiscard]] int input() const { return input_; }
-
- private:
-  int input_;
-};
-
-/// Throws InputMismatch unless input number `input` conforms.
+/// Throws ErrorKind::InvalidArgument unless input number `input` conforms.
 void require_conforming(int input, const DLTensor& tensor, const Layout& layout, DLDevice memory);
 
 /// Text such as "f32[2, 3] with strides [3, 1]".

@@ -80,11 +80,10 @@ void export_cache(const CommandContext& context) {
 
 void import_cache(const CommandContext& context) {
   const cache::Store store = context.options.store();
-  std::ifstream in(context.file, std::ios::binary);
-  if (!in) fail(ErrorKind::Io, "cannot read {:?}: {}", context.file, std::strerror(errno));
+  const MappedFile file(context.file);
   std::size_t count = 0;
   try {
-    count = cache::import_bundle(store, in);
+    count = cache::import_bundle(store, file.bytes());
   } catch (const Error& error) {
     fail(error.kind(), "cannot import {:?}: {}", context.file, error.what());
   }

@@ -18,6 +18,7 @@
 #include "lowering/passes/in_place.h"
 #include "lowering/passes/memory_plan.h"
 #include "lowering/passes/merge_stages.h"
+#include "lowering/passes/merge_steps.h"
 #include "lowering/text/parser.h"
 #include "runtime/executable.h"
 #include "support/log.h"
@@ -58,7 +59,7 @@ class Pipeline {
 
   Program to_loops(Graph graph) {
     graph = eliminate_dead_code(std::move(graph));
-    if (options_.fuse) graph = eliminate_dead_code(recognize_attention(std::move(graph)));
+    if (options_.fuse) graph = fuse_attention(std::move(graph));
     graph = hoist_checks(std::move(graph));
     verify(graph);
     dump_.write("1_graph.txt", [&] { return to_string(graph); });
@@ -68,9 +69,9 @@ class Pipeline {
     dump_.write("2_loops.txt", [&] { return to_string(program); });
     verify(program);
 
+    const auto is_ours = [&](const Call& call) { return backend_->takes_epilogue(call, program); };
     if (options_.fuse) {
-      fuse_epilogues(program,
-                     [&](const Call& call) { return backend_->takes_epilogue(call, program); });
+      fuse_epilogues(program, is_ours);
       refusals_ = refusal_texts(graph, fuse_kernels(program, backend_->tuning()));
     }
     for (const std::string& refusal : refusals_) log_debug("fusion", "{}", refusal);
@@ -78,6 +79,7 @@ class Pipeline {
     shrink_temporaries(program);
     if (options_.fuse) overwrite_dead_operands(program);
     backend_->adapt_loops(program);
+    if (backend_->tuning().merges_steps) merge_steps(program, is_ours);
     dump_.write("3_fused.txt", [&] { return to_string(program); });
     verify(program);
     return program;

@@ -46,16 +46,23 @@ Isa parse_runnable_isa(std::string_view text) {
   return isa;
 }
 
-constexpr std::array<std::string_view, 3> kQuantizations = {"none", "int8", "int8-weights"};
+std::string print(const Quantization& mode) {
+  if (!mode.weights) return "none";
+  return fmt::format("{}{}", mode.weights->name, mode.activations ? "" : "-weights");
+}
 
 Quantization parse_quantization(std::string_view text) {
   std::string word(text == "false" || text == "off" || text == "0" ? "none" : text);
   std::ranges::replace(word, '_', '-');
-  const auto* found = std::ranges::find(kQuantizations, word);
-  if (found == kQuantizations.end())
-    fail(ErrorKind::InvalidArgument, "{:?} is not one of {}", text,
-         fmt::join(kQuantizations, ", "));
-  return static_cast<Quantization>(found - kQuantizations.begin());
+  std::vector<Quantization> modes{{}, {traits(WeightFormat::Int8), true}};
+  for (const WeightTraits& format : kWeightFormats) {
+    if (format.has_scales) modes.push_back({format});
+  }
+  std::vector<std::string> names;
+  for (const Quantization& mode : modes) {
+    if (names.emplace_back(print(mode)) == word) return mode;
+  }
+  fail(ErrorKind::InvalidArgument, "{:?} is not one of {}", text, fmt::join(names, ", "));
 }
 
 std::string parse_names(std::string_view text) { return printable(std::string(text)); }
@@ -86,9 +93,6 @@ std::string print(bool flag) { return flag ? "true" : "false"; }
 std::string print(std::uint32_t number) { return std::to_string(number); }
 std::string print(std::uintmax_t bytes) { return size_text(bytes); }
 std::string print(const Target& target) { return to_string(target); }
-std::string print(Quantization mode) {
-  return std::string(kQuantizations.at(static_cast<std::size_t>(mode)));
-}
 std::string print(Isa isa) { return std::string(name(isa)); }
 std::string print(const std::string& text) { return text; }
 
@@ -246,7 +250,7 @@ Options parse_options(const std::map<std::string, std::string>& arguments,
       set(options, spec, trimmed(from_variable), spec.variable());
     }
   }
-  options.freeze |= options.quantize != Quantization::None;
+  options.freeze |= options.quantize.weights.has_value();
   warn_of_unknown_variables();
   return options;
 }

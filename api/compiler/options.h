@@ -16,7 +16,7 @@ namespace braze::api {
 /// The settings of one compilation. option_table() describes each.
 struct Options {
   bool freeze = false;
-  Quantization quantize = Quantization::None;
+  Quantization quantize = {};
   std::string quantize_skip;  ///< Names of layers, with commas between them.
   bool autotune = false;
   bool vendor_libraries = true;

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "api/compiler/step_cost.h"
 #include "lowering/ir/printer.h"
@@ -53,10 +52,7 @@ std::vector<std::string> step_names(const Program& program) {
 
 std::vector<KernelReport> kernel_reports(const Program& program, const Code& code) {
   std::vector<KernelReport> reports;
-  std::vector<std::size_t> order(program.steps.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t k) { return code.notes[k].position; });
-  for (const std::size_t k : order) {
+  for (std::size_t k = 0; k < program.steps.size(); ++k) {
     const ProgramStep& step = program.steps[k];
     const StepNotes& notes = code.notes[k];
     if (notes.kind.empty()) continue;
@@ -71,7 +67,7 @@ std::vector<KernelReport> kernel_reports(const Program& program, const Code& cod
     const StepCost cost = cost_of(step, program);
     report.flops = cost.flops;
     report.bytes = cost.bytes;
-    if (!reports.empty() && reports.back().step == report.step) {
+    if (step.joins_previous) {
       add_sibling(reports.back(), report);
     } else {
       reports.push_back(std::move(report));

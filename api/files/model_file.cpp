@@ -3,12 +3,12 @@
 #include <fmt/ostream.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "graph/ir/printer.h"
 #include "graph/text/parser.h"
 #include "runtime/arena.h"
 #include "runtime/tensor.h"
+#include "support/file_format.h"
 #include "support/hash.h"
 #include "support/json.h"
 #include "support/text.h"
@@ -17,7 +17,7 @@
 namespace braze::api {
 namespace {
 
-constexpr std::string_view kFormat = "braze model ";
+constexpr FileFormat kFormat{"braze model", 1, "a model from braze.export"};
 constexpr std::size_t kPage = 4096;
 constexpr int kManifestDepth = 5;
 constexpr std::int64_t kSeed = -1;
@@ -92,14 +92,6 @@ GraphRecord record_of(const ClosedGraph& closed, BlobList& blobs) {
 }
 
 Manifest take_manifest(std::string_view& rest) {
-  demand(rest.starts_with(kFormat), "it is not a model from braze.export");
-  const std::string_view number = take_line(rest).substr(kFormat.size());
-  int version = 0;
-  const auto [end, error] = std::from_chars(number.begin(), number.end(), version);
-  demand(error == std::errc() && end == number.end() && version > 0, "its first line is damaged");
-  demand(version <= kModelVersion,
-         "its format has version {}, and this braze reads up to {}; use a newer braze", version,
-         kModelVersion);
   const std::string_view checksum = take_line(rest);
   const std::string_view text = take_line(rest);
   demand(text.size() <= kMaxManifestBytes, "its description is over {}",
@@ -184,7 +176,7 @@ void write_model(const ModelFile& model, std::ostream& out) {
   demand(text.size() <= kMaxManifestBytes, "the graph's description would be over {}",
          size_text(kMaxManifestBytes));
   const std::string head =
-      fmt::format("{}{}\n{}\n{}\n", kFormat, kModelVersion, digest(text).hex(), text);
+      fmt::format("{}{}\n{}\n", kFormat.first_line(), digest(text).hex(), text);
   out << head;
   std::size_t position = head.size();
   for (std::size_t k = 0; k < blobs.size(); ++k) {
@@ -196,6 +188,7 @@ void write_model(const ModelFile& model, std::ostream& out) {
 
 ModelFile read_model(std::string_view bytes, const std::shared_ptr<const void>& owner) {
   std::string_view rest = bytes;
+  kFormat.take_version(rest);
   const Manifest manifest = take_manifest(rest);
   const std::vector<std::string_view> blobs =
       checked_blobs(manifest, bytes, bytes.size() - rest.size());

@@ -15,7 +15,6 @@
 
 namespace braze::api {
 
-inline constexpr int kModelVersion = 1;
 inline constexpr std::size_t kMaxManifestBytes = 1 << 28;
 
 struct ModelFile {

@@ -1,13 +1,13 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <charconv>
 #include <cstring>
 #include <ostream>
+#include <regex>
 
 #include "api/files/tensor_files.h"
 #include "runtime/tensor.h"
-#include "support/text.h"
+#include "support/json.h"
 
 namespace braze::api {
 namespace {
@@ -18,34 +18,37 @@ constexpr std::array<std::string_view, 13> kCodes = {"b1", "i1", "i2", "i4", "i8
 constexpr std::size_t kAlignment = 64;
 constexpr std::size_t kVersionBytes = 2;
 
-/// The header is a Python dict. This is all that follows a key's colon.
-std::string_view value_of(std::string_view header, std::string_view key) {
-  const std::size_t colon = header.find(':', header.find(key));
-  demand(colon != std::string_view::npos, "its header has no {}", key);
-  return trimmed(header.substr(colon + 1));
-}
+constexpr std::uint32_t kMaxHeaderBytes = 10'000;  // As in NumPy.
 
-DType read_dtype(std::string_view value) {
-  const std::string_view quoted = value.substr(0, value.find_first_of("'\"", 1));
-  const std::string_view code = quoted.substr(std::min<std::size_t>(2, quoted.size()));
-  const auto* found = std::ranges::find(kCodes, code);
-  demand(!code.empty() && found != kCodes.end() && quoted[1] != '>',
-         "its dtype, {:?}, is not a little-endian bool, integer or float",
-         quoted.substr(std::min<std::size_t>(1, quoted.size()), 20));
-  return static_cast<DType>(found - kCodes.begin());
-}
-
-std::vector<std::int64_t> read_shape(std::string_view value) {
+struct Header {
+  nlohmann::json descr;
+  bool fortran_order = false;
   std::vector<std::int64_t> shape;
-  for (char before = '('; !value.starts_with(')') || before == '('; before = ',') {
-    demand(value.starts_with(before), "its shape is malformed");
-    value = trimmed(value.substr(1));
-    if (value.starts_with(')')) break;
-    const auto [end, error] = std::from_chars(value.begin(), value.end(), shape.emplace_back());
-    demand(error == std::errc(), "its shape is malformed");
-    value = trimmed({end, value.end()});
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Header, descr, fortran_order, shape)
+
+/// The header is a Python dict, which differs from JSON only in its spelling.
+std::optional<Header> read_header(std::string text) {
+  for (const auto& [python, json] : {std::pair("'", "\""),
+                                     {"\\(", "["},
+                                     {"\\)", "]"},
+                                     {", *([\\]}])", "$1"},
+                                     {"True", "true"},
+                                     {"False", "false"}})
+    text = std::regex_replace(text, std::regex(python), json);
+  return from_json_text<Header>(text, 4);
+}
+
+DType dtype_of(const nlohmann::json& descr) {
+  for (std::size_t k = 0; k < kCodes.size(); ++k) {
+    for (const char order : {'<', '|', '='}) {
+      if (!kCodes[k].empty() && descr == fmt::format("{}{}", order, kCodes[k]))
+        return static_cast<DType>(k);
+    }
   }
-  return shape;
+  fail(ErrorKind::InvalidArgument,
+       "its dtype, {:.40}, is not a little-endian bool, integer or float", to_json_text(descr));
 }
 
 }  // namespace
@@ -61,12 +64,13 @@ Tensor read_npy(std::string_view bytes) {
   const std::string_view length_bytes = take(version == 1 ? 2 : 4);
   std::uint32_t length = 0;
   std::memcpy(&length, length_bytes.data(), length_bytes.size());
-  const std::string_view header = take(length);
+  demand(length <= kMaxHeaderBytes, "its header is over {} bytes", kMaxHeaderBytes);
+  std::optional<Header> header = read_header(std::string(take(length)));
+  demand(header.has_value(), "its header is malformed");
 
-  const DType dtype = read_dtype(value_of(header, "descr"));
-  std::vector<std::int64_t> shape = read_shape(value_of(header, "shape"));
-  if (!value_of(header, "fortran_order").starts_with("True"))
-    return tensor_from_bytes(dtype, shape, bytes);
+  const DType dtype = dtype_of(header->descr);
+  std::vector<std::int64_t>& shape = header->shape;
+  if (!header->fortran_order) return tensor_from_bytes(dtype, shape, bytes);
   std::ranges::reverse(shape);
   const auto reversed = std::make_shared<Tensor>(tensor_from_bytes(dtype, shape, bytes));
   Layout layout = layout_of(reversed->view());

@@ -23,7 +23,6 @@ class NativeCaller final : public Caller {
   explicit NativeCaller(const Runner& runner)
       : results(runner.closed().graph.outputs.size()), device_(runner.device()) {}
 
-  [[nodiscard]] int threads() const override { return thread_count(); }
   std::int64_t draw_seed() override {
     std::random_device source;
     return std::uniform_int_distribution<std::int64_t>()(source);
@@ -72,7 +71,7 @@ std::vector<DLTensor> api::views_of(std::span<const Tensor> tensors) {
 
 std::vector<Tensor> api::call_natively(const Runner& runner, std::span<const DLTensor> arguments) {
   NativeCaller caller(runner);
-  runner.run(arguments, caller);
+  caller.run(runner, arguments, thread_count());
   const bool downloads =
       runner.device() != nullptr && std::ranges::all_of(arguments, [](const DLTensor& tensor) {
         return tensor.device.device_type == kDLCPU;

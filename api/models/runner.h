@@ -11,19 +11,6 @@
 
 namespace braze::api {
 
-/// The host of one call of a closed graph.
-class Caller : public Host {
- public:
-  [[nodiscard]] virtual int threads() const = 0;
-  virtual std::int64_t draw_seed() = 0;
-
-  void call(const Call& /*call*/) final {
-    fail(ErrorKind::Internal, "a closed graph called its host");
-  }
-  DLTensor result(int /*id*/, int /*index*/, const Layout& /*layout*/) final { return {}; }
-  void release(int /*id*/, int /*index*/) final {}
-};
-
 /// A closed graph, compiled, with its weights packed. Any number of threads may run it, but they
 /// take turns if it changes its weights.
 class Runner {
@@ -40,13 +27,9 @@ class Runner {
 
   /// Whether it is the very code for these arguments, so that none needs a copy.
   [[nodiscard]] bool fits(std::span<const DLTensor> arguments) const;
-  /// It copies arguments with other strides, and uploads those in host memory if need be.
-  void run(std::span<const DLTensor> arguments, Caller& caller) const;
 
  private:
-  [[nodiscard]] Tensor placed_copy(const DLTensor& tensor, const Layout& layout,
-                                   void* stream) const;
-  void refuse_overlap(std::span<const DLTensor> arguments) const;
+  friend class Caller;
 
   ClosedGraph closed_;
   ArgumentBinder binder_{closed_};
@@ -55,6 +38,24 @@ class Runner {
   FrozenValues frozen_;
   bool has_state_ = false;
   mutable std::mutex state_mutex_;
+};
+
+/// The host of one call of a closed graph. It copies arguments with other strides, and uploads
+/// those in host memory if need be.
+class Caller : public Host {
+ public:
+  void run(const Runner& runner, std::span<const DLTensor> arguments, int threads);
+  virtual std::int64_t draw_seed() = 0;
+
+  DLTensor copy_input(int index, const DLTensor& input, const Layout& layout) final;
+  void copy_back(int index, const DLTensor& input, const DLTensor& copy) final;
+  const FrozenValues* frozen_values(std::span<const DLTensor> /*inputs*/) final {
+    return &runner_->frozen_;
+  }
+
+ private:
+  const Runner* runner_ = nullptr;
+  std::vector<Tensor> copies_;
 };
 
 }  // namespace braze::api

@@ -1,5 +1,6 @@
 #include "capture/aten/lowering.h"
 #include "capture/aten/windows.h"
+#include "graph/ir/conv_terms.h"
 
 namespace braze::capture::aten {
 namespace {
@@ -28,12 +29,7 @@ Value patches(Value image, const Shape& pixels, const Shape& kernel, const node:
   Windows windows(image.shape(), pixels, kernel);
   for (int i = 0; i < windows.spatial; ++i) {
     const Expr reach = windows.tap(i) * settings.dilation[i] - settings.padding[i];
-    if (settings.transposed) {
-      windows.place(i, floor_div(windows.window(i) - reach, settings.stride[i]));
-      windows.restrict(-mod(windows.window(i) - reach, settings.stride[i]));
-    } else {
-      windows.place(i, windows.window(i) * settings.stride[i] + reach);
-    }
+    windows.place(i, windows.window(i) * settings.stride[i] + reach);
   }
   Axes order = windows.tap_axes();
   order.insert(order.begin(), 1);
@@ -72,18 +68,10 @@ Value embed_patches(Value image, Value weight, const Shape& shape) {
 }
 
 Value convolve(Value image, Value weight, const node::Conv& settings, const Shape& shape) {
-  Builder& builder = *image.builder;
-  const Shape kernel = pixels_of(weight.shape());
-  if (image.dtype() == DType::F32) {
-    return embeds_patches(kernel, settings) ? embed_patches(image, weight, shape)
-                                            : builder.conv(image, weight, settings, shape);
-  }
-  Value filters = reshape(weight, {settings.groups, floor_div(weight.size(0), settings.groups),
-                                   weight.size(1), numel(kernel)});
-  if (settings.transposed) filters = transpose(filters, 1, 2);
-  filters = reshape(filters, {settings.groups, filters.size(1), filters.size(2) * filters.size(3)});
-  const Value rows = builder.matmul(filters, patches(image, pixels_of(shape), kernel, settings));
-  return transpose(reshape(rows, joined({shape[1], shape[0]}, pixels_of(shape))), 0, 1);
+  if (image.dtype() != DType::F32) return conv_as_reduction(settings, image, weight, shape);
+  return embeds_patches(pixels_of(weight.shape()), settings)
+             ? embed_patches(image, weight, shape)
+             : image.builder->conv(image, weight, settings, shape);
 }
 
 Value convolution(Call& c) {
@@ -114,7 +102,6 @@ Value image_gradient(Value gradient, Value weight, node::Conv settings, const Sh
 
 Value weight_gradient(Value gradient, Value image, node::Conv settings, const Shape& weight) {
   if (settings.transposed) std::swap(gradient, image);
-  settings.transposed = false;
   const Value columns = patches(image, pixels_of(gradient.shape()), pixels_of(weight), settings);
   const Value rows =
       reshape(transpose(gradient, 0, 1),

@@ -9,8 +9,7 @@
 namespace braze::codegen_cpu {
 
 /// The step that runs `code`, which was compiled from `emitted`.
-std::shared_ptr<const Step> kernel_step(const Schedule& schedule, const EmittedKernel& emitted,
-                                        std::shared_ptr<const LoadedCode> code,
-                                        const Estimates& estimates);
+Step kernel_step(const Schedule& schedule, const EmittedKernel& emitted,
+                 std::shared_ptr<const LoadedCode> code, const Estimates& estimates);
 
 }  // namespace braze::codegen_cpu

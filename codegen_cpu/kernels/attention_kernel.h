@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "codegen/attention_choice.h"
+#include "support/namespaces.h"
 
 // Plain data only: this header is shared with files that are compiled for other processors.
 
@@ -56,9 +57,5 @@ struct AttentionKernel {
   void (*differentiate)(const AttentionBlock& block, const AttentionGradients& gradients,
                         std::byte* scratch);
 };
-
-extern const AttentionKernel kAttentionSse42;
-extern const AttentionKernel kAttentionAvx2;
-extern const AttentionKernel kAttentionAvx512;
 
 }  // namespace braze::codegen_cpu

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "graph/ir/weight_format.h"
 #include "support/memory_runs.h"
 
 // Plain data only: this header is shared with files that are compiled for other processors.
@@ -38,9 +39,6 @@ struct EpilogueOperands {
   std::int64_t strides[kMost];
 };
 
-/// How the elements of a right operand are stored.
-enum class RightFormat : std::uint8_t { F32, RoundedF32, BF16, F16, I8 };
-
 /// result[row, column] = the sum over taps and channels of left[row, tap, channel] *
 /// right[tap, channel, column]. A matmul has one tap; a convolution's rows are pixels.
 /// Channels are contiguous in `left`, or else the rows of a matmul are. Strides are in
@@ -54,7 +52,7 @@ struct Gemm {
   const Windows* windows;  ///< Null if rows are evenly spaced and have one tap.
   const Windows* tiles;    ///< For Winograd: the windows of its tiles.
   const void* right;
-  RightFormat right_format;
+  graph::WeightFormat right_format;
   std::int64_t right_tap_stride, right_channel_stride, right_column_stride;
   const float* packed;  ///< What GemmKernel::pack made of `right`, or null.
   std::int64_t taps, channels, columns;
@@ -107,17 +105,5 @@ struct GemmKernel {
   /// methods with register tiles.
   MemoryRuns (*first_weights)(const Gemm& gemm, const Blocking& blocking, const Region& region);
 };
-
-extern const GemmKernel kGemmSse42;
-extern const GemmKernel kGemmAvx2;
-extern const GemmKernel kGemmAvx512;
-
-/// Their `lanes` are a whole panel. Those for VNNI and AMX need that extension too.
-extern const GemmKernel kIntegerSse42;
-extern const GemmKernel kIntegerAvx2;
-extern const GemmKernel kIntegerAvx2Vnni;
-extern const GemmKernel kIntegerAvx512;
-extern const GemmKernel kIntegerAvx512Vnni;
-extern const GemmKernel kIntegerAmx;
 
 }  // namespace braze::codegen_cpu

@@ -1,70 +1,45 @@
 #pragma once
 
-#include <type_traits>
+#include "codegen_cpu/kernels/simd.h"
 
-#include "codegen_cpu/kernels/weight_loads.h"
+// What the kernels pack their operands with.
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
-/// Zips the first or second halves of each group of four lanes.
-template <int Half, int... Lane>
-BRAZE_INLINE Floats zip(Floats a, Floats b, Lanes<Lane...> /*lanes*/) {
-  return __builtin_shufflevector(a, b,
-                                 (Lane % 2 * kLanes + Lane / 4 * 4 + Lane % 4 / 2 + 2 * Half)...);
-}
-
-/// With a smaller `Group`, the larger blocks have been exchanged already.
-template <int Group = kLanes / 2>
-BRAZE_INLINE void transpose(Floats (&rows)[kLanes]) {
-  if constexpr (Group >= 4) {
-    BRAZE_UNROLL
-    for (int row = 0; row < kLanes; ++row) {
-      if ((row & Group) == 0) exchange<Group>(rows[row], rows[row + Group], kAllLanes);
-    }
-    transpose<Group / 2>(rows);
-  } else {
-    BRAZE_UNROLL
-    for (int step = 0; step < kLanes / 2; ++step) {
-      Floats* four = rows + step / 2 * 4;
-      const Floats old[] = {four[0], four[1], four[2], four[3]};
-      BRAZE_UNROLL
-      for (int k = 0; k < 2; ++k) {
-        four[2 * k] = zip<0>(old[k], old[k + 2], kAllLanes);
-        four[2 * k + 1] = zip<1>(old[k], old[k + 2], kAllLanes);
-      }
-    }
-  }
-}
-
 /// The transpose of the square whose rows start at lines[k] + at.
 template <class T>
-BRAZE_INLINE void load_transposed(const T* const (&lines)[kLanes], Index at,
-                                  Floats (&rows)[kLanes]) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (std::is_same_v<T, float>) {
+BZ_INLINE void load_transposed(const T* const (&lines)[kLanes], Index at, Floats (&rows)[kLanes]) {
+  if constexpr (kLanes == 8 && __is_same(T, float)) {
     // Loading halves saves the slow shuffles across them.
     BRAZE_UNROLL
     for (int k = 0; k < kLanes; ++k) {
-      rows[k] =
-          _mm256_loadu2_m128(lines[k % 4 + 4] + at + k / 4 * 4, lines[k % 4] + at + k / 4 * 4);
+      rows[k] = bz::join(bz::load<kLanes / 2>(lines[k % 4] + at + k / 4 * 4, bz::All{}),
+                         bz::load<kLanes / 2>(lines[k % 4 + 4] + at + k / 4 * 4, bz::All{}));
     }
-    return transpose<2>(rows);
+    return bz::transpose_fours(rows, bz::Indices<kLanes>{});
   }
-#endif
   BRAZE_UNROLL
   for (int k = 0; k < kLanes; ++k) rows[k] = load(lines[k] + at);
-  transpose(rows);
+  bz::transpose<kLanes>(rows);
+}
+
+/// Each lane of `words` holds several elements.
+template <class T>
+BZ_INLINE Floats part_of_words(Floats words, int part) {
+  if constexpr (sizeof(T) == 1)
+    return bz::convert<float>(Ints(Bits(words) << (24 - 8 * part)) >> 24);
+  return Floats(part == 0 ? Bits(words) << 16 : Bits(words) & 0xffff0000);
 }
 
 /// Calls `use(k, vector)`, where lane j of the vector is lines[j][k], for each k below `length`.
 template <class T, class Use>
-BRAZE_INLINE void transpose_lines(const T* const (&lines)[kLanes], Index length, Use use) {
+BZ_INLINE void transpose_lines(const T* const (&lines)[kLanes], Index length, Use use) {
   const T* own[kLanes];  // A copy, which the stores of `use` cannot be thought to change.
   BRAZE_UNROLL
   for (int lane = 0; lane < kLanes; ++lane) own[lane] = lines[lane];
   Floats vectors[kLanes];
   Index first = 0;
-  if constexpr (std::is_same_v<T, BFloat16> || std::is_same_v<T, std::int8_t>) {
+  if constexpr (__is_same(T, bz::bf16) || __is_same(T, bz::i8)) {
     // Whole words are transposed and then taken apart, which needs fewer shuffles.
     constexpr int kParts = sizeof(float) / sizeof(T);
     const float* words[kLanes];
@@ -90,7 +65,7 @@ BRAZE_INLINE void transpose_lines(const T* const (&lines)[kLanes], Index length,
   BRAZE_UNROLL
   for (int lane = 0; lane < kLanes; ++lane)
     vectors[lane] = load_first(own[lane] + first, length - first);
-  transpose(vectors);
+  bz::transpose<kLanes>(vectors);
   BRAZE_UNROLL
   for (int k = 0; k < kLanes; ++k) {
     if (first + k < length) use(first + k, vectors[k]);
@@ -100,20 +75,32 @@ BRAZE_INLINE void transpose_lines(const T* const (&lines)[kLanes], Index length,
 /// Calls `use(row, column, vector)` for each vector of the transpose of a matrix, which
 /// `read(row, column)` gives. The transpose's rows are padded with zeros to whole vectors.
 template <class Read, class Use>
-BRAZE_INLINE void for_transposed(Index rows, Index columns, const Read& read, const Use& use) {
+BZ_INLINE void for_transposed(Index rows, Index columns, const Read& read, const Use& use) {
   for (Index row = 0; row < rows; row += kLanes) {
     for (Index column = 0; column < columns; column += kLanes) {
       Floats square[kLanes];
       BRAZE_UNROLL
       for (int k = 0; k < kLanes; ++k)
         square[k] = row + k < rows ? read(row + k, column) : Floats{};
-      transpose(square);
+      bz::transpose<kLanes>(square);
       BRAZE_UNROLL
       for (int k = 0; k < kLanes; ++k) {
         if (column + k < columns) use(column + k, row, square[k]);
       }
     }
   }
+}
+
+/// Copies one vector of each of `rows` rows, padding its `lanes` lanes with zeros.
+template <class T>
+BZ_INLINE void copy_column(const T* from, Index from_stride, Index rows, Index lanes, float* to,
+                           Index to_stride) {
+  const auto copy = [&](Index count) __attribute__((always_inline)) {
+#pragma unroll 4
+    for (; rows > 0; --rows, from += from_stride, to += to_stride)
+      store(to, load_first(from, count));
+  };
+  lanes >= kLanes ? copy(kLanes) : copy(lanes);
 }
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

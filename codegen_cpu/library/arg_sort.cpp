@@ -151,12 +151,12 @@ std::unique_ptr<const BoundStep> bind_arg_sort(const Operand& in, const Operand&
 
 }  // namespace
 
-std::shared_ptr<const Step> arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings) {
-  return make_step([in = std::move(in), out = std::move(out), settings](
-                       std::span<const std::int64_t> symbols, int /*threads*/) {
+Step arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings) {
+  return [in = std::move(in), out = std::move(out), settings](std::span<const std::int64_t> symbols,
+                                                              int /*threads*/) {
     return bind_arg_sort(with_axis_last({in, symbols}, settings.axis),
                          with_axis_last({out, symbols}, settings.axis), settings.descending);
-  });
+  };
 }
 
 }  // namespace braze::codegen_cpu

@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "codegen_cpu/kernels/attention_kernel.h"
-#include "codegen_cpu/library/for_isa.h"
+#include "codegen_cpu/kernels/kernels.h"
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
 #include "support/dropout.h"
@@ -34,7 +33,7 @@ class Problem {
   [[nodiscard]] AttentionMethod method(const AttentionKernel& kernel) const {
     // Up to here, a query by itself costs less than its share of the transposing.
     const std::int64_t few = std::max<std::int64_t>(kernel.lanes / 4, 2);
-    return choose_attention(settings, results.size(), queries(), keys(),
+    return choose_attention(results.size() > 1 || settings.dropout > 0, queries(), keys(),
                             {few, AttentionKernel::kMostShortKeys});
   }
 
@@ -200,10 +199,6 @@ class Gradient final : public BoundStep {
   AttentionKernel kernel_;
 };
 
-AttentionKernel attention_kernel(Isa isa) {
-  return for_isa(isa, kAttentionSse42, kAttentionAvx2, kAttentionAvx512);
-}
-
 }  // namespace
 
 std::string describe_attention(const AttentionCall& call, std::span<const std::int64_t> symbols,
@@ -211,18 +206,18 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
   const Problem problem(call, symbols);
   return fmt::format("{} x {}: {}", problem.queries(), problem.keys(),
                      call.settings.gradient ? kAttentionGradientReason
-                                            : describe(problem.method(attention_kernel(isa))));
+                                            : describe(problem.method(kernels_for(isa).attention)));
 }
 
-std::shared_ptr<const Step> attention_step(AttentionCall call, Isa isa) {
-  return make_step(
-      [call = std::move(call), kernel = attention_kernel(isa)](
+Step attention_step(AttentionCall call, Isa isa) {
+  return
+      [call = std::move(call), kernel = kernels_for(isa).attention](
           std::span<const std::int64_t> symbols, int threads) -> std::unique_ptr<const BoundStep> {
         Problem problem(call, symbols);
         problem.check();
         if (call.settings.gradient) return std::make_unique<Gradient>(std::move(problem), kernel);
         return std::make_unique<Attention>(std::move(problem), kernel, threads);
-      });
+      };
 }
 
 }  // namespace braze::codegen_cpu

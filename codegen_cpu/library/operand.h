@@ -17,9 +17,6 @@ struct Operand : Layout {
 
   Operand(const TensorRef& ref, std::span<const std::int64_t> symbols);
 
-  /// The same memory, seen with other axes.
-  [[nodiscard]] Operand view(std::vector<std::int64_t> new_sizes,
-                             std::vector<std::int64_t> new_strides) const;
   [[nodiscard]] int rank() const { return static_cast<int>(sizes.size()); }
 
   /// `T` is as wide as the dtype.
@@ -40,9 +37,6 @@ inline std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 
 inline bool all_equal(std::span<const std::int64_t> values, std::int64_t value) {
   return std::ranges::count(values, value) == std::ssize(values);
 }
-
-/// An estimate for BoundStep::Work, which saturates.
-std::int64_t as_cycles(double estimate);
 
 /// Fills a dense float32 tensor, which may be empty, with zeros: the sum of no products.
 std::unique_ptr<const BoundStep> bind_zeros(const Operand& out);

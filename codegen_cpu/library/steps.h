@@ -12,18 +12,17 @@
 
 namespace braze::codegen_cpu {
 
-/// `a` and `b` have any batch strides, 0 too. Of their last two strides one is 1 and the other at
-/// least that axis's extent. `out` is row-major.
-std::shared_ptr<const Step> matmul_step(TensorRef a, TensorRef b, TensorRef out);
+/// In oneDNN, for matrices of 16-bit floats. Of the strides of `a` and `b`, one is 1 and the other
+/// at least that axis's extent. `out` is row-major.
+Step matmul_step(TensorRef a, TensorRef b, TensorRef out);
 
-/// `image` and `out` are dense and channels-last; `weight` has any strides.
-std::shared_ptr<const Step> conv_step(TensorRef image, TensorRef weight, TensorRef out,
-                                      node::Conv settings);
+/// In oneDNN. `image` and `out` are dense and channels-last; `weight` has any strides.
+Step conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv settings);
 
 struct PackedConv {
   std::int64_t floats = 0;  ///< Of the packed weight.
-  std::shared_ptr<const Step> packing;
-  std::shared_ptr<const Step> conv;
+  Step packing;
+  Step conv;
 };
 
 /// conv_step with a step of its own that packs the weight, which has no symbols, into `packed`.
@@ -38,13 +37,13 @@ struct AttentionCall {
   std::vector<TensorRef> arguments, results;
 };
 
-std::shared_ptr<const Step> attention_step(AttentionCall call, Isa isa);
+Step attention_step(AttentionCall call, Isa isa);
 
 /// Which kernel these sizes get, and why.
 std::string describe_attention(const AttentionCall& call, std::span<const std::int64_t> symbols,
                                Isa isa);
 
 /// Any dtype and any strides.
-std::shared_ptr<const Step> arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings);
+Step arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings);
 
 }  // namespace braze::codegen_cpu

@@ -6,7 +6,6 @@
 #include "codegen_cpu/library/onednn/onednn.h"
 #include "graph/passes/frozen_nodes.h"
 #include "graph/passes/narrowing.h"
-#include "graph/passes/node_order.h"
 #include "graph/passes/rewriting.h"
 
 namespace braze::codegen_cpu {
@@ -19,11 +18,11 @@ constexpr std::int64_t kFewPixels = 128;
 
 bool is_float32(DType dtype) { return dtype == DType::F32; }
 
-/// One Matmul or Conv, whose inputs are in the new graph.
+/// One Matmul or Conv.
 class Narrower {
  public:
-  Narrower(Node node, Builder& builder, Isa isa, bool has_frozen_right)
-      : node_(std::move(node)), builder_(builder), isa_(isa), has_frozen_right_(has_frozen_right) {}
+  Narrower(const Site& site, Isa isa, bool has_frozen_right)
+      : site_(site), isa_(isa), has_frozen_right_(has_frozen_right) {}
 
   std::optional<Value> run() {
     if (!has_kernel()) return is_exact() ? std::optional(as_wide_sum()) : std::nullopt;
@@ -36,7 +35,7 @@ class Narrower {
 
  private:
   [[nodiscard]] const node::Conv* conv() const { return node_.as<node::Conv>(); }
-  [[nodiscard]] Value input(int k) const { return {&builder_, node_.inputs[k]}; }
+  [[nodiscard]] Value input(int k) const { return site_.input(k); }
   [[nodiscard]] int rank() const { return static_cast<int>(node_.type.shape.size()); }
   [[nodiscard]] bool is_exact() const { return node_.type.dtype == DType::I32; }
   [[nodiscard]] const Expr& columns() const { return node_.type.shape[conv() ? 1 : rank() - 1]; }
@@ -73,7 +72,9 @@ class Narrower {
     return found && std::ranges::all_of(summed, is_uniform) ? found : std::nullopt;
   }
 
-  [[nodiscard]] Value with_inputs(Node node, const std::vector<Value>& inputs) const {
+  [[nodiscard]] Value with_inputs(Node node, WeightFormat format,
+                                  const std::vector<Value>& inputs) const {
+    node.kind = with_weight_format(std::move(node.kind), format);
     node.inputs.clear();
     for (const Value value : inputs) node.inputs.push_back(value.id);
     return builder_.add(std::move(node));
@@ -99,8 +100,7 @@ class Narrower {
     Node exact = node_;
     exact.type.dtype = DType::I32;
     if (auto* settings = std::get_if<node::Conv>(&exact.kind); settings != nullptr && left->zero) {
-      const auto* zero = left->zero->node().as<node::Literal>();
-      const double fill = zero != nullptr ? to_double(zero->value) : -1;
+      const double fill = constant_of(left->zero->node()).value_or(-1);
       if (fill < 0 || fill > UINT8_MAX) return std::nullopt;
       settings->fill = static_cast<int>(fill);
     }
@@ -113,7 +113,7 @@ class Narrower {
       inputs.push_back(builder_.broadcast(builder_.reshape(zeros, {count}), {columns()}));
       weights = apply(Op::Sub, weights, zeros);
     }
-    Value sums = with_inputs(exact, inputs);
+    Value sums = with_inputs(exact, WeightFormat::Int8, inputs);
     if (left->zero) {
       const Value totals = builder_.reduce(Op::Add, weights, summed_in_right(), true);
       const Value zeros = builder_.cast(compacted(*left->zero), DType::I32);
@@ -126,7 +126,7 @@ class Narrower {
 
   [[nodiscard]] Value with_quantized_weights(const Quantized& right) const {
     if (is_exact()) return as_wide_sum();
-    const Value sums = with_inputs(node_, {input(0), right.stored});
+    const Value sums = with_inputs(node_, WeightFormat::Int8, {input(0), right.stored});
     if (!right.zero) return scaled(sums, right);
     const Value zeros = by_column(*right.zero, DType::F32);
     const Value totals = builder_.reduce(Op::Add, input(0), {rank() - 1}, true);
@@ -138,23 +138,21 @@ class Narrower {
 
   [[nodiscard]] std::optional<Value> with_half_weights() const {
     const auto right = before_cast(input(1), is_half);
-    if (!right || (right->dtype() == DType::F16 && isa_ == Isa::Sse42)) return std::nullopt;
+    if (!right) return std::nullopt;
+    const WeightFormat format = plain_format(right->dtype());
     // Frozen filters are widened and packed once.
     if (conv() && (has_frozen_right_ || (depth() != right->size(1) && rows() >= kFewPixels)))
       return std::nullopt;
     const auto left = before_cast(input(0), is_half);
     if (left && left->dtype() == right->dtype() && rank() == 2 &&
         onednn::takes_half_gemm(right->dtype(), rows(), depth().as_constant(), isa_)) {
-      return with_inputs(node_, {*left, *right});
+      return with_inputs(node_, format, {*left, *right});
     }
     // Under autocast, a narrow copy of the weights would be written on each call.
     const auto unrounded = before_cast(*right, is_float32);
     if (!unrounded || right->dtype() != DType::BF16 || has_frozen_right_ || !is_given(*unrounded))
-      return with_inputs(node_, {input(0), *right});
-    Node rounding = node_;
-    (conv() ? std::get<node::Conv>(rounding.kind).rounds_right
-            : std::get<node::Matmul>(rounding.kind).rounds_right) = true;
-    return with_inputs(rounding, {input(0), *unrounded});
+      return with_inputs(node_, format, {input(0), *right});
+    return with_inputs(node_, WeightFormat::RoundedF32, {input(0), *unrounded});
   }
 
   static bool is_given(Value x) {
@@ -162,8 +160,9 @@ class Narrower {
     return x.node().as<node::Input>() != nullptr;
   }
 
-  Node node_;
-  Builder& builder_;
+  const Site& site_;
+  const Node& node_ = site_.node;
+  Builder& builder_ = site_.builder;
   Isa isa_;
   bool has_frozen_right_;
 };
@@ -176,15 +175,11 @@ Graph narrow_gemms(Graph graph, Isa isa) {
   };
   if (std::ranges::none_of(graph.nodes, is_narrow)) return graph;
   const std::vector<bool> frozen = frozen_nodes(graph);
-  return eliminate_dead_code(
-      rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
-        Node node = graph[id];
-        if ((!node.as<node::Matmul>() && !node.as<node::Conv>()) || node.inputs.size() > 2)
-          return std::nullopt;
-        const bool has_frozen_right = frozen[node.inputs[1]];
-        for (NodeId& input : node.inputs) input = copies[input].id;
-        return Narrower(std::move(node), *copies[0].builder, isa, has_frozen_right).run();
-      }));
+  const auto gemm = pattern::node_if(
+      [](const Node& node) { return is_gemm(node.kind) && node.inputs.size() == 2; });
+  return rewrite(std::move(graph), gemm, [&](const Site& site) {
+    return Narrower(site, isa, frozen[site.node.inputs[1]]).run();
+  });
 }
 
 }  // namespace braze::codegen_cpu

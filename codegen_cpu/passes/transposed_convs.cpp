@@ -4,7 +4,6 @@
 
 #include "codegen_cpu/kernels/gemm_kernel.h"
 #include "graph/ir/conv_terms.h"
-#include "graph/passes/node_order.h"
 #include "graph/passes/rewriting.h"
 #include "lowering/ir/layout.h"
 
@@ -51,7 +50,7 @@ Value as_matmul_and_sum(const node::Conv& settings, Value image, Value weight,
   Shape spread = pixels.shape();
   spread.pop_back();
   const Shape filters = weight.shape();
-  const Value products =
+  const Value terms =
       builder.matmul(builder.reshape(pixels, {numel(spread), filters[0]}),
                      builder.reshape(weight, {filters[0], numel(std::span(filters).subspan(1))}));
   spread.insert(spread.end(), filters.begin() + 1, filters.end());
@@ -68,28 +67,27 @@ Value as_matmul_and_sum(const node::Conv& settings, Value image, Value weight,
   map.indices.push_back(axes[1]);
   map.indices.insert(map.indices.end(), term.begin(), term.end() - 1);
   const auto taps = axis_range(static_cast<int>(result.size()), static_cast<int>(shape.size()));
-  return builder.reduce(Op::Add, builder.reindex(builder.reshape(products, spread), shape, map),
-                        taps);
+  return builder.reduce(Op::Add, builder.reindex(builder.reshape(terms, spread), shape, map), taps);
 }
 
 }  // namespace
 
 Graph rewrite_transposed_convs(Graph graph) {
-  if (std::ranges::none_of(graph.nodes, is_transposed_conv)) return graph;
-  return eliminate_dead_code(
-      rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
-        const Node& node = graph[id];
-        if (!is_transposed_conv(node)) return std::nullopt;
-        const node::Conv& settings = *node.as<node::Conv>();
-        const Value image = copies[node.inputs[0]];
-        const Value weight = copies[node.inputs[1]];
-        const std::int64_t channels = image.builder->hint(image.size(1));
-        const std::int64_t elements = image.builder->hint(numel(image.shape()));
-        // Where the weights outweigh the image, any copy of them would cost the most.
-        if (settings.groups == 1 && channels >= kLeastChannels && elements / channels <= channels)
-          return as_matmul_and_sum(settings, image, weight, node.type.shape);
-        return with_flipped_filters(settings, image, weight, node.type.shape);
-      }));
+  return rewrite(std::move(graph), pattern::node_if(is_transposed_conv),
+                 [](const Site& site) -> std::optional<Value> {
+                   const node::Conv& settings = *site.node.as<node::Conv>();
+                   const Shape& shape = site.node.type.shape;
+                   const Value image = site.input(0);
+                   const std::int64_t channels = site.builder.hint(image.size(1));
+                   // Where the weights outweigh the image, any copy of them would cost the most.
+                   if (settings.groups == 1 && channels >= kLeastChannels &&
+                       site.builder.hint(numel(image.shape())) / channels <= channels)
+                     return as_matmul_and_sum(settings, image, site.input(1), shape);
+                   // oneDNN refuses an output padding as large as the stride.
+                   if (!std::ranges::equal(settings.output_padding, settings.stride, std::less()))
+                     return conv_as_reduction(settings, image, site.input(1), shape);
+                   return with_flipped_filters(settings, image, site.input(1), shape);
+                 });
 }
 
 }  // namespace braze::codegen_cpu

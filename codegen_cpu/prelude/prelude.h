@@ -1,7 +1,8 @@
 #pragma once
 
-// The text that precedes every generated CPU kernel. It is parsed without system headers, so
-// it holds little but templates. docs/numerics.md states what they compute.
+// The CPU's SIMD library. It is the text that precedes every generated kernel, and kernels/
+// includes it. It uses Clang's vector types, and no system header. docs/numerics.md states what
+// they compute.
 
 #include "codegen_cpu/prelude/arithmetic.h"
 #include "codegen_cpu/prelude/convert.h"

@@ -4,19 +4,13 @@
 
 namespace bz {
 
-// Sees the rows as 2 x 2 groups of square blocks and exchanges each group's off-diagonal blocks.
-// Doing so for every block size transposes the rows.
+// Exchanges the odd groups of Block lanes in a with the even ones in b.
 template <int Block, class V, int... I>
-BZ_INLINE void exchange_blocks(V* rows, Sequence<int, I...> lanes) {
+BZ_INLINE void exchange(V& a, V& b, Sequence<int, I...>) {
   constexpr int N = sizeof...(I);
-#pragma unroll
-  for (int pair = 0; pair < N / 2; ++pair) {
-    const int row = pair / Block * 2 * Block + pair % Block;
-    const V upper = rows[row], lower = rows[row + Block];
-    rows[row] = __builtin_shufflevector(upper, lower, (I & Block ? N + I - Block : I)...);
-    rows[row + Block] = __builtin_shufflevector(upper, lower, (I & Block ? N + I : I + Block)...);
-  }
-  if constexpr (Block > 4) exchange_blocks<Block / 2>(rows, lanes);
+  const V even = __builtin_shufflevector(a, b, (I & Block ? N + I - Block : I)...);
+  b = __builtin_shufflevector(a, b, (I & Block ? N + I : I + Block)...);
+  a = even;
 }
 
 // Transposes each block of 4 x 4 by zipping rows twice, which x86 has single instructions for.
@@ -37,13 +31,26 @@ BZ_INLINE void transpose_fours(V* rows, Sequence<int, I...>) {
   }
 }
 
+// Exchanges the off-diagonal blocks of each 2 x 2 group of blocks, for ever smaller blocks.
+template <int N, int Block = N / 2, class V>
+BZ_INLINE void transpose(V* rows) {
+  if constexpr (Block >= 4) {
+#pragma unroll
+    for (int row = 0; row < N; ++row) {
+      if ((row & Block) == 0) exchange<Block>(rows[row], rows[row + Block], Indices<N>{});
+    }
+    transpose<N, Block / 2>(rows);
+  } else if constexpr (N > 1) {
+    transpose_fours(rows, Indices<N>{});
+  }
+}
+
 template <int N, class T>
 BZ_INLINE void transpose_full_tile(T* to, i64 to_stride, const T* from, i64 from_stride) {
   Vec<T, N> rows[N];
 #pragma unroll
   for (int r = 0; r < N; ++r) rows[r] = load<N>(from + r * from_stride, All{});
-  if constexpr (N > 4) exchange_blocks<N / 2>(rows, Indices<N>{});
-  if constexpr (N > 1) transpose_fours(rows, Indices<N>{});
+  transpose<N>(rows);
 #pragma unroll
   for (int c = 0; c < N; ++c) store(to + c * to_stride, rows[c], All{});
 }

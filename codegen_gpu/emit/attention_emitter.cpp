@@ -248,8 +248,9 @@ Candidates emit_attention(const Call& call, const EmitContext& context) {
   const auto length = [](const Shape& shape) {
     return shape[2].as_constant().value_or(std::numeric_limits<std::int32_t>::max());
   };
-  const AttentionMethod method = choose_attention(
-      settings, call.results.size(), length(q), length(v), {kMostDecodeQueries, kKeyBytes / bytes});
+  const AttentionMethod method =
+      choose_attention(call.results.size() > 1 || settings.dropout > 0, length(q), length(v),
+                       {kMostDecodeQueries, kKeyBytes / bytes});
   const Estimates estimates(context.program.hints);
   const double widest = std::max(estimates.size(q[3]), estimates.size(v[3]));
   if (method == AttentionMethod::Decode && !settings.gradient) {

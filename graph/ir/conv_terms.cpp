@@ -35,4 +35,24 @@ IndexMap ConvTerms::in_weight(const Expr& group, const Expr& filter,
   return map;
 }
 
+Value conv_as_reduction(const node::Conv& settings, Value image, Value weight,
+                        const Shape& result) {
+  Builder& builder = *image.builder;
+  const ConvTerms conv(settings, image.shape(), weight.shape());
+  Shape shape = result;
+  shape.insert(shape.end(), conv.terms().begin(), conv.terms().end());
+  const std::vector<Expr> axes = axes_of(shape);
+  const std::span term = std::span(axes).subspan(result.size());
+  std::vector<Expr> place(axes.begin(), axes.begin() + std::ssize(result));
+  place.erase(place.begin() + 1);
+  const Expr group = floor_div(axes[1], conv.filters());
+  const IndexMap pixel = conv.in_image(group, place, term);
+  IndexMap tap = conv.in_weight(group, mod(axes[1], conv.filters()), term);
+  // A tap that meets no pixel must not spread a NaN of the weights.
+  if (settings.transposed) tap.conditions = pixel.conditions;
+  const Value terms = builder.pointwise(
+      Op::Mul, {builder.reindex(image, shape, pixel), builder.reindex(weight, shape, tap)});
+  return builder.reduce(Op::Add, terms, axis_range(static_cast<int>(result.size()), terms.rank()));
+}
+
 }  // namespace braze::graph

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/ir/graph.h"
+#include "graph/ir/builder.h"
 
 namespace braze::graph {
 
@@ -29,5 +29,8 @@ class ConvTerms {
   Expr filters_;
   Shape terms_;
 };
+
+/// A convolution of any dtype and settings, from a Mul and a Reduce. `result` is its shape.
+Value conv_as_reduction(const node::Conv& settings, Value image, Value weight, const Shape& result);
 
 }  // namespace braze::graph

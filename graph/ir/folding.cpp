@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "graph/ir/pattern.h"
+
 namespace braze::graph {
 namespace {
 
@@ -140,42 +142,40 @@ class Folder {
 
   /// Of a sum over where(position == chosen, term, 0), such as the gradient of a class's score.
   [[nodiscard]] std::optional<Value> only_term(const std::vector<int>& axes) const {
-    const Graph& graph = builder_.graph();
-    const auto operands_of = [&](NodeId id, Op op) {
-      const auto* pointwise = graph[id].as<node::Pointwise>();
-      return pointwise != nullptr && pointwise->op == op ? graph[id].inputs : std::vector<NodeId>();
-    };
-    const std::vector<NodeId> choice = operands_of(node_.inputs[0], Op::Where);
-    if (axes.size() != 1 || choice.empty()) return std::nullopt;
-    const std::vector<NodeId> sides = operands_of(choice[0], Op::Eq);
+    using namespace pattern;
+    if (axes.size() != 1 || !is_op(input(0).node(), Op::Where)) return std::nullopt;
     const Expr extent = input(0).size(axes[0]);
     const Expr position = Expr::axis(axes[0], extent);
-    const auto stays_the_same = [&](NodeId id) {
-      return is_view(graph[id]) &&
-             std::ranges::none_of(graph[id].as<node::Reindex>()->map.indices,
+    const Pattern unchanging = node_if([&](const Node& view) {
+      return is_view(view) &&
+             std::ranges::none_of(view.as<node::Reindex>()->map.indices,
                                   [&](const Expr& index) { return index.uses(position); });
-    };
-    const auto* other = graph[choice[2]].as<node::Literal>();
-    if (sides.empty() || expr_of(sides[0]) != position || !provably_le(1, extent) ||
-        !stays_the_same(sides[1]) || !stays_the_same(choice[1]) || other == nullptr ||
-        to_double(other->value) != 0) {
+    });
+    NodeId index = kUnbound, target = kUnbound, term = kUnbound, zero = kUnbound;
+    const Pattern one_hot =
+        op(Op::Where, {op(Op::Eq, {bind(index), bind(target, unchanging)}), bind(term, unchanging),
+                       bind(zero, pattern::literal(0))});
+    if (!Matcher(builder_.graph()).match(node_.inputs[0], one_hot) || expr_of(index) != position ||
+        !provably_le(1, extent))
       return std::nullopt;
-    }
     const auto once = [&](NodeId id) { return builder_.slice({&builder_, id}, axes[0], 0, 1); };
-    const Value chosen = once(sides[1]);
+    const Value chosen = once(target);
     const Value is_met =
         builder_.pointwise(Op::And, {builder_.pointwise(Op::Le, {builder_.index(0), chosen}),
                                      builder_.pointwise(Op::Lt, {chosen, builder_.index(extent)})});
-    return builder_.pointwise(Op::Where, {is_met, once(choice[1]), once(choice[2])});
+    return builder_.pointwise(Op::Where, {is_met, once(term), once(zero)});
   }
 
   /// If `write` goes into a view of a tensor like this node that can change in place, that tensor.
   [[nodiscard]] std::optional<NodeId> source_of_written_view(const Node& write) const {
-    const Graph& graph = builder_.graph();
-    if (!write.as<node::Scatter>() || !is_view(graph[write.inputs[0]])) return std::nullopt;
-    const NodeId id = graph[write.inputs[0]].inputs[0];
-    const bool in_memory = graph[id].as<node::Input>() || graph[id].as<node::Scatter>();
-    return in_memory && graph[id].type == node_.type ? std::optional(id) : std::nullopt;
+    using namespace pattern;
+    NodeId source = kUnbound;
+    const Pattern in_memory = either({kind<node::Input>(), kind<node::Scatter>()});
+    const bool matches = write.as<node::Scatter>() &&
+                         Matcher(builder_.graph())
+                             .match(write.inputs[0], node_if(is_view, {bind(source, in_memory)}));
+    return matches && builder_.graph()[source].type == node_.type ? std::optional(source)
+                                                                  : std::nullopt;
   }
 
   /// Writing into a view and the view back into its source is one write into the source. `update`

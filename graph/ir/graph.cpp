@@ -4,6 +4,30 @@
 
 namespace braze::graph {
 
+bool is_op(const Node& node, Op op) {
+  return node.as<node::Pointwise>() && node.as<node::Pointwise>()->op == op;
+}
+
+std::optional<double> constant_of(const Node& node) {
+  const auto* literal = node.as<node::Literal>();
+  return literal != nullptr ? std::optional(to_double(literal->value)) : std::nullopt;
+}
+
+bool is_gemm(const NodeKind& kind) {
+  return std::holds_alternative<node::Matmul>(kind) || std::holds_alternative<node::Conv>(kind);
+}
+
+WeightFormat weight_format(const NodeKind& kind) {
+  const auto* conv = std::get_if<node::Conv>(&kind);
+  return conv != nullptr ? conv->weights : std::get<node::Matmul>(kind).weights;
+}
+
+NodeKind with_weight_format(NodeKind kind, WeightFormat format) {
+  auto* conv = std::get_if<node::Conv>(&kind);
+  (conv != nullptr ? conv->weights : std::get<node::Matmul>(kind).weights) = format;
+  return kind;
+}
+
 bool is_view(const Node& node) {
   const auto* reindex = node.as<node::Reindex>();
   return reindex != nullptr && node.inputs.size() == 1 && reindex->map.conditions.empty();
@@ -11,6 +35,13 @@ bool is_view(const Node& node) {
 
 bool has_effect(const Node& node) {
   return node.as<node::Assert>() != nullptr || node.as<node::HostCall>() != nullptr;
+}
+
+std::vector<NodeId> results_of(const Graph& graph) {
+  std::vector<NodeId> results;
+  for (const Output& output : graph.outputs) results.push_back(output.value);
+  for (const Update& update : graph.updates) results.push_back(update.value);
+  return results;
 }
 
 std::vector<TensorType> result_types(const Graph& graph, const Node& node) {

@@ -9,6 +9,7 @@
 #include "graph/expr/expr.h"
 #include "graph/ir/dtype.h"
 #include "graph/ir/op.h"
+#include "graph/ir/weight_format.h"
 #include "support/error.h"
 
 namespace braze::graph {
@@ -98,14 +99,14 @@ struct ArgSort {
   bool descending = false;
 };
 
-/// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes. A backend may narrow
-/// the operands of this and the next two nodes to float16 or bfloat16, or only the right operand of
-/// this and the next, also to int8; the result stays float32.
+/// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes. A backend may give it a
+/// right operand in another format, or two operands of float16 or bfloat16; the result stays
+/// float32. The same holds for a Conv.
 ///
 /// Both also take 8-bit integers, for an exact int32 result. A third input then may hold an int32
 /// for each column of the result, which is subtracted from the right operand.
 struct Matmul {
-  bool rounds_right = false;  ///< To bfloat16, as it is read.
+  WeightFormat weights = WeightFormat::F32;
 };
 
 /// In PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.
@@ -113,7 +114,7 @@ struct Conv {
   std::vector<std::int64_t> stride, padding, dilation, output_padding;
   std::int64_t groups = 1;
   bool transposed = false;
-  bool rounds_right = false;
+  WeightFormat weights = WeightFormat::F32;
   int fill = 0;  ///< What pads an image of integers.
   /// A result may take on rounding errors from pixels outside its window.
   bool may_spread_error = false;
@@ -227,10 +228,22 @@ struct Graph {
   const Node& operator[](NodeId id) const { return nodes[id]; }
 };
 
+bool is_op(const Node& node, Op op);
+/// The value of a Literal.
+std::optional<double> constant_of(const Node& node);
+/// True for a Matmul or a Conv.
+bool is_gemm(const NodeKind& kind);
+/// These two take a Matmul or a Conv.
+WeightFormat weight_format(const NodeKind& kind);
+NodeKind with_weight_format(NodeKind kind, WeightFormat format);
+
 /// True for a Reindex that only renames positions: no index operands and no conditions.
 bool is_view(const Node& node);
 /// True for the nodes that matter even when nothing uses them.
 bool has_effect(const Node& node);
+
+/// The nodes that the graph returns, and those that it writes to its inputs.
+std::vector<NodeId> results_of(const Graph& graph);
 
 /// The types of all that a node gives, starting with its own.
 std::vector<TensorType> result_types(const Graph& graph, const Node& node);

@@ -24,6 +24,10 @@ std::string map_text(const IndexMap& map) {
   return map.conditions.empty() ? text : text + " if " + to_string(map.conditions);
 }
 
+std::string format_text(WeightFormat format) {
+  return format == WeightFormat::F32 ? "" : fmt::format(" {}", traits(format).name);
+}
+
 }  // namespace
 
 std::string to_string(const NodeKind& kind) {
@@ -52,13 +56,10 @@ std::string to_string(const NodeKind& kind) {
           [](const node::ArgSort& n) {
             return fmt::format("arg_sort {} {}", n.axis, n.descending);
           },
-          [](const node::Matmul& n) {
-            return fmt::format("matmul{}", n.rounds_right ? " rounded" : "");
-          },
+          [](const node::Matmul& n) { return "matmul" + format_text(n.weights); },
           [](const node::Conv& n) {
             return fmt::format("conv {} {} {} {} {} {}{}{}{}", n.stride, n.padding, n.dilation,
-                               n.output_padding, n.groups, n.transposed,
-                               n.rounds_right ? " rounded" : "",
+                               n.output_padding, n.groups, n.transposed, format_text(n.weights),
                                n.fill != 0 ? fmt::format(" else {}", n.fill) : "",
                                n.may_spread_error ? " inexact" : "");
           },

@@ -36,6 +36,7 @@ struct TensorRef {
   Expr offset;
   TensorType type;
   Strides strides;
+  bool operator==(const TensorRef&) const = default;
 };
 
 /// The number of elements from the first to one past the last; 0 if the shape has a constant 0.

@@ -119,7 +119,7 @@ class NodeVerifier {
 
   void operator()(const node::Matmul& n) const {
     check(rank() >= 2, "a matrix has two axes");
-    check_factors(node_.type.shape.back(), n.rounds_right);
+    check_factors(node_.type.shape.back(), n.weights);
     check(may_equal(input(0).shape.back(), input(1).shape[rank() - 2]), "inner extents differ");
     Shape rows = input(0).shape;
     Shape columns = input(1).shape;
@@ -130,7 +130,7 @@ class NodeVerifier {
 
   void operator()(const node::Conv& n) const {
     check(rank() >= 3 && rank() <= 5, "one to three spatial axes");
-    check_factors(node_.type.shape[1], n.rounds_right);
+    check_factors(node_.type.shape[1], n.weights);
     check(n.fill == 0 || (input(0).dtype == DType::U8 && n.fill <= UINT8_MAX),
           "only an image of uint8 has a fill");
     for (const auto* setting : {&n.stride, &n.padding, &n.dilation}) {
@@ -206,13 +206,12 @@ class NodeVerifier {
     check(accepts(op, dtype) && identity(op, dtype) && input(0).dtype == dtype,
           "the op cannot combine this dtype");
   }
-  void check_factors(const Expr& columns, bool rounds_right) const {
+  void check_factors(const Expr& columns, WeightFormat weights) const {
     const bool is_exact = node_.type.dtype == DType::I32;
     check_count(2, is_exact ? 3 : 2);
     check(input(0).shape.size() == rank() && input(1).shape.size() == rank(), "the ranks differ");
     const DType left = input(0).dtype;
     const DType right = input(1).dtype;
-    check(!rounds_right || right == DType::F32, "only float32 is rounded");
     if (is_exact) {
       check(is_byte(left) && is_byte(right), "an int32 result takes 8-bit integers");
       check(count() == 2 || (input(2).dtype == DType::I32 && may_equal(input(2).shape, {columns})),
@@ -220,6 +219,7 @@ class NodeVerifier {
       return;
     }
     check(node_.type.dtype == DType::F32, "the result is float32 or int32");
+    check(right == traits(weights).dtype, "the right operand is not in the format that is named");
     const bool has_narrower_right = right == DType::I8 || (left == DType::F32 && is_half(right));
     check_float_operands(has_narrower_right ? 1 : 2);
   }

@@ -4,8 +4,9 @@
 
 namespace braze::graph {
 
-/// Turns each matmul, softmax, matmul into an Attention, if nothing else uses its scores. They may
-/// be scaled by constants and have one mask. The nodes that this replaces are left for dead.
-Graph recognize_attention(Graph graph);
+/// Finds attention that a model has written out, softmax(q @ k * scale + mask) @ v, and makes it an
+/// Attention node, whose kernels never store the scores. Nothing else may use those. There may be
+/// any number of constant factors, and one mask, added or filled in.
+Graph fuse_attention(Graph graph);
 
 }  // namespace braze::graph

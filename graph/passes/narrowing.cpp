@@ -8,10 +8,6 @@ namespace {
 
 constexpr int kMostSteps = 10;
 
-bool is_op(const Node& node, Op op) {
-  return node.as<node::Pointwise>() && node.as<node::Pointwise>()->op == op;
-}
-
 Value input_of(Value x, std::size_t k = 0) { return {x.builder, x.node().inputs[k]}; }
 
 /// What the Reindex `like` would make of `source`.
@@ -33,10 +29,9 @@ std::optional<Value> before_cast(Value x, bool (*accepts)(DType), int steps) {
 
 bool is_whole(Value x) {
   while (is_float(x.dtype()) && (is_view(x.node()) || is_op(x.node(), Op::Cast))) x = input_of(x);
-  const auto* literal = x.node().as<node::Literal>();
-  if (literal == nullptr) return is_integer(x.dtype());
-  const double number = to_double(literal->value);
-  return number == std::trunc(number) && std::abs(number) <= UINT8_MAX;
+  const std::optional<double> number = constant_of(x.node());
+  return number ? *number == std::trunc(*number) && std::abs(*number) <= UINT8_MAX
+                : is_integer(x.dtype());
 }
 
 bool survives_cast(const Quantized& value, DType to) {
@@ -61,8 +56,7 @@ std::optional<Quantized> as_quantized(Value x, int steps) {
     if (const auto inner = operand(0); inner && survives_cast(*inner, x.dtype())) return inner;
   } else if (is_op(node, Op::Sub) && is_whole(input_of(x, 1))) {
     const Value zero = input_of(x, 1);
-    const auto* literal = zero.node().as<node::Literal>();
-    if (literal != nullptr && to_double(literal->value) == 0) return operand(0);
+    if (constant_of(zero.node()) == 0.0) return operand(0);
     if (const auto bare = operand(0); bare && !bare->zero && !bare->scale)
       return Quantized{bare->stored, zero};
   } else if (is_op(node, Op::Mul) && is_float(x.dtype())) {

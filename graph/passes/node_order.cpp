@@ -1,7 +1,6 @@
 #include "graph/passes/node_order.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace braze::graph {
 namespace {
@@ -15,9 +14,7 @@ std::vector<NodeId*> roots_of(Graph& graph) {
 }
 
 std::vector<NodeId> all_nodes(const Graph& graph) {
-  std::vector<NodeId> ids(graph.nodes.size());
-  std::iota(ids.begin(), ids.end(), 0);
-  return ids;
+  return axis_range(0, static_cast<int>(graph.nodes.size()));
 }
 
 /// The graph with only the nodes in `order`.

@@ -23,7 +23,7 @@ class RowRounder {
 
   /// With `by_pairs`, the sum of each two neighbours fits in 8 bits too. Processors without VNNI
   /// can then multiply the bytes themselves, and nothing saturates.
-  [[nodiscard]] Value symmetric(bool by_pairs) const {
+  [[nodiscard]] Value symmetric(const WeightTraits& format, bool by_pairs) const {
     const auto largest = [&](Value x) { return extreme(Op::Maximum, apply(Op::Abs, {x})); };
     Value range = largest(rows_);
     if (const Expr pairs = floor_div(rows_.size(-1), 2); by_pairs && pairs != 0) {
@@ -32,9 +32,9 @@ class RowRounder {
       };
       range = apply(Op::Maximum, {range, largest(apply(Op::Add, {half(0), half(1)}))});
     }
-    const Value scale = step(range, 127);
+    const Value scale = step(range, (1 << (format.bits - 1)) - 1);
     const Value stored =
-        builder_.cast(apply(Op::Round, {apply(Op::Div, {rows_, scale})}), DType::I8);
+        builder_.cast(apply(Op::Round, {apply(Op::Div, {rows_, scale})}), format.dtype);
     return apply(Op::Mul, {builder_.cast(stored, DType::F32), scale});
   }
 
@@ -87,6 +87,14 @@ Value transposed(Value x) {
   return x.builder->permute(x, order);
 }
 
+/// Rounds each group along the last axis with a scale of its own.
+Value rounded_in_groups(Value rows, const WeightTraits& format, bool by_pairs) {
+  const Shape shape = rows.shape();
+  if (format.group > 0 && mod(shape.back(), format.group) == 0)
+    rows = rows.builder->reshape(rows, {floor_div(numel(shape), format.group), format.group});
+  return rows.builder->reshape(RowRounder(rows).symmetric(format, by_pairs), shape);
+}
+
 /// The source of a broadcast along batch axes is frozen, even where their sizes are symbolic.
 bool is_weight(const Graph& graph, NodeId id, const std::vector<bool>& frozen) {
   while (!frozen[id] && is_view(graph[id])) id = graph[id].inputs[0];
@@ -113,18 +121,19 @@ Value copy_early(const Graph& graph, NodeId id, std::span<const Value> copies) {
 
 }  // namespace
 
-Graph quantize_layers(Graph graph, Quantization mode) {
-  if (mode == Quantization::None) return graph;
+Graph quantize_layers(Graph graph, const Quantization& quantization) {
+  if (!quantization.weights) return graph;
   const std::vector<bool> frozen = frozen_nodes(graph);
   std::map<NodeId, std::vector<NodeId>> weights_by_left;
   for (const Node& node : graph.nodes) {
     if (is_layer(graph, node, frozen)) weights_by_left[node.inputs[0]].push_back(node.inputs[1]);
   }
-  return rewritten(graph, [&](NodeId id, std::span<const Value> copies) -> std::optional<Value> {
-    const Node& node = graph[id];
-    if (!is_layer(graph, node, frozen)) return std::nullopt;
+  const auto layer =
+      pattern::node_if([&](const Node& node) { return is_layer(graph, node, frozen); });
+  return rewrite(graph, layer, [&](const Site& site) -> std::optional<Value> {
+    const auto& [matcher, id, node, builder, copies] = site;
     const auto unrounded = [&](NodeId weight) -> std::optional<Value> {
-      const Value found = compacted(copy_early(graph, weight, copies), 2);
+      const Value found = compacted(copy_early(graph, weight, site.copies), 2);
       if (!numel(found.shape()).is_constant() || as_quantized(found)) return std::nullopt;
       return transposed(found);
     };
@@ -133,7 +142,6 @@ Graph quantize_layers(Graph graph, Quantization mode) {
 
     // A feature far larger than the rest has small weights. Moving that factor from one operand to
     // the other lets both use their 8 bits. Layers with one input share it, and so its rounding.
-    Builder& builder = *weight->builder;
     std::optional<Value> sizes;
     for (const NodeId sibling : weights_by_left.at(node.inputs[0])) {
       if (const auto other = unrounded(sibling)) {
@@ -144,10 +152,11 @@ Graph quantize_layers(Graph graph, Quantization mode) {
     Value left = builder.pointwise(Op::Mul, {copies[node.inputs[0]], sizes.value()});
     const Shape shape = left.shape();
     const Expr rows = numel(std::span(shape).first(shape.size() - 1));
-    const bool rounds_left = mode == Quantization::Int8 && !provably_le(rows, kFewRows);
+    const bool rounds_left = quantization.activations && !provably_le(rows, kFewRows);
     if (rounds_left) left = RowRounder(left).asymmetric();
     const Value levelled = builder.pointwise(Op::Div, {*weight, sizes.value()});
-    return builder.matmul(left, transposed(RowRounder(levelled).symmetric(rounds_left)));
+    return builder.matmul(
+        left, transposed(rounded_in_groups(levelled, *quantization.weights, rounds_left)));
   });
 }
 

@@ -1,16 +1,19 @@
 #pragma once
 
-#include <cstdint>
+#include <optional>
 
 #include "graph/ir/graph.h"
 
 namespace braze::graph {
 
-enum class Quantization : std::uint8_t { None, Int8, Int8Weights };
+struct Quantization {
+  std::optional<WeightTraits> weights = {};
+  bool activations = false;
+};
 
-/// Rounds the frozen right operand of each Matmul to 8 bits with a scale for each column, and for
-/// Int8 the left one with a scale and a zero for each row. The matmuls stay in float32, on values
-/// in which as_quantized() finds those bits again.
-Graph quantize_layers(Graph graph, Quantization mode);
+/// Rounds the frozen right operand of each Matmul as its format says, and with `activations` the
+/// left one to 8 bits, with a scale and a zero point for each row. The rounding is ordinary nodes
+/// around a float32 matmul, as in a model that came quantized, so backends treat both alike.
+Graph quantize_layers(Graph graph, const Quantization& quantization);
 
 }  // namespace braze::graph

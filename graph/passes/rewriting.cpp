@@ -1,8 +1,15 @@
 #include "graph/passes/rewriting.h"
 
+#include "graph/passes/node_order.h"
+
 namespace braze::graph {
 
-Graph rewritten(const Graph& graph, const Rewrite& rewrite) {
+Graph rewrite(Graph graph, const pattern::Pattern& root,
+              const std::function<std::optional<Value>(const Site&)>& replace) {
+  pattern::Matcher matcher(graph);
+  const auto is_root = [&](NodeId id) { return matcher.match(id, root); };
+  if (std::ranges::none_of(axis_range(0, static_cast<int>(graph.nodes.size())), is_root))
+    return graph;
   Builder builder;
   for (std::size_t k = 0; k < graph.hints.size(); ++k)
     builder.symbol(graph.hints[k], graph.lower_bounds[k]);
@@ -12,13 +19,14 @@ Graph rewritten(const Graph& graph, const Rewrite& rewrite) {
     Node node = graph[id];
     for (NodeId& input : node.inputs) input = copies[input].id;
     builder.resume_origin(node.origin);
-    const std::optional<Value> replacement = rewrite(id, copies);
+    const auto replacement =
+        is_root(id) ? replace({matcher, id, graph[id], builder, copies}) : std::nullopt;
     copies.push_back(replacement ? *replacement : builder.add(std::move(node)));
   }
   for (const Output& output : graph.outputs) builder.output(copies[output.value], output.strides);
   for (const Update& update : graph.updates)
     builder.update(copies[update.input], copies[update.value]);
-  return std::move(builder).finish();
+  return eliminate_dead_code(std::move(builder).finish());
 }
 
 }  // namespace braze::graph

@@ -1,17 +1,26 @@
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <span>
 
 #include "graph/ir/builder.h"
+#include "graph/ir/pattern.h"
 
 namespace braze::graph {
 
-/// Gets a node, and what has become of each earlier one. Returns its replacement, if it has one.
-using Rewrite = std::function<std::optional<Value>(NodeId, std::span<const Value> copies)>;
+/// A node that a rewrite may replace. Its graph is being copied, and the nodes before it have been.
+struct Site {
+  pattern::Matcher& matcher;  ///< On the old graph.
+  NodeId id;
+  const Node& node;
+  Builder& builder;
+  std::span<const Value> copies;  ///< By their ids in the old graph.
 
-/// Builds the graph again. What a replacement leaves unused is still there, as dead code.
-Graph rewritten(const Graph& graph, const Rewrite& rewrite);
+  [[nodiscard]] Value input(std::size_t k) const { return copies[node.inputs[k]]; }
+};
+
+/// Offers each node that matches `root` to `replace`, which may add nodes and return the one that
+/// takes its place. Then it removes dead code, such as what a failed attempt has added.
+Graph rewrite(Graph graph, const pattern::Pattern& root,
+              const std::function<std::optional<Value>(const Site&)>& replace);
 
 }  // namespace braze::graph

@@ -20,9 +20,7 @@ class Analysis {
  public:
   explicit Analysis(const Graph& graph)
       : graph_(graph), frozen_(frozen_nodes(graph)), amplified_(graph.nodes.size()) {
-    std::vector<NodeId> returned;
-    for (const Output& output : graph.outputs) returned.push_back(output.value);
-    for (const Update& update : graph.updates) returned.push_back(update.value);
+    const std::vector<NodeId> returned = results_of(graph);
     for (const NodeId id : returned) amplified_[id] = {false, true, true};
     find_activations(returned);
     for (NodeId id = static_cast<NodeId>(graph.nodes.size()) - 1; id >= 0; --id) {
@@ -44,8 +42,7 @@ class Analysis {
     only_picks_.assign(graph_.nodes.size(), true);
     for (const NodeId id : returned) only_picks_[id] = false;
     for (const Node& user : graph_.nodes) {
-      const auto* pointwise = user.as<node::Pointwise>();
-      const bool picks = pointwise != nullptr && pointwise->op == Op::Where && is_continuous(user);
+      const bool picks = is_op(user, Op::Where) && is_continuous(user);
       for (std::size_t k = picks ? 1 : 0; k < user.inputs.size(); ++k)
         only_picks_[user.inputs[k]] = false;
     }
@@ -57,9 +54,7 @@ class Analysis {
     const auto branches = std::span(where.inputs).subspan(1);
     if (std::ranges::is_permutation(compared, branches)) return true;
     const auto literal = [&](NodeId id) { return graph_[id].as<node::Literal>(); };
-    const auto is_zero = [&](NodeId id) {
-      return literal(id) != nullptr && to_double(literal(id)->value) == 0;
-    };
+    const auto is_zero = [&](NodeId id) { return constant_of(graph_[id]) == 0.0; };
     return std::ranges::none_of(branches, literal) && std::ranges::any_of(compared, is_zero) &&
            std::ranges::find_first_of(compared, branches) != compared.end();
   }
@@ -105,8 +100,7 @@ class Analysis {
 
   [[nodiscard]] Exactness after(const Node& node, int operand, Exactness level) const {
     if (!is_float(node.type.dtype)) return kNone;
-    if (node.as<node::Matmul>() || node.as<node::Conv>() || node.as<node::Attention>())
-      return level == kZeros ? kZeros : kNone;
+    if (is_gemm(node.kind) || node.as<node::Attention>()) return level == kZeros ? kZeros : kNone;
     const auto* pointwise = node.as<node::Pointwise>();
     if (pointwise == nullptr) return level;
     switch (pointwise->op) {

@@ -26,6 +26,13 @@ IndexMap read_map(TextReader& in) {
   return map;
 }
 
+WeightFormat read_weight_format(TextReader& in) {
+  for (const WeightTraits& row : kWeightFormats) {
+    if (in.accept(row.name)) return row.format;
+  }
+  return WeightFormat::F32;
+}
+
 node::Assert read_assert(TextReader& in) {
   const int kind = in.number();
   ensure(kind <= static_cast<int>(ErrorKind::Io), "there is no error of kind {}", kind);
@@ -91,12 +98,12 @@ NodeKind read_node_kind(TextReader& in) {
     return node::Scatter{read_map(in), combine};
   }
   if (in.accept("arg_sort")) return node::ArgSort{in.number(), in.boolean()};
-  if (in.accept("matmul")) return node::Matmul{in.accept("rounded")};
+  if (in.accept("matmul")) return node::Matmul{read_weight_format(in)};
   if (in.accept("conv")) {
-    return node::Conv{read_integers(in),    read_integers(in),
-                      read_integers(in),    read_integers(in),
-                      in.integer(),         in.boolean(),
-                      in.accept("rounded"), in.accept("else") ? in.number() : 0,
+    return node::Conv{read_integers(in),      read_integers(in),
+                      read_integers(in),      read_integers(in),
+                      in.integer(),           in.boolean(),
+                      read_weight_format(in), in.accept("else") ? in.number() : 0,
                       in.accept("inexact")};
   }
   if (in.accept("attention")) return read_attention(in);

@@ -1,6 +1,7 @@
 #include "graph/text/text_reader.h"
 
 #include <fmt/ranges.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <array>
@@ -18,7 +19,6 @@ constexpr int kMaxFactors = 64;
 constexpr std::size_t kExcerpt = 24;
 constexpr std::string_view kBlanks = " \t";
 constexpr std::string_view kDigits = "0123456789";
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kVariablePrefixes = "sajv";  // By AtomKind.
 
 bool is_word_char(char c) {
@@ -33,25 +33,16 @@ std::optional<T> to_number(std::string_view text, Base... base) {
   return problem == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
 }
 
-std::string utf8(std::uint32_t code) {
-  if (code < 0x80) return {static_cast<char>(code)};
-  std::string bytes;
-  std::uint32_t room = 0x40;  // What the leading byte can hold halves with each byte after it.
-  for (; code >= room; room /= 2, code /= 0x40) {
-    bytes.insert(bytes.begin(), static_cast<char>(0x80 + (code % 0x40)));
-  }
-  return static_cast<char>(0x100 - (2 * room) + code) + bytes;
-}
-
 }  // namespace
 
 void TextReader::read(std::string_view text, const std::function<void()>& read_line) {
   if (text.size() > kMaxTextBytes)
     fail(ErrorKind::InvalidArgument, "the text is longer than {}", size_text(kMaxTextBytes));
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail(ErrorKind::InvalidArgument, "line 1: the text is UTF-16; save it as UTF-8");
+  if (const std::size_t at = utf8::find_invalid(text); at != std::string_view::npos) {
+    fail(ErrorKind::InvalidArgument, "line {}: the text is not UTF-8; save it as UTF-8",
+         std::ranges::count(text.substr(0, at), '\n') + 1);
   }
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  if (utf8::starts_with_bom(text)) text.remove_prefix(sizeof utf8::bom);
   for (line_ = 1; !text.empty(); ++line_) {
     const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(line.size());
@@ -186,8 +177,10 @@ std::string TextReader::quoted() {
       if (numeric == std::string_view::npos) expected("a known escape");
       length += 2U << numeric;
       const auto code = to_number<std::uint32_t>(rest_.substr(2, length - 2), 16);
-      if (length > rest_.size() || !code || *code > 0x10FFFF) expected("a character's code");
-      text += numeric == 0 ? std::string{static_cast<char>(*code)} : utf8(*code);
+      if (length > rest_.size() || !code || *code > 0x10FFFF || *code / 0x800 == 0x1B)
+        expected("a character's code");
+      text += numeric == 0 ? std::string{static_cast<char>(*code)}
+                           : utf8::utf32to8(std::u32string(1, *code));
     }
     rest_.remove_prefix(length);
   }

@@ -177,7 +177,7 @@ class Placer {
   }
 
   [[nodiscard]] bool widens(const Node& node) const {
-    return node.as<node::Pointwise>() && node.as<node::Pointwise>()->op == Op::Cast &&
+    return is_op(node, Op::Cast) &&
            byte_size(graph_[node.inputs[0]].type.dtype) < byte_size(node.type.dtype);
   }
 

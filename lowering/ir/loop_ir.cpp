@@ -13,8 +13,8 @@ bool Stage::has_loop(Loop::Kind kind) const {
 }
 
 bool is_call(const Node& node) {
-  return node.as<node::Matmul>() || node.as<node::Conv>() || node.as<node::Attention>() ||
-         node.as<node::ArgSort>() || node.as<node::HostCall>();
+  return is_gemm(node.kind) || node.as<node::Attention>() || node.as<node::ArgSort>() ||
+         node.as<node::HostCall>();
 }
 
 const Kernel* ProgramStep::loops() const {

@@ -90,6 +90,8 @@ bool is_call(const Node& node);
 struct ProgramStep {
   std::variant<Kernel, Call> action;
   std::vector<int> origins;  ///< Positions in Program::origins, ascending.
+  /// It runs with the step before, as one step of the executable. See passes/merge_steps.h.
+  bool joins_previous = false;
 
   /// The step's kernel or epilogue, or null.
   [[nodiscard]] const Kernel* loops() const;

@@ -96,7 +96,7 @@ std::string to_string(const Program& program) {
   for (const Origin& origin : program.origins)
     text += fmt::format("origin {:?} {:?} {:?}\n", origin.op, origin.name, origin.location);
   for (const ProgramStep& step : program.steps) {
-    text += to_string(step);
+    text += (step.joins_previous ? "and " : "") + to_string(step);
     if (!step.origins.empty()) text += fmt::format("  from {}\n", step.origins);
   }
   return text;

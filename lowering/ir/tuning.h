@@ -7,6 +7,7 @@ struct Tuning {
   /// Fusion leaves a kernel at least this many rows, if it had them.
   double enough_rows = 32;
   bool channels_last_filters = false;
+  bool merges_steps = true;
   /// On a GPU, about as many threads as keep it busy. Long reductions, scans and scatters are cut
   /// up for that many.
   double gpu_threads = 0;

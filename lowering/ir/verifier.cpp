@@ -38,13 +38,22 @@ class ProgramVerifier {
     }
     for (step_ = 0; step_ < std::ssize(program_.steps); ++step_) {
       std::visit([&](const auto& action) { check(action); }, program_.steps[step_].action);
-      if (is_frozen(program_.steps[step_], program_)) check_frozen(program_.steps[step_]);
+      const ProgramStep& step = program_.steps[step_];
+      if (is_frozen(step, program_)) check_frozen(step);
+      ensure(!step.joins_previous ||
+                 (step_ > 0 && can_join(step) && can_join(program_.steps[step_ - 1])),
+             "it cannot join the step before");
     }
     step_ = -1;
     for (buffer_ = 0; buffer_ < std::ssize(program_.buffers); ++buffer_) {
       ensure(program_.buffers[buffer_].kind != Buffer::Kind::Output || holds_values(buffer_),
              "the output b{} is never written", buffer_);
     }
+  }
+
+  [[nodiscard]] bool can_join(const ProgramStep& step) const {
+    const auto* call = std::get_if<Call>(&step.action);
+    return !is_frozen(step, program_) && (call == nullptr || is_gemm(call->callee));
   }
 
   void check_frozen(const ProgramStep& step) const {
@@ -137,7 +146,7 @@ class ProgramVerifier {
              "this call has other results");
     }
     if (!call.epilogue) return;
-    ensure(node.as<node::Matmul>() || node.as<node::Conv>(), "this call cannot have an epilogue");
+    ensure(is_gemm(node.kind), "this call cannot have an epilogue");
     check(*call.epilogue);
   }
 

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <span>
-#include <string>
-#include <vector>
+#include <functional>
 
 #include "lowering/ir/loop_ir.h"
 
 namespace braze::lowering {
 
-/// The positions of all steps, in an order in which they can run. A group of several is kernels
-/// that can run at the same time, and either have one name or all change inputs: what an optimizer
-/// does for each of its tensors.
-std::vector<std::vector<int>> group_kernels(const Program& program,
-                                            std::span<const std::string> names);
+/// Marks the steps that can run with the one before, with no barrier between them. That saves the
+/// cost of a step where an optimizer does the same for each of many small tensors. For GEMMs with
+/// one left operand, such as the projections of attention, it also keeps that operand in the cache.
+/// It moves steps to bring those together. `can_merge` says which GEMMs the target can run so.
+void merge_steps(Program& program, const std::function<bool(const Call&)>& can_merge);
 
 }  // namespace braze::lowering

@@ -43,7 +43,12 @@ class ProgramParser {
   }
 
   void read_outside_stage() {
-    if (in_.accept("symbol")) {
+    if (in_.accept("and")) {
+      ensure(!program_.steps.empty() && (in_.sees("kernel") || in_.sees("call")),
+             "`and` joins two steps");
+      read_outside_stage();
+      program_.steps.back().joins_previous = true;
+    } else if (in_.accept("symbol")) {
       in_.symbol(program_.hints, program_.lower_bounds);
     } else if (in_.sees("assert")) {
       program_.faults.push_back(std::get<node::Assert>(read_node_kind(in_)));

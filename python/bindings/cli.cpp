@@ -10,8 +10,6 @@
 
 #include "python/bindings/bindings.h"
 
-namespace nb = nanobind;
-
 namespace braze::python {
 
 void bind_cli(nb::module_& module) {

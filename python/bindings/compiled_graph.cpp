@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "python/bindings/loan.h"
+#include "python/bindings/python_host.h"
 #include "runtime/executable.h"
 #include "runtime/file_pages.h"
 
@@ -24,27 +25,28 @@ bool is_empty(const DLTensor& tensor) {
 
 bool lacks_memory(const DLTensor& tensor) { return tensor.data == nullptr && !is_empty(tensor); }
 
-/// One call of a compiled graph. It is made and destroyed with the GIL held.
-class Invocation final : public Host {
+/// One call of a compiled graph.
+class Invocation final : public PythonHost<Host> {
  public:
   Invocation(CompiledGraph& graph, const nb::list& arguments);
   nb::object run(std::span<double> step_seconds);
   /// In place of run(). Frozen inputs are arguments, so this needs no step of Python's.
   std::shared_ptr<const FrozenValues> only_freeze();
 
+  DLTensor copy_input(int index, const DLTensor& input, const Layout& layout) override;
+  void copy_back(int index, const DLTensor& /*input*/, const DLTensor& /*copy*/) override {
+    Framework::copy_back(get(signature_.inputs[index]), copies_.at(index));
+  }
+  const FrozenValues* frozen_values(std::span<const DLTensor> inputs) override;
   void* allocate_output(int index, const Layout& layout) override;
   [[nodiscard]] bool frees_inputs() const override { return !script_.expendable.empty(); }
   void free_inputs(std::span<const int> indices) override;
-  void* stream() override { return stream_ = framework_.stream(); }
-  std::byte* allocate_on_device(std::int64_t bytes) override;
   void call(const Call& call) override;
   DLTensor result(int id, int index, const Layout& layout) override;
   void release(int id, int index) override;
   [[nodiscard]] bool watches_steps() const override { return is_profiled_; }
   void enter_step(std::string_view name) override;
   void leave_step() override;
-  void begin_steps() noexcept override { thread_state_ = PyEval_SaveThread(); }
-  void end_steps() noexcept override { PyEval_RestoreThread(thread_state_); }
 
  private:
   [[nodiscard]] nb::handle get(Slot slot) const { return PyList_GetItem(slots_.ptr(), slot); }
@@ -54,40 +56,34 @@ class Invocation final : public Host {
   void run_python(nb::handle function) const {
     if (!function.is_none()) function(slots_);
   }
+  [[nodiscard]] bool is_lazy(nb::handle input) const {
+    return script_.inputs_may_be_lazy && framework_.is_lazy(input);
+  }
   std::int64_t bind(const Signature::Symbol& symbol);
   void* allocate(const Signature::Fresh& fresh, const Layout& layout);
   void copy_argument(const Signature::Fresh& fresh, const DLTensor& argument);
   void call_borrowing(const Call& call);
   void end_loan(Loan& loan, const Signature::HostCall& signature);
   void read_weights();
-  void read_input(int input);
-  void copy_input(int input);
-  std::shared_ptr<const FrozenValues> frozen_values();
-  void execute(std::span<double> step_seconds);
-
   const Signature& signature_;
   const Script& script_;
-  const Framework& framework_;
   const Executable& executable_;
   FrozenWeights& frozen_weights_;
   nb::object slots_;
   std::vector<std::int64_t> symbols_;
   std::vector<DLTensor> inputs_;
-  std::vector<nb::object> keepers_;
-  std::vector<std::pair<int, BorrowedTensor>> copied_inputs_;
+  std::map<int, BorrowedTensor> copies_;    ///< By input.
   std::vector<nb::object> result_keepers_;  ///< By host call.
   std::shared_ptr<FrozenModule> module_;
   std::shared_ptr<const FrozenValues> frozen_;
-  PyThreadState* thread_state_ = nullptr;
-  void* stream_ = nullptr;
   bool is_profiled_ = framework_.is_profiling();
   nb::object open_event_;  ///< Dropping it also ends it.
 };
 
 Invocation::Invocation(CompiledGraph& graph, const nb::list& arguments)
-    : signature_(graph.signature),
+    : PythonHost(graph.framework),
+      signature_(graph.signature),
       script_(graph.script),
-      framework_(graph.framework),
       executable_(*graph.compiled.executable),
       frozen_weights_(graph.frozen_weights),
       slots_(nb::steal(PyList_GetSlice(script_.initial_slots.ptr(), 0, PY_SSIZE_T_MAX))),
@@ -121,13 +117,15 @@ nb::object Invocation::run(std::span<double> step_seconds) {
   run_python(script_.prologue);
   for (const Signature::Symbol& symbol : signature_.symbols) bind(symbol);
   read_weights();
+  // One that is left blank does not conform, so the executable asks for a copy.
   for (int input = 0; input < std::ssize(inputs_); ++input) {
-    if (inputs_[input].dtype.bits == 0) read_input(input);
+    const nb::handle tensor = get(signature_.inputs[input]);
+    if (inputs_[input].dtype.bits == 0 && !is_lazy(tensor))
+      inputs_[input] = keep(executable_.updates_input(input) ? framework_.borrow(tensor)
+                                                             : framework_.borrow_to_read(tensor));
+    if (lacks_memory(inputs_[input])) inputs_[input] = {};
   }
-  execute(step_seconds);
-  for (const auto& [input, copy] : copied_inputs_) {
-    if (executable_.updates_input(input)) Framework::copy_back(get(signature_.inputs[input]), copy);
-  }
+  executable_.run(inputs_, symbols_, *this, framework_.thread_count(), step_seconds);
   run_python(script_.epilogue);
   nb::list results;
   for (const Slot slot : script_.results) results.append(get(slot));
@@ -154,65 +152,27 @@ void Invocation::read_weights() {
   module_ = frozen_weights_.module_of(weights);
   const std::int64_t faults = page_fault_count();
   for (std::size_t k = 0; k < sources.size(); ++k) {
-    const bool is_lazy = script_.inputs_may_be_lazy && framework_.is_lazy(weights[k]);
-    if (!is_lazy) inputs_[sources[k]] = module_->weights[k].read(weights[k], framework_, faults);
-    if (is_lazy || lacks_memory(inputs_[sources[k]])) copy_input(sources[k]);
+    if (!is_lazy(weights[k]))
+      inputs_[sources[k]] = module_->weights[k].read(weights[k], framework_, faults);
   }
 }
 
-void Invocation::read_input(int input) {
-  const nb::handle tensor = get(signature_.inputs[input]);
-  if (script_.inputs_may_be_lazy && framework_.is_lazy(tensor)) return copy_input(input);
-  BorrowedTensor borrowed = executable_.updates_input(input) ? framework_.borrow(tensor)
-                                                             : framework_.borrow_to_read(tensor);
-  inputs_[input] = borrowed.tensor;
-  if (borrowed.keeper) keepers_.push_back(std::move(borrowed.keeper));
-  if (lacks_memory(borrowed.tensor)) copy_input(input);
-}
-
-void Invocation::copy_input(int input) {
-  BorrowedTensor copy = framework_.conforming_copy(get(signature_.inputs[input]),
-                                                   executable_.input_layout(input, symbols_));
-  inputs_[input] = copy.tensor;
-  copied_inputs_.emplace_back(input, std::move(copy));
-}
-
-std::shared_ptr<const FrozenValues> Invocation::frozen_values() {
-  if (!module_) return nullptr;
-  const Freezer& freezer = executable_.freezer();
+DLTensor Invocation::copy_input(int index, const DLTensor& /*input*/, const Layout& layout) {
   // A copy does not show whether its original has changed, so nothing made from it is kept.
-  const auto is_source = [&](const auto& copy) {
-    return std::ranges::binary_search(freezer.sources(), copy.first);
-  };
-  if (std::ranges::any_of(copied_inputs_, is_source)) return nullptr;
-  return module_->current_values(inputs_, freezer, framework_);
+  if (std::ranges::binary_search(executable_.freezer().sources(), index)) module_.reset();
+  return (copies_[index] = framework_.conforming_copy(get(signature_.inputs[index]), layout))
+      .tensor;
+}
+
+const FrozenValues* Invocation::frozen_values(std::span<const DLTensor> inputs) {
+  if (module_) frozen_ = module_->current_values(inputs, executable_.freezer(), framework_);
+  return frozen_.get();
 }
 
 std::shared_ptr<const FrozenValues> Invocation::only_freeze() {
   read_weights();
-  try {
-    return frozen_values();
-  } catch (const InputMismatch&) {
-    return nullptr;
-  }
-}
-
-void Invocation::execute(std::span<double> step_seconds) {
-  const auto attempt = [&] {
-    frozen_.reset();  // Values that nobody holds are refreshed in place.
-    frozen_ = frozen_values();
-    executable_.run(inputs_, symbols_, *this, framework_.thread_count(), step_seconds,
-                    frozen_.get());
-  };
-  try {
-    attempt();
-  } catch (const InputMismatch&) {
-    for (int input = 0; input < std::ssize(inputs_); ++input) {
-      if (!conforms(inputs_[input], executable_.input_layout(input, symbols_), framework_.memory()))
-        copy_input(input);
-    }
-    attempt();
-  }
+  if (executable_.freezer().accepts(inputs_)) frozen_values(inputs_);
+  return frozen_;
 }
 
 void* Invocation::allocate(const Signature::Fresh& fresh, const Layout& layout) {
@@ -232,13 +192,6 @@ void Invocation::free_inputs(std::span<const int> indices) {
     if (!executable_.updates_input(input) && std::ranges::binary_search(script_.expendable, slot))
       set(slot, nb::none());
   }
-}
-
-std::byte* Invocation::allocate_on_device(std::int64_t bytes) {
-  const nb::gil_scoped_acquire gil;
-  // PyTorch's allocator hands this out again only to work that follows ours on the stream.
-  keepers_.push_back(framework_.allocate({DType::U8, {bytes}, {1}}, 0));
-  return static_cast<std::byte*>(data_of(framework_.borrow(keepers_.back()).tensor));
 }
 
 void Invocation::copy_argument(const Signature::Fresh& fresh, const DLTensor& argument) {
@@ -291,7 +244,7 @@ void Invocation::end_loan(Loan& loan, const Signature::HostCall& signature) {
   for (const nb::object& keeper : result_keepers_) {
     if (keeper) owners.append(keeper);
   }
-  for (const auto& [input, copy] : copied_inputs_) owners.append(copy.keeper);
+  for (const auto& [input, copy] : copies_) owners.append(copy.keeper);
   loan.extend(std::move(owners), frozen_);
 }
 

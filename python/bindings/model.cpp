@@ -7,67 +7,52 @@
 
 #include "api/models/exporting.h"
 #include "api/models/loaded_model.h"
-#include "python/bindings/framework.h"
+#include "python/bindings/python_host.h"
 
 namespace braze::python {
 namespace {
 
-/// One call of a loaded model. It is made and destroyed with the GIL held.
-class PythonCaller final : public Caller {
- public:
-  PythonCaller(const Framework& framework, nb::handle draw_seed, std::size_t result_count)
-      : results(result_count), framework_(framework), draw_seed_(draw_seed) {}
-
-  [[nodiscard]] int threads() const override { return framework_.thread_count(); }
-  std::int64_t draw_seed() override { return nb::cast<std::int64_t>(draw_seed_()); }
-  void* stream() override { return framework_.stream(); }
-  // With no host call in the graph, these two come before begin_steps().
-  void* allocate_output(int index, const Layout& layout) override {
-    return data_of(framework_.borrow(results[index] = framework_.allocate(layout, 0)).tensor);
-  }
-  std::byte* allocate_on_device(std::int64_t bytes) override {
-    arena_ = framework_.allocate({DType::U8, {bytes}, {1}}, 0);
-    return static_cast<std::byte*>(data_of(framework_.borrow(arena_).tensor));
-  }
-  void begin_steps() noexcept override { thread_state_ = PyEval_SaveThread(); }
-  void end_steps() noexcept override { PyEval_RestoreThread(thread_state_); }
-
-  std::vector<nb::object> results;
-
- private:
-  const Framework& framework_;
-  nb::handle draw_seed_;
-  nb::object arena_;
-  PyThreadState* thread_state_ = nullptr;
-};
-
 /// It has been compiled when the model was loaded.
 const Runner& general(const LoadedModel& model) { return model.general_runner(1); }
 
-std::vector<nb::object> run(const LoadedModel& model, const nb::tuple& arguments,
-                            const Framework& framework, nb::handle draw_seed) {
-  std::vector<DLTensor> views;
-  std::vector<nb::object> keepers;
-  views.reserve(arguments.size());
-  for (nb::handle argument : arguments) {
-    if (!framework.is_plain(argument)) {
-      throw nb::type_error(fmt::format("input {} is of type {}, but must be a plain tensor",
-                                       views.size(), nb::type_name(argument.type()).c_str())
-                               .c_str());
+/// One call of a loaded model.
+class PythonCaller final : public PythonHost<Caller> {
+ public:
+  PythonCaller(const Framework& framework, nb::handle draw_seed)
+      : PythonHost(framework), draw_seed_(draw_seed) {}
+
+  std::vector<nb::object> run(const LoadedModel& model, const nb::tuple& arguments) && {
+    std::vector<DLTensor> views;
+    views.reserve(arguments.size());
+    for (nb::handle argument : arguments) {
+      if (!framework_.is_plain(argument)) {
+        throw nb::type_error(fmt::format("input {} is of type {}, but must be a plain tensor",
+                                         views.size(), nb::type_name(argument.type()).c_str())
+                                 .c_str());
+      }
+      if (framework_.is_lazy(argument)) {
+        demand(!general(model).changes(static_cast<int>(views.size())),
+               "input {} is changed by the call, so it may not be a negated view", views.size());
+        argument = keepers_.emplace_back(argument.attr("clone")());
+      }
+      views.push_back(keep(framework_.borrow(argument)));
     }
-    if (framework.is_lazy(argument)) {
-      demand(!general(model).changes(static_cast<int>(views.size())),
-             "input {} is changed by the call, so it may not be a negated view", views.size());
-      argument = keepers.emplace_back(argument.attr("clone")());
-    }
-    BorrowedTensor borrowed = framework.borrow(argument);
-    views.push_back(borrowed.tensor);
-    if (borrowed.keeper) keepers.push_back(std::move(borrowed.keeper));
+    results_.resize(model.file().results.size());
+    const int threads = framework_.thread_count();
+    Caller::run(model.runner_for(views, threads), views, threads);
+    return std::move(results_);
   }
-  PythonCaller caller(framework, draw_seed, model.file().results.size());
-  model.runner_for(views, caller.threads()).run(views, caller);
-  return std::move(caller.results);
-}
+
+  std::int64_t draw_seed() override { return nb::cast<std::int64_t>(draw_seed_()); }
+  // With no host call in the graph, this comes before begin_steps().
+  void* allocate_output(int index, const Layout& layout) override {
+    return data_of(framework_.borrow(results_[index] = framework_.allocate(layout, 0)).tensor);
+  }
+
+ private:
+  nb::handle draw_seed_;
+  std::vector<nb::object> results_;
+};
 
 /// A graph, its weights, among which None stands for a seed, and its guards.
 using TracedGraph = std::tuple<Graph, nb::list, std::vector<std::pair<Expr, std::string>>>;
@@ -105,7 +90,11 @@ void bind_model(nb::module_& module) {
                     model->general_runner(threads);
                     return model;
                   })
-      .def("run", &run)
+      .def("run",
+           [](const LoadedModel& self, const nb::tuple& arguments, const Framework& framework,
+              nb::handle draw_seed) {
+             return PythonCaller(framework, draw_seed).run(self, arguments);
+           })
       .def_prop_ro("calling", [](const LoadedModel& self) { return self.file().calling; })
       .def("changes",
            [](const LoadedModel& self, int input) { return general(self).changes(input); })

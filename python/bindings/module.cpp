@@ -62,7 +62,7 @@ void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def_ro("freeze", &Options::freeze)
       .def_prop_ro("quantizes",
-                   [](const Options& self) { return self.quantize != Quantization::None; })
+                   [](const Options& self) { return self.quantize.weights.has_value(); })
       .def_ro("quantize_skip", &Options::quantize_skip)
       .def_ro("autotune", &Options::autotune)
       .def_ro("vendor_libraries", &Options::vendor_libraries)

@@ -5,6 +5,7 @@ file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 list(REMOVE_ITEM folders gpu_double)
 foreach(folder ${folders})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX library_integer_test)
   if(NOT sources)
     continue()
   endif()
@@ -19,8 +20,13 @@ foreach(folder ${folders})
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "${sanitizer_options}")
 endforeach()
 
-set_source_files_properties(codegen_cpu/library_integer_test.cpp PROPERTIES
-  COMPILE_OPTIONS -march=x86-64-v2)
+# It instantiates the kernels with models of instructions that the host may lack.
+braze_simd_library(integer_test modelled x86-64-v2 codegen_cpu/library_integer_test.cpp)
+# CMake leaves out the folders that its own compiler searches anyway.
+get_target_property(gtest_folder GTest::gtest INTERFACE_INCLUDE_DIRECTORIES)
+list(GET gtest_folder 0 gtest_folder)
+target_compile_options(integer_test PRIVATE -isystem${gtest_folder})
+target_link_libraries(codegen_cpu_test PRIVATE integer_test)
 
 add_library(gpu_double SHARED gpu_double/gpu_double.cpp)
 target_include_directories(gpu_double PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,4 +1,3 @@
-#include <sstream>
 
 #include "cache/bundle.h"
 #include "tests/fuzz/fuzzer.h"
@@ -6,8 +5,6 @@
 using namespace braze::cache;
 
 void braze::fuzz(const std::string& input) {
-  std::istringstream in(input);
-  read_bundle(in, [](std::string_view key, std::string_view file) {
+  for (const auto& [key, file] : read_bundle(input))
     require(is_key(key) && decode_entry(key, file));
-  });
 }

@@ -305,7 +305,7 @@ def test_autotune_times_candidates_once(freeze, tmp_path):
     x = torch.randn(2, 16, 20, 20)
     options = {"freeze": freeze, "cache_dir": tmp_path}
     first = schedules(model, x, autotune=True, **options)
-    assert first.count("the fastest when timed") == first.count("oneDNN") == 2
+    assert first.count("the fastest when timed") == 2 and first.count("oneDNN") == 1
     # The text has the times, which no second measurement would repeat.
     assert schedules(model, x, autotune=True, **options) == first
     compiled = braze.compile(model, autotune=True, fallback=False, dynamic=True, **options)

@@ -18,7 +18,7 @@ def _no_gradients():
         yield
 
 
-def products(fn, *args, **options):
+def matmuls(fn, *args, **options):
     report = braze.explain(fn, *args, fallback=False, **options)
     return [kernel.schedule for kernel in report.kernels if kernel.kind in ("matmul", "conv")]
 
@@ -100,7 +100,7 @@ def test_changed_weights_are_quantized_again():
 
 def test_weights_that_a_batch_shares_are_quantized():
     layer = nn.Linear(32, 32).requires_grad_(False)
-    (schedule,) = products(
+    (schedule,) = matmuls(
         lambda x: layer(x.transpose(0, 1)), torch.randn(9, 3, 32), quantize="int8"
     )
     assert "int8" in schedule
@@ -116,7 +116,7 @@ def test_weights_that_a_batch_shares_are_quantized():
     ],
 )
 def test_a_layer_is_left_out_by_name(skip, quantized):
-    schedules = products(Block(), torch.randn(9, 70), quantize="int8", quantize_skip=skip)
+    schedules = matmuls(Block(), torch.randn(9, 70), quantize="int8", quantize_skip=skip)
     assert ["int8" in schedule for schedule in schedules] == quantized
 
 
@@ -136,7 +136,7 @@ def test_a_layer_that_is_never_called_is_known_by_its_weights():
         nn.TransformerEncoderLayer(32, 2, 48, batch_first=False).eval(),
         torch.randn(9, 2, 32),
     )
-    schedules = products(layer, x, quantize="int8", quantize_skip="out_proj")
+    schedules = matmuls(layer, x, quantize="int8", quantize_skip="out_proj")
     assert ["int8" in schedule for schedule in schedules] == [True, False, True, True]
 
 
@@ -241,7 +241,7 @@ def test_autocast_rounds_weights_as_they_are_read(rows):
     w[0, 0], w[1, 0], w[2, 0] = torch.nan, torch.finfo().max, 1 + 2**-8
     x = torch.eye(37)[:rows]
     check(fn, x, w, rtol=0, atol=0)
-    assert "rounding float32 weights" in products(fn, x, w)[0]
+    assert "rounded weights" in matmuls(fn, x, w)[0]
 
 
 def test_autocast_rounds_filters_as_they_are_read():
@@ -251,7 +251,7 @@ def test_autocast_rounds_filters_as_they_are_read():
 
     args = torch.eye(37).view(37, 37, 1, 1), torch.randn(20, 37, 1, 1)
     check(fn, *args, rtol=0, atol=0)
-    assert "rounding float32 weights" in products(fn, *args)[0]
+    assert "rounded weights" in matmuls(fn, *args)[0]
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -265,7 +265,7 @@ def test_narrow_filters(taps, memory, dtype):
     w = torch.randn(20, 37, taps, taps).to(dtype, memory_format=getattr(torch, memory))
     x = torch.randn(2, 37, 5, 6)
     check(fn, x, w, rtol=1e-4, atol=1e-4)
-    assert "widening" in products(fn, x, w)[0]
+    assert "float16 weights" in matmuls(fn, x, w)[0]
 
 
 def test_a_scale_that_varies_along_the_sum_stays_inside_it():

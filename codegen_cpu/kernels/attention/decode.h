@@ -15,10 +15,22 @@ constexpr Index row_scratch_floats(Index value_size) {
   return kRowKeys + round_up(value_size, kLanes);
 }
 
+/// Lane k of the result is the sum of the lanes of rows[k]. It overwrites the rows.
+template <int Group = kLanes / 2>
+BZ_INLINE Floats sum_each(Floats (&rows)[kLanes]) {
+  BRAZE_UNROLL
+  for (int row = 0; row < Group; ++row) {
+    bz::exchange<Group>(rows[row], rows[row + Group], bz::Indices<kLanes>{});
+    rows[row] += rows[row + Group];
+  }
+  if constexpr (Group > 1) return sum_each<Group / 2>(rows);
+  return rows[0];
+}
+
 /// The dot products of `query` with `count` keys, one in each lane. Spare lanes repeat the last
 /// key.
-BRAZE_INLINE Floats dot_keys(const float* query, const float* keys, Index stride, Index size,
-                             Index count) {
+BZ_INLINE Floats dot_keys(const float* query, const float* keys, Index stride, Index size,
+                          Index count) {
   constexpr int kTogether = 4;
   Floats sums[kLanes];
   BRAZE_UNROLL
@@ -91,8 +103,8 @@ inline void attend_row(const AttentionBlock& block, Index query, float* scratch)
   const Index end = visible_keys(block, query + 1);
   for (Index key = 0; key < end; key += kRowKeys) {
     const Index keys = smaller(kRowKeys, end - key);
-    const Floats new_peak = across_lanes(larger(score_row(block, query, key, keys, weights), peak),
-                                         [](Floats a, Floats b) { return larger(a, b); });
+    const Floats new_peak =
+        splat(largest_of(larger(score_row(block, query, key, keys, weights), peak)));
     const Floats shift = shift_for(new_peak);
     const Floats decay = exp_nonpositive(peak - shift);
     peak = new_peak;
@@ -101,8 +113,7 @@ inline void attend_row(const AttentionBlock& block, Index query, float* scratch)
     add_values(block, key, keys, weights, decay, result);
   }
 
-  const Floats factor =
-      normalizer(block, across_lanes(totals, [](Floats a, Floats b) { return a + b; }));
+  const Floats factor = normalizer(block, splat(sum_of(totals)));
   float* out = block.out + query * block.out_stride;
   for (Index e = 0; e < block.value_size; e += kLanes) {
     store_first(out + e, load(result + e) * factor, block.value_size - e);

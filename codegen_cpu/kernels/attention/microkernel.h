@@ -24,8 +24,8 @@ using ScalarColumns = ScalarMatrix<false>;
 /// Multiplies `Rows` rows of `a` by `Vectors` vectors of columns, with all sums in registers.
 /// `b(k, vector)` loads from row k of the right operand; `finish(row, vector, sum)` takes a result.
 template <int Rows, int Vectors, bool ByRows, class Load, class Finish>
-BRAZE_INLINE void multiply_tile(ScalarMatrix<ByRows> a, Index depth, const Load& b,
-                                const Finish& finish) {
+BZ_INLINE void multiply_tile(ScalarMatrix<ByRows> a, Index depth, const Load& b,
+                             const Finish& finish) {
   constexpr int kSteps = 8;
   Floats sums[Rows][Vectors];
   BRAZE_UNROLL

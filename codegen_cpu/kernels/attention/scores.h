@@ -9,34 +9,34 @@
 namespace braze::codegen_cpu::BRAZE_ISA {
 
 /// How many keys the queries before `end_query` of the block can see.
-BRAZE_INLINE Index visible_keys(const AttentionBlock& block, Index end_query) {
+BZ_INLINE Index visible_keys(const AttentionBlock& block, Index end_query) {
   return block.causal ? smaller(block.keys, block.first_query + end_query) : block.keys;
 }
 
 /// What the mask adds to one score. A bool mask adds too, as in eager, so that it hides no NaN.
-BRAZE_INLINE float mask_value(const AttentionBlock& block, Index query, Index key) {
+BZ_INLINE float mask_value(const AttentionBlock& block, Index query, Index key) {
   const Index at = query * block.mask_query_stride + key * block.mask_key_stride;
   if (!block.bool_mask) return static_cast<const float*>(block.mask)[at];
   return static_cast<const std::uint8_t*>(block.mask)[at] != 0 ? 0 : -kInfinity;
 }
 
 /// mask_value for a vector of keys, starting at `key`.
-BRAZE_INLINE Floats mask_values(const AttentionBlock& block, Index query, Index key) {
+BZ_INLINE Floats mask_values(const AttentionBlock& block, Index query, Index key) {
   if (block.mask_key_stride == 0) return splat(mask_value(block, query, 0));
   const Index at = query * block.mask_query_stride + key;
   const Index count = block.keys - key;
   if (!block.bool_mask) return load_first(static_cast<const float*>(block.mask) + at, count);
-  const Ints takes_part = load_first(static_cast<const std::uint8_t*>(block.mask) + at, count);
+  const Ints takes_part = load_bytes(static_cast<const std::uint8_t*>(block.mask) + at, count);
   return takes_part != 0 ? Floats{} : splat(-kInfinity);
 }
 
 /// False if the mask leaves all of a query's scores as they are, and that is quick to see.
-BRAZE_INLINE bool masks_row(const AttentionBlock& block, Index query) {
+BZ_INLINE bool masks_row(const AttentionBlock& block, Index query) {
   return block.mask != nullptr && (block.mask_key_stride != 0 || mask_value(block, query, 0) != 0);
 }
 
 /// `values` come from mask_value.
-BRAZE_INLINE Floats masked(const AttentionBlock& block, Floats scores, Floats values) {
+BZ_INLINE Floats masked(const AttentionBlock& block, Floats scores, Floats values) {
   if (!block.fills) return scores + values;
   return values == 0 ? scores : splat(block.fill);
 }
@@ -58,18 +58,13 @@ class MaskedKeys {
       Ints takes_part{};
       for (Index query = first; query < first + count; ++query)
         takes_part |= mask_values(block_, query, start) != -kInfinity;
-      if (any(takes_part & first_lanes(shorter - start))) break;
+      if (bz::any_lane(takes_part & first_lanes(shorter - start))) break;
       shorter = start;
     }
     return shorter < end && all_are_bounded() ? shorter : end;
   }
 
  private:
-  static bool any(Ints lanes) {
-    const Floats ones = lanes != 0 ? splat(1) : Floats{};
-    return across_lanes(ones, [](Floats a, Floats b) { return a + b; })[0] != 0;
-  }
-
   static bool is_bounded(const float* rows, Index count, Index stride, Index size) {
     constexpr float kLimit = 1e8F;
     Ints unbounded{};
@@ -79,7 +74,7 @@ class MaskedKeys {
         unbounded |= ~(x * x < kLimit * kLimit);
       }
     }
-    return !any(unbounded);
+    return !bz::any_lane(unbounded);
   }
 
   /// In eager, a NaN or an overflow spreads even from a key that is hidden.
@@ -104,7 +99,7 @@ class MaskedKeys {
 };
 
 /// What dropout multiplies by: 0 or the scale of what is kept.
-BRAZE_INLINE Floats dropout_factors(const AttentionBlock& block, Bits bits) {
+BZ_INLINE Floats dropout_factors(const AttentionBlock& block, Bits bits) {
   BRAZE_UNROLL
   for (const dropout::Round round : dropout::kRounds)
     bits = (bits ^ (bits >> round.shift)) * round.factor;
@@ -112,46 +107,39 @@ BRAZE_INLINE Floats dropout_factors(const AttentionBlock& block, Bits bits) {
 }
 
 /// What dropout_factors takes for one query and a vector of keys.
-BRAZE_INLINE Bits dropout_counters(const AttentionBlock& block, Index query, Index key) {
+BZ_INLINE Bits dropout_counters(const AttentionBlock& block, Index query, Index key) {
   const auto start = static_cast<std::uint32_t>(block.seeds[query * block.seed_stride]) +
                      static_cast<std::uint32_t>(key) * dropout::kStep;
-  return reinterpret_cast<Bits>(lane_numbers(kAllLanes)) * dropout::kStep + start;
+  return Bits(lane_numbers()) * dropout::kStep + start;
 }
 
-BRAZE_INLINE void record_statistics(const AttentionBlock& block, Index query, float shift,
-                                    float factor) {
+BZ_INLINE void record_statistics(const AttentionBlock& block, Index query, float shift,
+                                 float factor) {
   if (block.statistics == nullptr) return;
   block.statistics[query * block.statistics_stride] = shift;
   block.statistics[query * block.statistics_stride + 1] = factor;
 }
 
 /// What to subtract from scores before exp. While all are -inf, subtracting that would give NaN.
-BRAZE_INLINE Floats shift_for(Floats peak) { return peak == -kInfinity ? Floats{} : peak; }
+BZ_INLINE Floats shift_for(Floats peak) { return peak == -kInfinity ? Floats{} : peak; }
+
+/// e^x for x <= 0. A result that would be denormal is 0, as it would slow the matmul down.
+BZ_INLINE Floats exp_nonpositive(Floats x) { return bz::exp_below(x < -87.3F ? -kInfinity : x); }
 
 /// Replaces `count` vectors, `stride` floats apart, by e^(x - shift), and returns their sum.
-BRAZE_INLINE Floats exponentiate_all(float* scores, Index count, Index stride, Floats shift) {
-  constexpr int kTogether = 4;
+BZ_INLINE Floats exponentiate_all(float* scores, Index count, Index stride, Floats shift) {
   Floats total{};
-  const auto take = [&]<int Count>() __attribute__((always_inline)) {
-    for (; count >= Count; count -= Count, scores += Count * stride) {
-      Floats x[Count];
-      BRAZE_UNROLL
-      for (int k = 0; k < Count; ++k) x[k] = load(scores + k * stride) - shift;
-      exp_nonpositive(x);
-      BRAZE_UNROLL
-      for (int k = 0; k < Count; ++k) {
-        store(scores + k * stride, x[k]);
-        total += x[k];
-      }
-    }
-  };
-  take.template operator()<kTogether>();
-  take.template operator()<1>();
+#pragma unroll 4
+  for (; count > 0; --count, scores += stride) {
+    const Floats weights = exp_nonpositive(load(scores) - shift);
+    store(scores, weights);
+    total += weights;
+  }
   return total;
 }
 
 /// The factor that ends a softmax. A row with every key masked stays zero, or becomes NaN.
-BRAZE_INLINE Floats normalizer(const AttentionBlock& block, Floats total) {
+BZ_INLINE Floats normalizer(const AttentionBlock& block, Floats total) {
   return 1.0F / (total == 0 ? splat(block.plain_softmax ? 0 : 1) : total);
 }
 

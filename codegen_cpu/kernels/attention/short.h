@@ -70,14 +70,14 @@ class ShortAttention {
     }
     Floats peak = splat(-kInfinity);
     for (Index key = 0; key < keys; key += kLanes) peak = larger(load(scores + key), peak);
-    return shift_for(across_lanes(peak, [](Floats a, Floats b) { return larger(a, b); }));
+    return shift_for(splat(largest_of(peak)));
   }
 
   /// Returns the factor that normalizes the row.
   [[nodiscard]] float exponentiate(Index row, Index keys, Floats shift) const {
     const Floats total = exponentiate_all(scores_ + row * kScoreStride,
                                           round_up(keys, kLanes) / kLanes, kLanes, shift);
-    return normalizer(block_, across_lanes(total, [](Floats a, Floats b) { return a + b; }))[0];
+    return normalizer(block_, splat(sum_of(total)))[0];
   }
 
   void mix(Index first, Index count, Index keys, const float* factors) const {

@@ -17,7 +17,7 @@ struct Block {
 };
 
 /// Where pack_blocks has put a block of the panel.
-BRAZE_INLINE const float* packed_at(const Gemm& gemm, const Panel& panel, Channels channels) {
+BZ_INLINE const float* packed_at(const Gemm& gemm, const Panel& panel, Channels channels) {
   return gemm.packed + (panel.first * gemm.channels + channels.first * panel.width()) * gemm.taps;
 }
 

@@ -27,7 +27,7 @@ constexpr Index fetch_stops(Index lines, Index lanes, Index depth) {
 }
 
 /// The panel that starts at `first`, of those that end at `end`.
-BRAZE_INLINE Panel panel_at(Index first, Index end, float* data) {
+BZ_INLINE Panel panel_at(Index first, Index end, float* data) {
   const Index count = smaller(kPanelLanes, end - first);
   return {data, first, count, round_up(count, kLanes) / kLanes};
 }
@@ -64,15 +64,15 @@ struct Sums {
 template <int Lines, int Vectors, int Step>
 class Tile {
  public:
-  BRAZE_INLINE Tile() {
+  BZ_INLINE Tile() {
     BRAZE_UNROLL
     for (int k = 0; k < Lines * Vectors; ++k) sums_[k / Vectors][k % Vectors] = Floats{};
   }
 
   /// Takes in `length` scalars of each line, and moves `panel` past as many rows.
   template <class Fetch>
-  BRAZE_INLINE void add_run(const float* const (&lines)[Lines], Index length, const float*& panel,
-                            const Fetch& fetch_some) {
+  BZ_INLINE void add_run(const float* const (&lines)[Lines], Index length, const float*& panel,
+                         const Fetch& fetch_some) {
     Index k = 0;
     for (const Index whole = (length & -kUnrolledSteps) * Step; k < whole;
          k += kUnrolledSteps * Step) {
@@ -86,7 +86,7 @@ class Tile {
     for (; k < length * Step; k += Step) step(lines, k, panel);
   }
 
-  BRAZE_INLINE void write(float* to, Index stride, bool add) {
+  BZ_INLINE void write(float* to, Index stride, bool add) {
     const auto place = [&](int k) { return to + k / Vectors * stride + k % Vectors * kLanes; };
     if (add) {
       BRAZE_UNROLL
@@ -97,7 +97,7 @@ class Tile {
   }
 
  private:
-  BRAZE_INLINE void step(const float* const (&lines)[Lines], Index k, const float*& panel) {
+  BZ_INLINE void step(const float* const (&lines)[Lines], Index k, const float*& panel) {
     Floats packed[Vectors];
     BRAZE_UNROLL
     for (int v = 0; v < Vectors; ++v) packed[v] = load(panel + v * kLanes);

@@ -39,7 +39,7 @@ class Prefetcher {
     wait_ = 1;
   }
 
-  BRAZE_INLINE void fetch_some() {
+  BZ_INLINE void fetch_some() {
     if (--wait_ != 0) return;
     BRAZE_UNROLL
     for (Index part = 0; part < kParts; ++part)
@@ -69,15 +69,15 @@ template <int Lines, int Vectors>
 class EpiloguePrefetcher {
  public:
   /// The lines for which there are not enough `stops` are fetched at once.
-  BRAZE_INLINE EpiloguePrefetcher(const EpilogueOperands& epilogue_operands, Index first_line,
-                                  Index stops)
+  BZ_INLINE EpiloguePrefetcher(const EpilogueOperands& epilogue_operands, Index first_line,
+                               Index stops)
       : epilogue_operands_(epilogue_operands),
         line_(first_line),
         end_(epilogue_operands.count > 0 ? first_line + Lines : 0) {
     while (line_ + stops < end_) fetch_line();
   }
 
-  BRAZE_INLINE void fetch_line() {
+  BZ_INLINE void fetch_line() {
     if (line_ >= end_) return;
     for (int k = 0; k < epilogue_operands_.count; ++k) {
       const float* row = epilogue_operands_.data[k] + line_ * epilogue_operands_.strides[k];

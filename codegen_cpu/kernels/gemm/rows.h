@@ -1,6 +1,7 @@
 #pragma once
 
-#include "codegen_cpu/kernels/weight_loads.h"
+#include "codegen_cpu/kernels/gemm_kernel.h"
+#include "codegen_cpu/kernels/simd.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
@@ -27,7 +28,7 @@ class CursorOf {
     start_line();
   }
 
-  BRAZE_INLINE RowOf<T> next() {
+  BZ_INLINE RowOf<T> next() {
     const Windows* windows = windows_;
     if (windows == nullptr) return {left_ + outer_++ * gemm_.left_row_stride, 1};
     if (at_[kLast] == windows->sizes[kLast]) next_line();
@@ -65,11 +66,25 @@ class CursorOf {
 };
 using RowCursor = CursorOf<float>;
 
-BRAZE_INLINE Index tap_offset(const Gemm& gemm, Index tap) {
+BZ_INLINE const float* left_of(const Gemm& gemm) { return static_cast<const float*>(gemm.left); }
+
+/// Calls `action` with the right operand's address, as a pointer to the type of its elements.
+template <class Action>
+BZ_INLINE decltype(auto) with_right(const Gemm& gemm, const Action& action) {
+  switch (gemm.right_format) {
+#define BRAZE_WEIGHT_FORMAT(enumerator, name, dtype, bits, group, scales, Element) \
+  case graph::WeightFormat::enumerator:                                            \
+    return action(static_cast<const Element*>(gemm.right));
+#include "graph/ir/weight_formats.def"
+  }
+  __builtin_unreachable();
+}
+
+BZ_INLINE Index tap_offset(const Gemm& gemm, Index tap) {
   return gemm.windows != nullptr ? gemm.windows->tap_offsets[tap] : 0;
 }
 
-BRAZE_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+BZ_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 inline constexpr Index kLineFloats = 16;
 

@@ -37,12 +37,12 @@ void dot_products(const Gemm& gemm, const T* all_right, const Region& region, fl
       }
     };
     Index k = 0;
-    _Pragma("GCC unroll 2") for (; k + kLanes <= length; k += kLanes) step(k, kLanes);
+    _Pragma("unroll 2") for (; k + kLanes <= length; k += kLanes) step(k, kLanes);
     if (k < length) step(k, length - k);
     BRAZE_UNROLL
     for (int j = 0; j < Rows * kRuns; ++j) {
       sums[j / kRuns * stride + smaller(first + j % kRuns * run, width - 1)] =
-          across_lanes(tile[j / kRuns][j % kRuns], [](Floats a, Floats b) { return a + b; })[0];
+          sum_of(tile[j / kRuns][j % kRuns]);
     }
   }
 }

@@ -128,7 +128,7 @@ class WinogradGemm {
             total += value;
           });
     }
-    return across_lanes(total * 0.0F, [](Floats a, Floats b) { return a + b; })[0] == 0;
+    return sum_of(total * 0.0F) == 0;
   }
 
   /// Hands over the strip that starts at tile `first`, one line of pixels at a time.

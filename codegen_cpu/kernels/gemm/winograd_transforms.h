@@ -13,21 +13,21 @@ struct Winograd;
 /// At 0, 1, -1 and infinity. It only adds and halves, and is as accurate as a direct sum.
 template <>
 struct Winograd<2> {
-  BRAZE_INLINE static void input(const Floats (&d)[4], Floats (&to)[4]) {
+  BZ_INLINE static void input(const Floats (&d)[4], Floats (&to)[4]) {
     to[0] = d[0] - d[2];
     to[1] = d[2] + d[1];
     to[2] = d[2] - d[1];
     to[3] = d[3] - d[1];
   }
 
-  BRAZE_INLINE static void filter(const Floats (&g)[3], Floats (&to)[4]) {
+  BZ_INLINE static void filter(const Floats (&g)[3], Floats (&to)[4]) {
     to[0] = g[0];
     to[1] = (g[0] + g[2] + g[1]) * 0.5F;
     to[2] = (g[0] + g[2] - g[1]) * 0.5F;
     to[3] = g[2];
   }
 
-  BRAZE_INLINE static void result(const Floats (&m)[4], Floats (&to)[2]) {
+  BZ_INLINE static void result(const Floats (&m)[4], Floats (&to)[2]) {
     to[0] = m[0] + (m[1] + m[2]);
     to[1] = m[3] + (m[1] - m[2]);
   }
@@ -41,11 +41,11 @@ struct Winograd<4> {
   static constexpr float kAA = kA * kA;
   static constexpr float kBB = kB * kB;
 
-  BRAZE_INLINE static Floats plus(Floats x, float factor, Floats y) {
+  BZ_INLINE static Floats plus(Floats x, float factor, Floats y) {
     return multiply_add(splat(factor), y, x);
   }
 
-  BRAZE_INLINE static void input(const Floats (&d)[6], Floats (&to)[6]) {
+  BZ_INLINE static void input(const Floats (&d)[6], Floats (&to)[6]) {
     const Floats even_a = plus(d[4], -kBB, d[2]);
     const Floats odd_a = plus(d[3], -kBB, d[1]);
     const Floats even_b = plus(d[4], -kAA, d[2]);
@@ -58,7 +58,7 @@ struct Winograd<4> {
     to[5] = plus(plus(d[5], -kBB, d[3]), -kAA, odd_a);
   }
 
-  BRAZE_INLINE static void filter(const Floats (&g)[3], Floats (&to)[6]) {
+  BZ_INLINE static void filter(const Floats (&g)[3], Floats (&to)[6]) {
     const auto at = [&](float point, float other_squared) {
       const float squared = point * point;
       return plus(plus(g[0], squared, g[2]), point, g[1]) /
@@ -72,7 +72,7 @@ struct Winograd<4> {
     to[5] = g[2];
   }
 
-  BRAZE_INLINE static void result(const Floats (&m)[6], Floats (&to)[4]) {
+  BZ_INLINE static void result(const Floats (&m)[6], Floats (&to)[4]) {
     const Floats even_a = m[1] + m[2];
     const Floats odd_a = m[1] - m[2];
     const Floats even_b = m[3] + m[4];
@@ -87,7 +87,7 @@ struct Winograd<4> {
 /// Applies `Transform` along both axes of the square that `read(y, x)` gives, and calls
 /// `write(y, x, value)` with the results.
 template <int From, int To, auto Transform, class Read, class Write>
-BRAZE_INLINE void transform_square(const Read& read, const Write& write) {
+BZ_INLINE void transform_square(const Read& read, const Write& write) {
   Floats half[From][To];
   BRAZE_UNROLL
   for (int y = 0; y < From; ++y) {

@@ -21,19 +21,19 @@ struct Amx {
   Amx& operator=(const Amx&) = delete;
 
   template <int Tile>
-  BRAZE_INLINE static void clear() {
+  BZ_INLINE static void clear() {
     asm volatile("tilezero %%tmm%c0" : : "i"(Tile));
   }
   template <int Tile>
-  BRAZE_INLINE static void read(const Word* from, Index stride) {
+  BZ_INLINE static void read(const Word* from, Index stride) {
     asm volatile("tileloadd (%1,%2,4), %%tmm%c0" : : "i"(Tile), "r"(from), "r"(stride) : "memory");
   }
   template <int Tile>
-  BRAZE_INLINE static void write(Word* to, Index stride) {
+  BZ_INLINE static void write(Word* to, Index stride) {
     asm volatile("tilestored %%tmm%c0, (%1,%2,4)" : : "i"(Tile), "r"(to), "r"(stride) : "memory");
   }
   template <int Sums, int Left, int Right>
-  BRAZE_INLINE static void accumulate() {
+  BZ_INLINE static void accumulate() {
     asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));
   }
 };
@@ -48,7 +48,7 @@ class TileDot {
 
   /// The last tile of a panel ends with its depth, so it may repeat words of the tile before. This
   /// makes those meet zeros.
-  BRAZE_INLINE static void arrange(Word* line, Index words) {
+  BZ_INLINE static void arrange(Word* line, Index words) {
     const Index rest = words % kLanes;
     if (rest == 0) return;
     Word* last = line + words - rest;
@@ -87,7 +87,7 @@ class TileDot {
 
   /// Two tiles across, and one or two down.
   template <int Down>
-  BRAZE_INLINE void multiply_square(const Word* left, const Word* right, Word* sums) {
+  BZ_INLINE void multiply_square(const Word* left, const Word* right, Word* sums) {
     Registers::template clear<0>();
     Registers::template clear<1>();
     if constexpr (Down == 2) {

@@ -8,14 +8,16 @@
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
+using Shorts = bz::Vec<std::int16_t, 2 * kLanes>;
+
 #if defined(__AVX512F__)
 #define BRAZE_SPARE "v"
 #elif defined(__AVX2__)
 #define BRAZE_SPARE "m"  // A tile leaves no register.
 #else
-BRAZE_INLINE void add_pairs(Ints& sum, __m128i left, Ints right) {
-  const __m128i products = _mm_madd_epi16(left, reinterpret_cast<__m128i>(right));
-  sum = reinterpret_cast<Ints>(_mm_add_epi32(reinterpret_cast<__m128i>(sum), products));
+BZ_INLINE void add_pairs(Ints& sum, Ints left, Ints right) {
+  asm("pmaddwd %1, %0" : "+x"(left) : "x"(right));
+  sum += left;
 }
 #endif
 
@@ -23,23 +25,21 @@ BRAZE_INLINE void add_pairs(Ints& sum, __m128i left, Ints right) {
 struct PairDot {
   static constexpr int kPlanes = 2;
 
-  using Shorts [[gnu::vector_size(BRAZE_VECTOR_BYTES)]] = std::int16_t;
-
-  BRAZE_INLINE static Ints left_plane(Ints words, int plane) {
-    return reinterpret_cast<Ints>(reinterpret_cast<Bits>(words) >> (8 * plane)) & 0x00ff00ff;
+  BZ_INLINE static Ints left_plane(Ints words, int plane) {
+    return Ints(Bits(words) >> (8 * plane)) & 0x00ff00ff;
   }
-  BRAZE_INLINE static Ints right_plane(Ints words, int plane) {
-    const Bits on_top = reinterpret_cast<Bits>(words) << (8 - 8 * plane);
-    return reinterpret_cast<Ints>(reinterpret_cast<Shorts>(on_top) >> 8);
+  BZ_INLINE static Ints right_plane(Ints words, int plane) {
+    const Bits on_top = Bits(words) << (8 - 8 * plane);
+    return Ints(Shorts(on_top) >> 8);
   }
-  BRAZE_INLINE static void accumulate(Ints* sums, Ints left, const Ints* right) {
+  BZ_INLINE static void accumulate(Ints* sums, Ints left, const Ints* right) {
 #if defined(__AVX2__)
     Ints first;
     asm volatile("vpmaddwd %4, %3, %2\n vpmaddwd %5, %3, %3\n vpaddd %2, %0, %0\n vpaddd %3, %1, %1"
                  : "+v"(sums[0]), "+v"(sums[1]), "=&v"(first), "+&v"(left)
                  : "v"(right[0]), "v"(right[1]));
 #else
-    for (int k = 0; k < 2; ++k) add_pairs(sums[k], reinterpret_cast<__m128i>(left), right[k]);
+    for (int k = 0; k < 2; ++k) add_pairs(sums[k], left, right[k]);
 #endif
   }
 };
@@ -51,8 +51,8 @@ struct ByteDot {
 
   static bool are_small(std::int8_t a, std::int8_t b) { return a + b >= -128 && a + b <= 128; }
 
-  BRAZE_INLINE static void accumulate(Ints* sums, Ints left, const Ints* right) {
-    static constexpr Ints kOnes = 0x00010001 + Ints{};
+  BZ_INLINE static void accumulate(Ints* sums, Ints left, const Ints* right) {
+    static constexpr Ints kOnes = 0x00010001;
 #if defined(__AVX2__)
     Ints first;
     asm volatile(
@@ -62,10 +62,9 @@ struct ByteDot {
         : "v"(right[0]), "v"(right[1]), BRAZE_SPARE(kOnes));
 #else
     for (int k = 0; k < 2; ++k) {
-      add_pairs(
-          sums[k],
-          _mm_maddubs_epi16(reinterpret_cast<__m128i>(left), reinterpret_cast<__m128i>(right[k])),
-          kOnes);
+      Ints pairs = left;
+      asm("pmaddubsw %1, %0" : "+x"(pairs) : "x"(right[k]));
+      add_pairs(sums[k], pairs, kOnes);
     }
 #endif
   }
@@ -76,7 +75,7 @@ struct ByteDot {
 struct QuadDot {
   static constexpr int kPlanes = 1;
 
-  BRAZE_INLINE static void accumulate(Ints* sums, Ints left, const Ints* right) {
+  BZ_INLINE static void accumulate(Ints* sums, Ints left, const Ints* right) {
     BRAZE_UNROLL
     for (int k = 0; k < 2; ++k) {
 #if defined(__AVX512F__)

@@ -21,9 +21,9 @@ class Excess {
   void clear() { end_ = first_; }
 
   /// False if the rows so far have too much.
-  BRAZE_INLINE bool take_from(Word* line, Index words, Index row) {
+  BZ_INLINE bool take_from(Word* line, Index words, Index row) {
     for (Index at = 0; at < words; at += kLanes) {
-      if (is_zero(large_pairs(load_bits<Bits>(line + at)))) continue;
+      if (!bz::any_lane(large_pairs(Bits(load_words(line + at))))) continue;
       for (Index k = at; k < smaller(at + kLanes, words); ++k) {
         if (large_pairs(static_cast<std::uint32_t>(line[k])) == 0) continue;
         *end_++ = static_cast<Word>(row);
@@ -41,8 +41,8 @@ class Excess {
       for (Index lane = 0; lane < kIntegerPanel; lane += 2 * kLanes) {
         Word* to = sums + entry[0] * stride + lane;
         const Word* from = panel + entry[1] * kIntegerPanel + lane;
-        Ints own[] = {load_bits<Ints>(to), load_bits<Ints>(to + kLanes)};
-        const Ints columns[] = {load_bits<Ints>(from), load_bits<Ints>(from + kLanes)};
+        Ints own[] = {load_words(to), load_words(to + kLanes)};
+        const Ints columns[] = {load_words(from), load_words(from + kLanes)};
         ByteDot::accumulate(own, entry[2] + Ints{}, columns);
         store(to, own[0]);
         store(to + kLanes, own[1]);
@@ -55,20 +55,8 @@ class Excess {
   static constexpr int kEvenBytes = 0x00ff00ff;
 
   template <class Words>
-  BRAZE_INLINE static Words large_pairs(Words words) {
+  BZ_INLINE static Words large_pairs(Words words) {
     return ((words & kEvenBytes) + (words >> 8 & kEvenBytes) + kEvenBytes) & 0x02000200;
-  }
-
-  BRAZE_INLINE static bool is_zero(Bits bits) {
-#if defined(__AVX512F__)
-    return _mm512_test_epi32_mask(reinterpret_cast<__m512i>(bits),
-                                  reinterpret_cast<__m512i>(bits)) == 0;
-#elif defined(__AVX2__)
-    return _mm256_testz_si256(reinterpret_cast<__m256i>(bits), reinterpret_cast<__m256i>(bits)) !=
-           0;
-#else
-    return _mm_testz_si128(reinterpret_cast<__m128i>(bits), reinterpret_cast<__m128i>(bits)) != 0;
-#endif
   }
 
   Word* first_;

@@ -12,10 +12,10 @@ inline constexpr int kIntegerRows = 6;
 
 /// One more row follows the words of a panel that is packed beforehand. It starts with whether all
 /// pairs are small.
-BRAZE_INLINE Index packed_offset(const Gemm& gemm, Index column) {
+BZ_INLINE Index packed_offset(const Gemm& gemm, Index column) {
   return column * (words_of(gemm) + 1);
 }
-BRAZE_INLINE const Word* packed_panel(const Gemm& gemm, Index column) {
+BZ_INLINE const Word* packed_panel(const Gemm& gemm, Index column) {
   return reinterpret_cast<const Word*>(gemm.packed) + packed_offset(gemm, column);
 }
 
@@ -62,8 +62,7 @@ template <class Dot, int Rows>
     const auto step = [&](Index k) __attribute__((always_inline)) {
       Ints columns[kIntegerVectors];
       BRAZE_UNROLL
-      for (int v = 0; v < kIntegerVectors; ++v, right += kLanes)
-        columns[v] = load_bits<Ints>(right);
+      for (int v = 0; v < kIntegerVectors; ++v, right += kLanes) columns[v] = load_words(right);
       BRAZE_UNROLL
       for (int row = 0; row < Rows; ++row) {
         const Ints word = lines[row][k] + Ints{};
@@ -135,7 +134,7 @@ class IntegerGemm {
   }
 
  private:
-  BRAZE_INLINE void take_row(RowGatherer& gatherer, Index k) const {
+  BZ_INLINE void take_row(RowGatherer& gatherer, Index k) const {
     constexpr bool kSplits = Dot::kPlanes > 1;
     Word* line = scratch_ + k * parts_.line;
     const Word* words = gatherer.next(kSplits ? scratch_ + parts_.gathered : line, !kSplits);
@@ -143,7 +142,7 @@ class IntegerGemm {
     if constexpr (kSplits) {
       for (int plane = 0; plane < Dot::kPlanes; ++plane, line += count) {
         for (Index at = 0; at < count; at += kLanes)
-          store(line + at, Dot::left_plane(load_bits<Ints>(words + at), plane));
+          store(line + at, Dot::left_plane(load_words(words + at), plane));
       }
     }
     if (has_zeros_) {
@@ -166,7 +165,7 @@ class IntegerGemm {
       Word* planes = scratch_ + parts_.planes;
       const Index count = parts_.words * kIntegerPanel;
       for (Index at = 0; at < count; at += kLanes) {
-        const auto own = load_bits<Ints>(words + at);
+        const auto own = load_words(words + at);
         BRAZE_UNROLL
         for (int plane = 0; plane < Dot::kPlanes; ++plane)
           store(planes + plane * count + at, Dot::right_plane(own, plane));

@@ -13,8 +13,8 @@ inline constexpr Index kIntegerPanel = kIntegerVectors * kLanes;
 
 using Word [[gnu::may_alias]] = std::int32_t;
 
-BRAZE_INLINE Index words_of(const Gemm& gemm) { return (gemm.taps * gemm.channels + 3) / 4; }
-BRAZE_INLINE void store(Word* to, Ints words) { __builtin_memcpy(to, &words, sizeof words); }
+BZ_INLINE Index words_of(const Gemm& gemm) { return (gemm.taps * gemm.channels + 3) / 4; }
+BZ_INLINE void store(Word* to, Ints words) { __builtin_memcpy(to, &words, sizeof words); }
 
 /// Returns how many words of these kLanes columns it has done: those that need no gathering.
 inline Index pack_whole_words(const Gemm& gemm, const std::int8_t* first, Index columns, Word* to) {
@@ -26,9 +26,8 @@ inline Index pack_whole_words(const Gemm& gemm, const std::int8_t* first, Index 
       lines[k] = reinterpret_cast<const float*>(first +
                                                 smaller(k, columns - 1) * gemm.right_column_stride);
     const Index vectors = whole / kLanes * kLanes;
-    transpose_lines(lines, vectors, [=](Index k, Floats words) {
-      store(to + k * kIntegerPanel, reinterpret_cast<Ints>(words));
-    });
+    transpose_lines(lines, vectors,
+                    [=](Index k, Floats words) { store(to + k * kIntegerPanel, Ints(words)); });
     return vectors;
   }
   if (gemm.taps > 1 || gemm.right_column_stride != 1) return 0;
@@ -37,8 +36,8 @@ inline Index pack_whole_words(const Gemm& gemm, const std::int8_t* first, Index 
     Bits words{};
     BRAZE_UNROLL
     for (int byte = 0; byte < 4; ++byte, row += down)
-      words |= reinterpret_cast<Bits>(load_first(row, columns)) << (8 * byte);
-    store(to + word * kIntegerPanel, reinterpret_cast<Ints>(words));
+      words |= Bits(load_bytes(row, columns)) << (8 * byte);
+    store(to + word * kIntegerPanel, Ints(words));
   }
   return whole;
 }
@@ -72,7 +71,7 @@ class RowGatherer {
   }
 
   /// The next row's bytes: where they lie, if they are whole vectors there, or else in `to`.
-  BRAZE_INLINE const Word* next(Word* to, bool must_copy) {
+  BZ_INLINE const Word* next(Word* to, bool must_copy) {
     const RowOf<std::uint8_t> row = cursor_.next();
     const Index channels = gemm_.channels;
     const Index stride = gemm_.left_channel_stride;
@@ -105,7 +104,7 @@ class RowGatherer {
 
  private:
   /// A filter's row of an RGB image is too short to be worth a call.
-  BRAZE_INLINE static void copy(std::uint8_t* to, const std::uint8_t* from, Index count) {
+  BZ_INLINE static void copy(std::uint8_t* to, const std::uint8_t* from, Index count) {
     constexpr Index kHalf = 16;
     if (count < kHalf || count > 2 * kHalf) {
       __builtin_memcpy(to, from, count);

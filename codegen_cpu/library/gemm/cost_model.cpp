@@ -182,7 +182,7 @@ std::vector<GemmAlgorithm> possible_algorithms(const GemmProblem& problem, Prepa
     return {{columns_are_contiguous ? DotProducts : ScaledRows, false}};
   }
   // Packing widens, and a packed copy would undo what narrow weights save.
-  if (gemm.right_format != RightFormat::F32) return {{PackRight, false}};
+  if (gemm.right_format != WeightFormat::F32) return {{PackRight, false}};
   std::vector<GemmAlgorithm> algorithms{{PackRight, once}};
   if (columns_are_contiguous) algorithms.push_back({PackLeft, false});
   if (!problem.fits_winograd || prepacking == Prepacking::Never) return algorithms;

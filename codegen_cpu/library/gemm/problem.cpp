@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "codegen_cpu/library/for_isa.h"
+#include "codegen_cpu/kernels/kernels.h"
 
 namespace braze::codegen_cpu {
 namespace {
@@ -36,26 +36,30 @@ std::span<const std::int64_t> spatial(const Operand& operand) {
   return std::span(operand.sizes).subspan(2);
 }
 
-}  // namespace
-
-RightFormat GemmCall::right_format() const {
-  switch (right.type.dtype) {
-    case DType::BF16:
-      return RightFormat::BF16;
-    case DType::F16:
-      return RightFormat::F16;
-    case DType::I8:
-      return RightFormat::I8;
-    default:
-      return rounds_right ? RightFormat::RoundedF32 : RightFormat::F32;
-  }
+bool continues(const Layout& layout, int axis) {
+  return layout.sizes[axis + 1] == 1 ||
+         layout.strides[axis] == layout.sizes[axis + 1] * layout.strides[axis + 1];
 }
 
+void remove_axis(Layout& layout, int axis) {
+  layout.sizes.erase(layout.sizes.begin() + axis);
+  layout.strides.erase(layout.strides.begin() + axis);
+}
+
+void merge_axis(Layout& layout, int axis) {
+  if (layout.sizes[axis + 1] == 1) layout.strides[axis + 1] = layout.strides[axis];
+  layout.sizes[axis + 1] *= layout.sizes[axis];
+  remove_axis(layout, axis);
+}
+
+}  // namespace
+
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa) {
-  if (!call.is_integer()) return for_isa(isa, kGemmSse42, kGemmAvx2, kGemmAvx512);
-  if (host_has_amx(isa)) return kIntegerAmx;
-  return host_has_vnni(isa) ? for_isa(isa, kIntegerSse42, kIntegerAvx2Vnni, kIntegerAvx512Vnni)
-                            : for_isa(isa, kIntegerSse42, kIntegerAvx2, kIntegerAvx512);
+  const Kernels& kernels = kernels_for(isa);
+  if (!call.is_integer()) return kernels.gemm;
+  return host_has_amx(isa)    ? kernels.int8_amx
+         : host_has_vnni(isa) ? kernels.int8_vnni
+                              : kernels.int8;
 }
 
 bool is_depthwise(const node::Conv& settings, const Shape& weight) {
@@ -73,7 +77,7 @@ bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
 bool has_gemm_kernel(const GemmCall& call, Isa isa) {
   const Shape& right = call.right.type.shape;
   if (is_half(call.left.type.dtype)) return false;
-  if (!call.conv) return provably_le(1, call.left.type.shape.back());
+  if (!call.conv) return true;
   return has_conv_kernel(*call.conv, right, isa) &&
          (has_taps_innermost(call.right) || has_filter_layout(call.right, right[1], 1));
 }
@@ -90,7 +94,7 @@ GemmProblem::GemmProblem(const GemmCall& call, std::span<const std::int64_t> sym
       conv_(call.conv.value_or(node::Conv())) {
   if (operands.out.empty()) return;
   if (call.right_zeros) right_zeros_.emplace(*call.right_zeros, symbols);
-  gemm.right_format = call.right_format();
+  gemm.right_format = call.weights;
   gemm.left_fill = static_cast<std::uint8_t>(conv_.fill);
   if (is_conv) {
     describe_conv(has_taps_innermost(call.right));
@@ -99,18 +103,36 @@ GemmProblem::GemmProblem(const GemmCall& call, std::span<const std::int64_t> sym
   }
 }
 
+/// Leaves as few batch axes as the strides allow, none of extent 1.
+void GemmProblem::merge_batch_axes() {
+  auto& [a, b, out] = operands;
+  for (int axis = batch_rank() - 1; axis >= 0; --axis) {
+    const bool are_joined = continues(a, axis) && continues(out, axis);
+    if (out.sizes[axis] == 1) {
+      for (Operand* operand : {&a, &b, &out}) remove_axis(*operand, axis);
+    } else if (axis + 1 < batch_rank()) {
+      if (!are_joined || !continues(b, axis)) continue;
+      for (Operand* operand : {&a, &b, &out}) merge_axis(*operand, axis);
+    } else if (b.strides[axis] == 0 && are_joined &&
+               (a.strides.back() == 1 || a.sizes.back() == 1)) {
+      // Matrices that all meet the same `b` are one taller matrix.
+      for (Operand* operand : {&a, &out}) merge_axis(*operand, axis);
+      remove_axis(b, axis);
+    }
+  }
+}
+
 void GemmProblem::describe_matmul() {
-  operands.simplify();
+  merge_batch_axes();
   const auto& [a, b, out] = operands;
-  const int batch_rank = operands.batch_rank();
-  rows = out.sizes[batch_rank];
+  rows = out.sizes[batch_rank()];
   gemm.columns = out.sizes.back();
   batches = out.element_count() / (rows * gemm.columns);
   gemm.taps = 1;
   gemm.channels = a.sizes.back();
-  gemm.left_row_stride = a.strides[batch_rank];
+  gemm.left_row_stride = a.strides[batch_rank()];
   gemm.left_channel_stride = gemm.channels > 1 ? a.strides.back() : 1;
-  gemm.right_channel_stride = gemm.channels > 1 ? b.strides[batch_rank] : 1;
+  gemm.right_channel_stride = gemm.channels > 1 ? b.strides[batch_rank()] : 1;
   gemm.right_column_stride = gemm.columns > 1 ? b.strides.back() : 1;
 }
 
@@ -195,10 +217,10 @@ void GemmProblem::prepare_for(GemmMethod method) {
 Gemm GemmProblem::gemm_of(std::int64_t batch, const Frame& frame) const {
   const auto& [left, right, out] = operands;
   Gemm own = gemm;
-  own.left = left.address(
-      frame, is_conv ? batch * gemm.channels : offset_of(batch, left, operands.batch_rank()));
+  own.left =
+      left.address(frame, is_conv ? batch * gemm.channels : offset_of(batch, left, batch_rank()));
   own.right = right.address(frame, is_conv ? first_column(batch) * gemm.right_column_stride
-                                           : offset_of(batch, right, operands.batch_rank()));
+                                           : offset_of(batch, right, batch_rank()));
   if (right_zeros_) own.right_zeros = right_zeros_->data<std::int32_t>(frame) + first_column(batch);
   return own;
 }

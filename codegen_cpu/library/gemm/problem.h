@@ -6,19 +6,19 @@
 
 #include "codegen/jit/isa.h"
 #include "codegen_cpu/kernels/gemm_kernel.h"
-#include "codegen_cpu/library/batched_matmul.h"
+#include "codegen_cpu/library/operand.h"
 
 namespace braze::codegen_cpu {
 
-/// A Matmul or a Conv, with the layouts that matmul_step and conv_step ask for.
+/// A Matmul or a Conv. A matmul's operands have any batch strides, and one stride of 1 in their
+/// last two axes. Images and results are dense, and channels-last or row-major.
 struct GemmCall {
   std::optional<node::Conv> conv;
   TensorRef left, right, out;
   std::optional<TensorRef> right_zeros = {};
-  bool rounds_right = false;
+  WeightFormat weights = WeightFormat::F32;
 
   [[nodiscard]] bool is_integer() const { return out.type.dtype == DType::I32; }
-  [[nodiscard]] RightFormat right_format() const;
 };
 
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa);
@@ -63,7 +63,9 @@ class GemmProblem {
     return is_conv ? batch * gemm.columns : 0;
   }
 
-  BatchedMatmul operands;
+  struct {
+    Operand a, b, out;
+  } operands;
   Gemm gemm{};
   std::int64_t batches = 1;  ///< Of a convolution, its groups.
   std::int64_t rows = 0;     ///< 0 if the result is empty.
@@ -79,6 +81,8 @@ class GemmProblem {
     std::array<std::vector<std::uint64_t>, Windows::kAxes> inside;
   };
 
+  [[nodiscard]] int batch_rank() const { return operands.out.rank() - 2; }
+  void merge_batch_axes();
   void describe_matmul();
   void describe_conv(bool taps_innermost);
   const Windows* describe_windows(OwnedWindows& owned, std::span<const std::int64_t> counts,

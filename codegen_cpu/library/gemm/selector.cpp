@@ -25,7 +25,8 @@ Prepacking prepacking_for(const GemmCall& call, const Program& program) {
 
 /// All that a selection depends on, in this program.
 std::string description_of(const GemmCall& call, Prepacking prepacking) {
-  std::string text = to_string(call.conv ? NodeKind(*call.conv) : node::Matmul{call.rounds_right});
+  std::string text =
+      graph::to_string(call.conv ? NodeKind(*call.conv) : node::Matmul{call.weights});
   if (call.right_zeros) text += " with zeros";
   for (const TensorRef* tensor : {&call.left, &call.right}) {
     text += fmt::format(" {} {}", to_string(tensor->type), to_string(tensor->strides));
@@ -37,29 +38,27 @@ std::string description_of(const GemmCall& call, Prepacking prepacking) {
 std::string operands_of(const GemmCall& call, Isa isa) {
   if (call.is_integer() && host_has_amx(isa)) return "; int8 with VNNI and AMX";
   if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
-  constexpr std::array kFormats = {"", "; rounding float32 weights to bfloat16",
-                                   "; widening bfloat16 weights", "; widening float16 weights",
-                                   "; widening int8 weights"};
-  return kFormats.at(static_cast<std::size_t>(call.right_format()));
+  return call.weights == WeightFormat::F32
+             ? ""
+             : fmt::format("; reading {} weights", traits(call.weights).name);
 }
 
 }  // namespace
 
 std::optional<GemmCall> as_gemm(const Call& call) {
   const auto* conv = std::get_if<node::Conv>(&call.callee);
-  if (conv == nullptr && !std::holds_alternative<node::Matmul>(call.callee)) return std::nullopt;
+  if (!is_gemm(call.callee)) return std::nullopt;
   const std::vector<TensorRef>& in = call.arguments;
-  return GemmCall{
-      conv != nullptr ? std::optional(*conv) : std::nullopt,
-      in[0],
-      in[1],
-      call.results[0],
-      in.size() > 2 ? std::optional(in[2]) : std::nullopt,
-      conv != nullptr ? conv->rounds_right : std::get<node::Matmul>(call.callee).rounds_right};
+  return GemmCall{conv != nullptr ? std::optional(*conv) : std::nullopt,
+                  in[0],
+                  in[1],
+                  call.results[0],
+                  in.size() > 2 ? std::optional(in[2]) : std::nullopt,
+                  weight_format(call.callee)};
 }
 
 const Selection& GemmSelector::select(const GemmCall& call, const Program& program,
-                                      bool has_epilogue) {
+                                      bool must_be_ours) {
   // A GEMM that runs only once has nothing to gain from packing.
   const Prepacking prepacking = program.buffers[call.out.buffer].is_frozen()
                                     ? Prepacking::Never
@@ -70,17 +69,15 @@ const Selection& GemmSelector::select(const GemmCall& call, const Program& progr
     found = known_.emplace(description, choose(call, program.hints, prepacking, description)).first;
     found->second.has_frozen_weights = prepacking == Prepacking::Once;
   }
-  return has_epilogue && !found->second.is_ours ? for_epilogue_ : found->second;
+  return must_be_ours && !found->second.is_ours ? for_epilogue_ : found->second;
 }
 
 Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_t> hints,
                                Prepacking prepacking, const std::string& description) const {
   if (!has_gemm_kernel(call, isa_)) {
     return {.is_ours = false,
-            .reason = is_half(call.left.type.dtype)
-                          ? "oneDNN, for the processor's 16-bit instructions"
-                      : call.conv ? "oneDNN, as braze has no kernel for these settings"
-                                  : "oneDNN, as the depth may be 0"};
+            .reason = call.conv ? "oneDNN, as braze has no kernel for these settings"
+                                : "oneDNN, for the processor's 16-bit instructions"};
   }
   const GemmProblem problem(call, hints);
   if (problem.rows == 0 || problem.gemm.channels == 0) return {.reason = "empty"};
@@ -89,7 +86,7 @@ Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_
   const std::vector<GemmAlgorithm> algorithms =
       rank_algorithms(problem, gemm_kernel(call, isa_), prepacking);
   // Narrow operands have one algorithm only.
-  if (!autotune_ || call.right_format() != RightFormat::F32) {
+  if (!autotune_ || call.weights != WeightFormat::F32) {
     return {
         .algorithm = algorithms[0].prepacked ? std::optional(algorithms[0]) : std::nullopt,
         .reason = fmt::format("{}: {}{}", size, describe(algorithms[0]), operands_of(call, isa_))};

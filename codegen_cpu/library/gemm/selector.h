@@ -29,9 +29,9 @@ class GemmSelector {
   GemmSelector(Isa isa, bool autotune, const cache::CodeStore* cache)
       : isa_(isa), autotune_(autotune), cache_(cache) {}
 
-  /// Calls that are alike get the same answer. One with an epilogue is always ours, even if it
+  /// Calls that are alike get the same answer. One that has been fused `must_be_ours`, even if it
   /// comes from the cache and oneDNN has since been timed as faster.
-  const Selection& select(const GemmCall& call, const Program& program, bool has_epilogue);
+  const Selection& select(const GemmCall& call, const Program& program, bool must_be_ours);
 
  private:
   [[nodiscard]] Selection choose(const GemmCall& call, std::span<const std::int64_t> hints,

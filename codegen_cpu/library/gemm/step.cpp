@@ -6,6 +6,19 @@
 namespace braze::codegen_cpu {
 namespace {
 
+/// For a depth of 0, which a size that depends on data may be.
+constexpr GemmKernel kEmptySums{
+    1,
+    1,
+    1,
+    [](const Gemm& gemm, const Blocking&) { return gemm.columns * sizeof(float); },
+    [](const Gemm& gemm, const Blocking&, const Region& region, std::byte* scratch) {
+      std::memset(scratch, 0, gemm.columns * sizeof(float));
+      gemm.finish(gemm.context, region, reinterpret_cast<const float*>(scratch), 0);
+    },
+    nullptr,
+    nullptr};
+
 /// A GEMM with its sizes and its algorithm.
 class Prepared {
  public:
@@ -13,6 +26,11 @@ class Prepared {
            std::span<const std::int64_t> symbols, int threads)
       : problem(call, symbols), kernel(gemm_kernel(call, settings.isa)), packed_(settings.packed) {
     if (problem.rows == 0) return;
+    if (problem.gemm.channels == 0) {
+      kernel = kEmptySums;
+      choice = {{GemmMethod::ScaledRows, 0, 0, 0}, problem.rows, problem.gemm.columns};
+      return;
+    }
     const GemmAlgorithm algorithm = algorithm_for(settings.algorithm);
     problem.prepare_for(algorithm.method);
     choice = partition_gemm(problem, kernel, algorithm, threads);
@@ -193,54 +211,35 @@ class BoundGemm final : public BoundStep {
   std::int64_t across_ = 0;
 };
 
-/// A unit is one panel.
-class BoundPacking final : public BoundStep {
- public:
-  BoundPacking(const GemmCall& call, const GemmSettings& settings,
-               std::span<const std::int64_t> hints)
-      : prepared_(call, settings, hints, 1),
-        batches_(prepared_.problem.is_conv ? prepared_.problem.batches : 1),
-        panels_(divide_up(prepared_.problem.gemm.columns, prepared_.kernel.panel)) {}
-
-  [[nodiscard]] Work work() const override {
-    return {.units = batches_ * panels_, .cycles = batches_ * prepared_.packed_floats()};
-  }
-
-  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-           std::byte* /*scratch*/) const override {
-    for (std::int64_t unit = begin; unit < end; ++unit) {
-      const std::int64_t batch = unit / panels_;
-      prepared_.kernel.pack(prepared_.problem.gemm_of(batch, frame), prepared_.choice.blocking,
-                            unit % panels_ * prepared_.kernel.panel,
-                            prepared_.packed(batch, frame));
-    }
-  }
-
- private:
-  Prepared prepared_;
-  std::int64_t batches_;
-  std::int64_t panels_;
-};
-
 }  // namespace
 
-std::shared_ptr<const Step> gemm_step(GemmCall call, GemmSettings settings,
-                                      std::optional<Epilogue> epilogue) {
-  return make_step([call = std::move(call), settings, epilogue = std::move(epilogue)](
-                       std::span<const std::int64_t> symbols, int threads) {
+Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epilogue) {
+  return [call = std::move(call), settings, epilogue = std::move(epilogue)](
+             std::span<const std::int64_t> symbols, int threads) {
     return std::make_unique<BoundGemm>(call, settings, epilogue, symbols, threads);
-  });
+  };
 }
 
-std::shared_ptr<const Step> packing_step(GemmCall call, GemmSettings settings,
-                                         std::vector<std::int64_t> hints) {
+Step packing_step(GemmCall call, GemmSettings settings, std::vector<std::int64_t> hints) {
   // The left operand may have no memory yet, and is not read.
   call.left.buffer = call.right.buffer;
   call.right_zeros.reset();
-  return make_step([call = std::move(call), settings, hints = std::move(hints)](
-                       std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
-    return std::make_unique<BoundPacking>(call, settings, hints);
-  });
+  return [call = std::move(call), settings, hints = std::move(hints)](
+             std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
+    // A unit is one panel.
+    const auto prepared = std::make_shared<const Prepared>(call, settings, hints, 1);
+    const std::int64_t batches = prepared->problem.is_conv ? prepared->problem.batches : 1;
+    const std::int64_t panels = divide_up(prepared->problem.gemm.columns, prepared->kernel.panel);
+    return make_bound_step(
+        {.units = batches * panels, .cycles = batches * prepared->packed_floats()},
+        [=](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
+          for (std::int64_t unit = begin; unit < end; ++unit) {
+            prepared->kernel.pack(prepared->problem.gemm_of(unit / panels, frame),
+                                  prepared->choice.blocking, unit % panels * prepared->kernel.panel,
+                                  prepared->packed(unit / panels, frame));
+          }
+        });
+  };
 }
 
 }  // namespace braze::codegen_cpu

@@ -37,12 +37,10 @@ struct GemmSettings {
 };
 
 /// With an epilogue, the step itself writes nothing to `out`.
-std::shared_ptr<const Step> gemm_step(GemmCall call, GemmSettings settings,
-                                      std::optional<Epilogue> epilogue);
+Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epilogue);
 
 /// Packs the right operand, which has no symbols, for the algorithm of `settings`. `hints` are any
 /// symbols for which the result is not empty.
-std::shared_ptr<const Step> packing_step(GemmCall call, GemmSettings settings,
-                                         std::vector<std::int64_t> hints);
+Step packing_step(GemmCall call, GemmSettings settings, std::vector<std::int64_t> hints);
 
 }  // namespace braze::codegen_cpu

@@ -66,13 +66,12 @@ class Bench {
   /// The tasks of one call. Weights that are packed once hold made-up data already.
   [[nodiscard]] std::vector<Task> tasks_for(std::optional<GemmAlgorithm> algorithm) const {
     std::vector<Task> tasks;
-    const auto add = [&](const std::shared_ptr<const Step>& step) {
-      tasks.emplace_back(step->bind(hints_, threads_), 0, threads_);
+    const auto add = [&](const Step& step) {
+      tasks.emplace_back(step(hints_, threads_), 0, threads_);
     };
     if (!algorithm) {
       add(library_conv_ ? library_conv_->conv
-          : call_.conv  ? conv_step(call_.left, call_.right, call_.out, *call_.conv)
-                        : matmul_step(call_.left, call_.right, call_.out));
+                        : conv_step(call_.left, call_.right, call_.out, call_.conv.value()));
       return tasks;
     }
     const GemmSettings settings{isa_, algorithm, algorithm->prepacked ? kPacked : -1};
@@ -149,7 +148,7 @@ std::vector<Timing> time_gemm(GemmCall call, std::span<const std::int64_t> hints
     timings.push_back({algorithm});
     context += name(algorithm);
   }
-  timings.emplace_back();
+  if (call.conv) timings.emplace_back();
   const Digest key = digest_parts({"timing", context, description});
   if (cache == nullptr || !read_seconds(cache->get(key), timings)) {
     log_info("autotune", "timing {} candidates for {}", timings.size(), description);

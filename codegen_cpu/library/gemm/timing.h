@@ -14,8 +14,8 @@ struct Timing {
   double seconds = 0;
 };
 
-/// Times each algorithm and oneDNN on made-up data, unless the cache has their times. The fastest
-/// comes first. `description` tells the call from all others.
+/// Times each algorithm and, for a convolution, oneDNN on made-up data, unless the cache has their
+/// times. The fastest comes first. `description` tells the call from all others.
 std::vector<Timing> time_gemm(GemmCall call, std::span<const std::int64_t> hints,
                               std::span<const GemmAlgorithm> algorithms, Prepacking prepacking,
                               Isa isa, const std::string& description,

@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "codegen_cpu/library/direct_conv.h"
-#include "codegen_cpu/library/onednn/matmul.h"
 #include "codegen_cpu/library/onednn/onednn.h"
+#include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
 #include "runtime/arena.h"
 #include "support/log.h"
@@ -30,26 +29,6 @@ Operand in_onednn_order(Operand weight, const node::Conv& settings) {
   return weight;
 }
 
-/// A convolution that looks at one pixel at a time is [pixels, inputs] x [inputs, outputs].
-bool is_matmul(const Operand& weight, const node::Conv& settings) {
-  return settings.groups == 1 && all_equal(std::span(weight.sizes).subspan(2), 1) &&
-         all_equal(settings.stride, 1) && all_equal(settings.padding, 0) &&
-         all_equal(settings.output_padding, 0);
-}
-
-std::unique_ptr<const BoundStep> bind_as_matmul(const Operand& image, const Operand& weight,
-                                                const Operand& out, const node::Conv& settings,
-                                                int threads) {
-  if (!is_matmul(weight, settings)) return nullptr;
-  const std::int64_t inputs = image.sizes[1];
-  const std::int64_t outputs = out.sizes[1];
-  const std::int64_t pixels = out.element_count() / outputs;
-  Operand matrix = weight.view({inputs, outputs}, {weight.strides[1], weight.strides[0]});
-  if (!is_blas_matrix(matrix)) return nullptr;
-  return bind_matmul(image.view({pixels, inputs}, {inputs, 1}), std::move(matrix),
-                     out.view({pixels, outputs}, {outputs, 1}), threads);
-}
-
 dnnl::memory::desc channels_last(const Layout& layout) {
   using Tag = dnnl::memory::format_tag;
   const std::size_t rank = layout.sizes.size();
@@ -66,7 +45,7 @@ dnnl::primitive_desc describe_conv(const Layout& image, const Layout& weight, co
     return dnnl::convolution_forward::primitive_desc(
         onednn::engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
         channels_last(image), any_weight, channels_last(out), settings.stride, gaps,
-        settings.padding, padding_after, onednn::attributes(), /*allow_empty=*/true);
+        settings.padding, padding_after, onednn::attributes());
   }
   for (std::size_t k = 0; k < settings.output_padding.size(); ++k) {
     padding_after[k] -= settings.output_padding[k];
@@ -74,7 +53,7 @@ dnnl::primitive_desc describe_conv(const Layout& image, const Layout& weight, co
   return dnnl::deconvolution_forward::primitive_desc(
       onednn::engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
       channels_last(image), any_weight, channels_last(out), settings.stride, gaps, settings.padding,
-      padding_after, onednn::attributes(), /*allow_empty=*/true);
+      padding_after, onednn::attributes());
 }
 
 /// Gives axes of extent 1 the strides of a row-major tensor, by which oneDNN recognises layouts.
@@ -132,71 +111,11 @@ struct PackedWeight {
   dnnl::memory::desc layout;
 };
 
-class Packing final : public BoundStep {
- public:
-  Packing(const Operand& weight, const PackedWeight& packed)
-      : packer_(weight, packed.layout), buffer_(packed.buffer) {}
-
-  [[nodiscard]] Work work() const override {
-    return {.scratch_bytes = packer_.scratch_bytes(), .self_threaded = true};
-  }
-
-  void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
-           std::byte* scratch) const override {
-    packer_.pack(frame, static_cast<std::byte*>(frame.buffers[buffer_]), scratch);
-  }
-
- private:
-  WeightPacker packer_;
-  BufferId buffer_;
-};
-
-class Convolution final : public BoundStep {
- public:
-  Convolution(Operand image, const Operand& weight, Operand out,
-              const dnnl::primitive_desc& description, const std::optional<PackedWeight>& packed,
-              int threads)
-      : image_(std::move(image)),
-        out_(std::move(out)),
-        primitive_(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}),
-        threads_(threads) {
-    if (packed && packed->layout == description.weights_desc(0)) {
-      packed_ = packed->buffer;
-    } else {
-      packer_.emplace(weight, description.weights_desc(0));
-    }
-  }
-
-  [[nodiscard]] Work work() const override {
-    const std::size_t own = primitive_.scratch_bytes();
-    return {.scratch_bytes =
-                packer_ ? packer_->packed_bytes() + std::max(packer_->scratch_bytes(), own) : own,
-            .self_threaded = true};
-  }
-
-  void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
-           std::byte* scratch) const override {
-    const onednn::ScopedThreads scope(threads_);
-    std::byte* rest = scratch + (packer_ ? packer_->packed_bytes() : 0);
-    if (packer_) packer_->pack(frame, scratch, rest);
-    primitive_.run(
-        {image_.data(frame), packer_ ? scratch : frame.buffers[packed_], out_.data(frame)}, rest);
-  }
-
- private:
-  Operand image_, out_;
-  std::optional<WeightPacker> packer_;
-  BufferId packed_ = -1;  ///< Without a packer.
-  onednn::Primitive primitive_;
-  int threads_;
-};
-
 std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& given_weight,
                                            const Operand& out, const node::Conv& settings,
                                            const std::optional<PackedWeight>& packed, int threads) {
   if (out.empty() || image.empty() || given_weight.empty()) return bind_zeros(out);
   const Operand weight = in_onednn_order(given_weight, settings);
-  if (auto matmul = bind_as_matmul(image, weight, out, settings, threads)) return matmul;
 
   // Depthwise and small convolutions are bound by memory, not by their few multiply-adds.
   constexpr double kFewestMultiplyAdds = 32;
@@ -206,13 +125,27 @@ std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& 
   const onednn::ScopedThreads scope(threads);
   try {
     const dnnl::primitive_desc description = describe_conv(image, weight, out, settings);
-    const bool slow = !description || onednn::is_reference(description);
+    const bool slow = onednn::is_reference(description);
     log_at(slow ? LogLevel::Warn : LogLevel::Debug, "library", "convolution of {} by {}: {}{}",
-           to_string(image), to_string(given_weight),
-           description ? description.impl_info_str() : "plain loops",
+           to_string(image), to_string(given_weight), description.impl_info_str(),
            slow ? ", which is slow" : "");
-    if (!description) return bind_direct_conv(image, given_weight, out, settings);
-    return std::make_unique<Convolution>(image, weight, out, description, packed, threads);
+    const onednn::Primitive primitive(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
+    std::optional<WeightPacker> packer;
+    std::size_t scratch_bytes = primitive.scratch_bytes();
+    if (!packed || packed->layout != description.weights_desc(0)) {
+      packer.emplace(weight, description.weights_desc(0));
+      scratch_bytes = packer->packed_bytes() + std::max(packer->scratch_bytes(), scratch_bytes);
+    }
+    return make_bound_step(
+        {.scratch_bytes = scratch_bytes, .self_threaded = true},
+        [=](const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/, std::byte* scratch) {
+          const onednn::ScopedThreads scope(threads);
+          std::byte* rest = scratch + (packer ? packer->packed_bytes() : 0);
+          if (packer) packer->pack(frame, scratch, rest);
+          primitive.run({image.data(frame), packer ? scratch : frame.buffers[packed->buffer],
+                         out.data(frame)},
+                        rest);
+        });
   } catch (const dnnl::error& error) {
     fail(error.status == dnnl_out_of_memory ? ErrorKind::OutOfMemory : ErrorKind::Unsupported,
          "oneDNN cannot convolve {} by {}: {}", to_string(image), to_string(given_weight),
@@ -220,21 +153,19 @@ std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& 
   }
 }
 
-std::shared_ptr<const Step> make_conv_step(TensorRef image, TensorRef weight, TensorRef out,
-                                           node::Conv settings,
-                                           std::optional<PackedWeight> packed) {
-  return make_step([image = std::move(image), weight = std::move(weight), out = std::move(out),
-                    settings = std::move(settings), packed = std::move(packed)](
-                       std::span<const std::int64_t> symbols, int threads) {
+Step make_conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv settings,
+                    std::optional<PackedWeight> packed) {
+  return [image = std::move(image), weight = std::move(weight), out = std::move(out),
+          settings = std::move(settings),
+          packed = std::move(packed)](std::span<const std::int64_t> symbols, int threads) {
     return bind_conv({image, symbols}, {weight, symbols}, {out, symbols}, settings, packed,
                      threads);
-  });
+  };
 }
 
 }  // namespace
 
-std::shared_ptr<const Step> conv_step(TensorRef image, TensorRef weight, TensorRef out,
-                                      node::Conv settings) {
+Step conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv settings) {
   return make_conv_step(std::move(image), std::move(weight), std::move(out), std::move(settings),
                         std::nullopt);
 }
@@ -245,17 +176,21 @@ std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const Tensor
   const Operand pixels(image, hints);
   const Operand results(out, hints);
   const Operand filters = in_onednn_order({weight, hints}, settings);
-  if (pixels.empty() || results.empty() || filters.empty() || is_matmul(filters, settings))
-    return std::nullopt;
+  if (pixels.empty() || results.empty() || filters.empty()) return std::nullopt;
   try {
     const dnnl::primitive_desc description = describe_conv(pixels, filters, results, settings);
-    if (!description) return std::nullopt;
     const PackedWeight target{packed, description.weights_desc(0)};
     return PackedConv{
         divide_up(static_cast<std::int64_t>(target.layout.get_size()), sizeof(float)),
-        make_step([filters, target](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
-          return std::make_unique<Packing>(filters, target);
-        }),
+        [filters, target](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
+          const WeightPacker packer(filters, target.layout);
+          return make_bound_step(
+              {.scratch_bytes = packer.scratch_bytes(), .self_threaded = true},
+              [=](const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
+                  std::byte* scratch) {
+                packer.pack(frame, static_cast<std::byte*>(frame.buffers[target.buffer]), scratch);
+              });
+        },
         make_conv_step(image, weight, out, settings, target)};
   } catch (const dnnl::error&) {
     return std::nullopt;  // conv_step reports it, if real sizes meet it too.

@@ -56,11 +56,15 @@ class GpuDriver : public testing::TestWithParam<Vendor>, public Host {
     gpu.launches.clear();
   }
 
+  const FrozenValues* kept = nullptr;
+  const FrozenValues* frozen_values(std::span<const DLTensor> /*inputs*/) override { return kept; }
+
   void run(std::int64_t size = 100, int offset = 0, const FrozenValues* frozen = nullptr) {
+    kept = frozen;
     std::array shape{size, size};
     const DLTensor x{&input[offset], memory, 2, to_dlpack(DType::F32), shape.data(), nullptr, 0};
     const Executable& executable = *last.executable;
-    executable.run({&x, 1}, std::span(&size, executable.plan().symbol_count), *this, 1, {}, frozen);
+    executable.run({&x, 1}, std::span(&size, executable.plan().symbol_count), *this, 1);
     std::erase(gpu.calls, "allocate pinned");  // Only the process's first call has one.
   }
 
@@ -209,7 +213,7 @@ TEST_P(GpuDriver, TensorsOnAnotherDeviceAreRefused) {
   build(two_kernels());
   for (const DLDevice other : {kHost, DLDevice{vendor.memory, 0}}) {
     memory = other;
-    EXPECT_THROW(run(), InputMismatch);
+    EXPECT_THAT([&] { run(); }, ThrowsMessage<Error>(HasSubstr("was compiled as")));
   }
 }
 

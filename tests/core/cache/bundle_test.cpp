@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "support/files.h"
 #include "tests/core/scratch.h"
 
 namespace braze::cache {
@@ -25,9 +26,8 @@ class Bundle : public testing::Test {
 
   /// Why it is refused. That must leave nothing behind.
   [[nodiscard]] std::string refusal(const std::string& text, const Store& into) const {
-    std::istringstream in(text);
     try {
-      import_bundle(into, in);
+      import_bundle(into, text);
     } catch (const Error& error) {
       EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 1);
       return error.what();
@@ -42,15 +42,13 @@ class Bundle : public testing::Test {
 };
 
 TEST_F(Bundle, CarriesEntriesToAnotherFolder) {
-  std::istringstream in(bundle);
-  EXPECT_EQ(import_bundle(target, in), 2U);
+  EXPECT_EQ(import_bundle(target, bundle), 2U);
   EXPECT_EQ(target.get(digest("two\nlines")), "two\nlines");
   EXPECT_EQ(target.read(digest("one").hex()).value().label.description, "one");
 }
 
 TEST_F(Bundle, TheFirstVersionStillOpens) {
-  std::ifstream in("tests/core/cache/version_1.bundle", std::ios::binary);
-  EXPECT_EQ(import_bundle(target, in), 2U);
+  EXPECT_EQ(import_bundle(target, MappedFile("tests/core/cache/version_1.bundle").bytes()), 2U);
   EXPECT_EQ(target.get(digest("two\nlines")), "two\nlines");
 }
 
@@ -87,8 +85,7 @@ TEST_F(Bundle, ArrivesWholeOrNotAtAll) {
   target.put(digest("old"), {"kernel", "", ""}, "");
   fs::last_write_time(target.folder() / (digest("old").hex() + ".braze"),
                       fs::file_time_type::clock::now() - std::chrono::hours(1));
-  std::istringstream in(bundle);
-  import_bundle(target.with_limit(8192), in);
+  import_bundle(target.with_limit(8192), bundle);
   EXPECT_TRUE(target.get(digest("one")) && target.get(digest("two\nlines")));
   EXPECT_EQ(target.files().size(), 2U);
 }

@@ -79,7 +79,7 @@ class Harness : Host {
             as_symbols(tensor.layout.strides)};
   }
 
-  void prepare(std::shared_ptr<const Step> step) {
+  void prepare(Step step) {
     plan_.symbol_count = static_cast<int>(symbols_.size());
     plan_.steps = {{"the step", std::move(step), {}, {}}};
     executable_ = std::make_shared<Executable>(plan_);

@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "codegen/jit/isa.h"
-#include "codegen_cpu/kernels/gemm_kernel.h"
 #include "codegen_cpu/kernels/int8/gemm.h"
+#include "codegen_cpu/kernels/kernels.h"
 #include "support/namespaces.h"
 
 namespace braze::codegen_cpu {
 namespace {
 
-using sse42::Ints;
+using modelled::Ints;
 
 void add_quads(Ints& sums, Ints left, Ints right) {
   for (int k = 0; k < 16; ++k) {
@@ -109,7 +109,7 @@ void multiply(const GemmKernel& kernel, Matrices& own, std::int64_t lines, bool 
     }
   };
   const Blocking blocking{GemmMethod::Integer, own.depth, 64, lines};
-  std::vector<float> packed(sse42::round_up(own.columns, kernel.panel) *
+  std::vector<float> packed(modelled::round_up(own.columns, kernel.panel) *
                             (((own.depth + 3) / 4) + 1));
   for (std::int64_t column = 0; prepacks && column < own.columns; column += kernel.panel)
     kernel.pack(gemm, blocking, column, packed.data());
@@ -119,13 +119,13 @@ void multiply(const GemmKernel& kernel, Matrices& own, std::int64_t lines, bool 
 }
 
 std::vector<GemmKernel> kernels_for_host() {
-  std::vector kernels{sse42::kInteger<PlainQuadDot>,
-                      sse42::kIntegerInTiles<PlainTiles, PlainQuadDot>, kIntegerSse42};
-  if (host_supports(Isa::Avx2)) kernels.push_back(kIntegerAvx2);
-  if (host_has_vnni(Isa::Avx2)) kernels.push_back(kIntegerAvx2Vnni);
-  if (host_supports(Isa::Avx512)) kernels.push_back(kIntegerAvx512);
-  if (host_has_vnni(Isa::Avx512)) kernels.push_back(kIntegerAvx512Vnni);
-  if (host_has_amx(Isa::Avx512)) kernels.push_back(kIntegerAmx);
+  std::vector kernels{modelled::kInteger<PlainQuadDot>,
+                      modelled::kIntegerInTiles<PlainTiles, PlainQuadDot>, sse42::kKernels.int8};
+  if (host_supports(Isa::Avx2)) kernels.push_back(avx2::kKernels.int8);
+  if (host_has_vnni(Isa::Avx2)) kernels.push_back(avx2::kKernels.int8_vnni);
+  if (host_supports(Isa::Avx512)) kernels.push_back(avx512::kKernels.int8);
+  if (host_has_vnni(Isa::Avx512)) kernels.push_back(avx512::kKernels.int8_vnni);
+  if (host_has_amx(Isa::Avx512)) kernels.push_back(avx512::kKernels.int8_amx);
   return kernels;
 }
 

@@ -84,7 +84,7 @@ TEST(GraphText, ErrorsNameTheLineAndTheCause) {
       {"min(", deep, "line 4: an expression is more than 64 levels deep"},
       {"nonzero\"", "nonzero", "line 19: expected a closing quote"},
       {"output %17 [1]", "output %17 []", "line 27: output %17 needs one stride"},
-      {"symbol", "\xFF\xFE", "UTF-16"},
+      {"symbol", "\xFF\xFE", "line 1: the text is not UTF-8"},
   };
   for (const auto& damage : cases) {
     EXPECT_THAT([&] { parse_graph(replaced(kEveryKind, damage[0], damage[1])); },

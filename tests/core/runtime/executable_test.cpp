@@ -47,13 +47,11 @@ TEST(Executable, NamesAMismatchedInputBeforeDoingAnything) {
   try {
     executable.run({&tensor, 1}, Numbers{4}, host, 1);
     FAIL();
-  } catch (const InputMismatch& error) {
-    EXPECT_EQ(error.input(), 0);
+  } catch (const Error& error) {
     EXPECT_STREQ(error.what(),
                  "input 0 is i64[4] with strides [2], but was compiled as i64[4] with strides [1]");
   }
   EXPECT_TRUE(host.events.empty());
-  EXPECT_EQ(executable.input_layout(0, Numbers{4}).strides, Numbers{1});
   EXPECT_FALSE(executable.updates_input(0));
   EXPECT_EQ(error_of([&] { executable.run({}, Numbers{4}, host, 1); }).kind(),
             ErrorKind::InvalidArgument);

@@ -13,8 +13,8 @@ class Freezing : public testing::Test {
     const BufferId second = plan.buffer(Buffer::Kind::Input, 3, 1);
     const BufferId passing = plan.buffer(Buffer::Kind::Frozen, 3);
     kept = {plan.buffer(Buffer::Kind::Frozen, 3), plan.buffer(Buffer::Kind::Frozen, 3)};
-    steps = {&plan.add_flip(first, passing, kLarge), &plan.add_flip(passing, kept[0], kSmall),
-             &plan.add_flip(second, kept[1], kSmall)};
+    steps = {plan.add_flip(first, passing, kLarge), plan.add_flip(passing, kept[0], kSmall),
+             plan.add_flip(second, kept[1], kSmall)};
     plan.frozen_steps = std::exchange(plan.steps, {});
     plan.add(1, {}, [](const Frame&, std::int64_t, std::byte*) {}, kept);
     plan.lifetimes = lifetimes_in(plan.steps, plan.buffers);
@@ -34,13 +34,11 @@ class Freezing : public testing::Test {
     return {read(kept[0]), read(kept[1])};
   }
 
-  [[nodiscard]] Numbers runs() const {
-    return {*steps[0]->binds, *steps[1]->binds, *steps[2]->binds};
-  }
+  [[nodiscard]] Numbers runs() const { return {*steps[0].binds, *steps[1].binds, *steps[2].binds}; }
 
   TestPlan plan{0};
   std::vector<BufferId> kept;
-  std::vector<const TestStep*> steps;
+  std::vector<TestStep> steps;
   std::vector<Numbers> inputs{{1, 2, 3}, {10, 20, 30}};
   FrozenValues values;
 };
@@ -57,7 +55,7 @@ TEST_F(Freezing, OnlyWhatFollowsFromAChangeRunsAgain) {
 
 TEST_F(Freezing, AnInputOfAnotherShapeIsRefusedBeforeAnythingRuns) {
   inputs[1].pop_back();
-  EXPECT_THROW(refresh({}), InputMismatch);
+  EXPECT_THROW(refresh({}), Error);
   EXPECT_EQ(runs(), (Numbers{0, 0, 0}));
 }
 

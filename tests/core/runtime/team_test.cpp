@@ -42,13 +42,13 @@ TEST_P(Team, ThreadsGetContiguousRangesAndScratchAPageApart) {
 TEST_P(Team, StepsSideBySideDoEachUnitOnceAndInOrder) {
   const Numbers sizes = {500, 7, 0, 500};
   std::vector<Numbers> counts;
-  std::vector<std::shared_ptr<const Step>> steps;
+  std::vector<Step> steps;
   for (const std::int64_t size : sizes) {
     const Body count = [&counts, k = counts.size()](const Frame&, std::int64_t unit, std::byte*) {
       counts[k][unit] += 1 + (k == 3 ? counts[0][unit] : 0);
     };
     counts.emplace_back(size);
-    steps.push_back(std::make_shared<TestStep>(size, BoundStep::Work{.cycles = kLarge}, count));
+    steps.push_back(TestStep{size, {.cycles = kLarge}, count});
   }
   TestPlan plan = flips({kSmall});
   plan.add({"siblings", side_by_side(steps), {}, {}});
@@ -75,15 +75,16 @@ struct Streaming final : BoundStep {
 
 TEST_P(Team, AStepIsToldTheWeightsThatItsThreadNeedsNext) {
   Numbers fetched;
-  const auto streaming = [&](std::int64_t name) {
-    return make_step([&fetched, name](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
+  const auto streaming = [&](std::int64_t name) -> Step {
+    return [&fetched, name](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
       return std::make_unique<Streaming>(name, fetched);
-    });
+    };
   };
   std::vector<Task> tasks;
   for (const auto& step :
-       {streaming(1), streaming(0), side_by_side({streaming(2), streaming(3)}), streaming(4)}) {
-    tasks.emplace_back(step->bind({}, GetParam()), 0, GetParam());
+       {streaming(1), streaming(0), side_by_side(std::vector<Step>{streaming(2), streaming(3)}),
+        streaming(4)}) {
+    tasks.emplace_back(step({}, GetParam()), 0, GetParam());
   }
   std::int32_t status = 0;
   run_tasks(tasks, GetParam(), {.status = &status}, nullptr);

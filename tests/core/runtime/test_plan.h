@@ -24,37 +24,22 @@ inline std::int64_t* numbers(const Frame& frame, BufferId id) {
 }
 
 /// Calls `body` for each unit.
-class TestStep final : public Step {
- public:
-  TestStep(Expr units, BoundStep::Work work, Body body)
-      : units_(std::move(units)), work_(work), body_(std::move(body)) {}
-
-  [[nodiscard]] std::unique_ptr<const BoundStep> bind(std::span<const std::int64_t> symbols,
-                                                      int /*threads*/) const override {
+struct TestStep {
+  std::unique_ptr<const BoundStep> operator()(std::span<const std::int64_t> symbols,
+                                              int /*threads*/) const {
     ++*binds;
-    auto bound = std::make_unique<Bound>();
-    bound->own_work = work_;
-    bound->own_work.units = units_.evaluate(symbols);
-    bound->body = body_;
-    return bound;
+    BoundStep::Work own = work;
+    own.units = units.evaluate(symbols);
+    return make_bound_step(own, [body = body](const Frame& frame, std::int64_t begin,
+                                              std::int64_t end, std::byte* scratch) {
+      for (std::int64_t unit = begin; unit < end; ++unit) body(frame, unit, scratch);
+    });
   }
 
-  std::unique_ptr<std::atomic<int>> binds = std::make_unique<std::atomic<int>>(0);
-
- private:
-  struct Bound final : BoundStep {
-    [[nodiscard]] Work work() const override { return own_work; }
-    void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-             std::byte* scratch) const override {
-      for (std::int64_t unit = begin; unit < end; ++unit) body(frame, unit, scratch);
-    }
-    Work own_work;
-    Body body;
-  };
-
-  Expr units_;
-  BoundStep::Work work_;
-  Body body_;
+  Expr units;
+  BoundStep::Work work;
+  Body body;
+  std::shared_ptr<std::atomic<int>> binds = std::make_shared<std::atomic<int>>(0);
 };
 
 /// A plan over int64 vectors.
@@ -77,15 +62,15 @@ struct TestPlan : Plan {
     steps.push_back(std::move(step));
   }
 
-  const TestStep& add(const Expr& units, BoundStep::Work work, Body body,
-                      std::vector<BufferId> reads = {}, std::vector<BufferId> writes = {}) {
-    const auto step = std::make_shared<const TestStep>(units, work, std::move(body));
+  TestStep add(const Expr& units, BoundStep::Work work, Body body, std::vector<BufferId> reads = {},
+               std::vector<BufferId> writes = {}) {
+    TestStep step{units, work, std::move(body)};
     add({"a test step", step, std::move(reads), std::move(writes)});
-    return *step;
+    return step;
   }
 
   /// to = reversed(from) + 1, so that each thread reads what another wrote.
-  const TestStep& add_flip(BufferId from, BufferId to, std::int64_t cycles) {
+  TestStep add_flip(BufferId from, BufferId to, std::int64_t cycles) {
     const Expr size = buffers[to].type.shape[0];
     const Body flip = [=, count = symbol_count](const Frame& frame, std::int64_t k, std::byte*) {
       const std::int64_t last = size.evaluate({frame.symbols, frame.symbols + count}) - 1;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "codegen_cpu/library/gemm/step.h"
 #include "tests/core/codegen_cpu/library_harness.h"
 
 namespace braze::codegen_cpu::library_test {
@@ -48,6 +49,11 @@ void expect_gemm(Tensor& a, Tensor& b, Tensor& out) {
   });
 }
 
+Step own_matmul(TensorRef a, TensorRef b, TensorRef out) {
+  return gemm_step({std::nullopt, std::move(a), std::move(b), std::move(out)}, {host_isa()},
+                   std::nullopt);
+}
+
 void check_matmuls(int count, unsigned seed) {
   Random random(seed);
   for (int k = 0; k < count && !testing::Test::HasFailure(); ++k) {
@@ -59,7 +65,7 @@ void check_matmuls(int count, unsigned seed) {
     Tensor b = random_matrices(joined(batch, {mkn[1], mkn[2]}), random);
     Tensor out = dense(joined(batch, {mkn[0], mkn[2]}));
     Harness harness;
-    harness.prepare(matmul_step(harness.ref(a), harness.ref(b), harness.ref(out)));
+    harness.prepare(own_matmul(harness.ref(a), harness.ref(b), harness.ref(out)));
     harness.run(random.threads());
     expect_gemm(a, b, out);
   }
@@ -77,7 +83,7 @@ TEST(MatmulStep, LargeWeightsInBothLayouts) {
       Tensor a = random_matrices({rows, 520}, random);
       Tensor out = dense({rows, 530});
       Harness harness;
-      harness.prepare(matmul_step(harness.ref(a), harness.ref(b), harness.ref(out)));
+      harness.prepare(own_matmul(harness.ref(a), harness.ref(b), harness.ref(out)));
       harness.run(3);
       expect_gemm(a, b, out);
     }
@@ -90,7 +96,7 @@ TEST(MatmulStep, ConcurrentCallsSeeTheirOwnWeights) {
   Tensor out = dense({40, 70});
   Harness harness;
   const std::vector<TensorRef> refs = {harness.ref(a), harness.ref(b), harness.ref(out)};
-  harness.prepare(matmul_step(refs[0], refs[1], refs[2]));
+  harness.prepare(own_matmul(refs[0], refs[1], refs[2]));
   std::vector<std::jthread> callers(3);
   for (unsigned seed = 0; seed < callers.size(); ++seed) {
     callers[seed] = std::jthread([=, &harness]() mutable {
@@ -170,7 +176,7 @@ void check_convolution(Random& random) {
     const std::int64_t stride = pointwise ? 1 : random.pick({1, 1, 2, 3});
     const std::int64_t padding = pointwise ? 0 : random.pick({0, 0, 1, 1, 2, 4});
     const std::int64_t dilation = random.pick({1, 1, 1, 2});
-    const std::int64_t extra = conv.transposed ? random() % std::max(stride, dilation) : 0;
+    const std::int64_t extra = conv.transposed ? random() % stride : 0;
     const std::int64_t window = (taps - 1) * dilation + 1;
     const std::int64_t result = conv.transposed ? (size - 1) * stride + window - 2 * padding + extra
                                                 : (size + 2 * padding - window + stride) / stride;

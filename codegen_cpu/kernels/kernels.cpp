@@ -1,0 +1,21 @@
+#include "codegen_cpu/kernels/kernels.h"
+
+#include "codegen_cpu/kernels/attention/attention.h"
+#include "codegen_cpu/kernels/gemm/gemm.h"
+#include "codegen_cpu/kernels/int8/gemm.h"
+
+namespace braze::codegen_cpu::BRAZE_ISA {
+
+constinit const Kernels kKernels{
+    .gemm = kGemm,
+    .attention = kAttention,
+    .int8 = kInteger<PairDot>,
+#if defined(__AVX2__)
+    .int8_vnni = kInteger<QuadDot>,
+#endif
+#if defined(__AVX512F__)
+    .int8_amx = kIntegerInTiles<Amx, QuadDot>,
+#endif
+};
+
+}  // namespace braze::codegen_cpu::BRAZE_ISA

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "codegen/jit/isa.h"
+#include "codegen_cpu/kernels/attention_kernel.h"
+#include "codegen_cpu/kernels/gemm_kernel.h"
+
+// Hand-written kernels that take any size at run time. They are built ahead of time, once for each
+// x86 level, so that a new model has only its pointwise code and reductions to compile.
+
+namespace braze::codegen_cpu {
+
+struct Kernels {
+  GemmKernel gemm;
+  AttentionKernel attention;
+  /// Their `lanes` are a whole panel. The last two need that extension too.
+  GemmKernel int8, int8_vnni = {}, int8_amx = {};
+};
+
+// clang-format off
+namespace sse42 { extern const Kernels kKernels; }
+namespace avx2 { extern const Kernels kKernels; }
+namespace avx512 { extern const Kernels kKernels; }
+// clang-format on
+
+inline const Kernels& kernels_for(codegen::Isa isa) {
+  if (isa == codegen::Isa::Avx512) return avx512::kKernels;
+  return isa == codegen::Isa::Avx2 ? avx2::kKernels : sse42::kKernels;
+}
+
+}  // namespace braze::codegen_cpu

@@ -1,4 +1,0 @@
-#include "codegen_cpu/kernels/attention/attention.h"
-
-constinit const braze::codegen_cpu::AttentionKernel braze::codegen_cpu::kAttentionAvx512 =
-    braze::codegen_cpu::avx512::kAttention;
