@@ -19,8 +19,12 @@ Plan empty_plan(const Program& program) {
 
 PlannedStep planned_step(const ProgramStep& step, const std::string& name) {
   Footprint footprint = footprint_of(step);
-  PlannedStep planned{
-      name, {}, std::move(footprint.reads), std::move(footprint.writes), has_check(step)};
+  PlannedStep planned{name,
+                      {},
+                      std::move(footprint.reads),
+                      std::move(footprint.writes),
+                      has_check(step),
+                      is_control_flow(step)};
   if (const node::HostCall* host = host_call_of(step)) {
     const auto& call = std::get<Call>(step.action);
     HostStep action{host->id, call.arguments, {}, host->defines};

@@ -11,12 +11,13 @@
 
 namespace braze::codegen {
 
-/// How one step was made, for people. `kind` is empty for a host call and for a frozen step.
+/// How one step was made, for people. `kind` is empty for a host call, control flow and a frozen
+/// step.
 struct StepNotes {
   std::string kind;
   std::string schedule;
-  std::string source;
-  int position = 0;  ///< Among the plan's steps. Merged steps share one.
+  std::vector<std::string> sources = {};  ///< Each is compiled by itself.
+  int position = 0;                       ///< Among the plan's steps. Merged steps share one.
 };
 
 /// Of distinct kernels.
@@ -57,7 +58,8 @@ class Backend {
 /// A plan with the program's buffers, symbols and faults, and no step yet.
 Plan empty_plan(const Program& program);
 
-/// A step with its name and footprint. Only that of a host call has its action already.
+/// A step with its name and footprint. Only that of a host call has its action already. The
+/// pipeline adds that of control flow.
 PlannedStep planned_step(const ProgramStep& step, const std::string& name);
 
 /// The ops and source lines behind these steps, for the cache's listing.

@@ -1,5 +1,7 @@
 #include "codegen_cpu/backend.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 
@@ -20,13 +22,8 @@
 namespace braze::codegen_cpu {
 namespace {
 
-using Loaded = std::shared_ptr<const LoadedCode>;
-
-/// Makes a step, once its source, if it has any, is compiled.
-struct StepFactory {
-  std::function<Step(const Loaded&)> make;
-  int source = -1;
-};
+/// Makes a step, once all sources are compiled.
+using StepFactory = std::function<Step(const LoadedKernels&)>;
 
 /// A step of the plan before anything is compiled. Merged steps give it several parts.
 struct PendingStep {
@@ -47,23 +44,16 @@ class Generator {
       const ProgramStep& step = program_.steps[k];
       Footprint footprint = footprint_of(step);
       StepNotes& notes = code_.notes.emplace_back();
-      StepFactory& part =
-          pending.parts.emplace_back(factory_for(step, end > first + 1, footprint.reads, notes));
-      if (!notes.source.empty()) {
-        part.source = static_cast<int>(sources_.size());
-        sources_.push_back({names[k], notes.source, [this, &step] {
-                              auto details = describe_origins({&step, 1}, program_);
-                              details["loops"] = to_string(step);
-                              return details;
-                            }});
-      }
+      current_ = {&step, &names[k]};
+      if (StepFactory part = factory_for(step, end > first + 1, footprint.reads, notes))
+        pending.parts.push_back(std::move(part));
       std::ranges::copy(footprint.reads, std::back_inserter(pending.planned.reads));
       std::ranges::copy(footprint.writes, std::back_inserter(pending.planned.writes));
     }
     const bool frozen = is_frozen(program_.steps[first], program_);
     for (StepNotes& notes : std::span(code_.notes).subspan(first)) {
-      notes.position = static_cast<int>(steps_.size());
       if (frozen) notes = {};
+      notes.position = static_cast<int>(steps_.size());
     }
     (frozen ? frozen_steps_ : steps_).push_back(std::move(pending));
   }
@@ -73,9 +63,7 @@ class Generator {
     code_.counts = loaded.counts;
     const auto complete = [&](PendingStep& pending) {
       std::vector<Step> parts;
-      for (const auto& [make, source] : pending.parts) {
-        if (make) parts.push_back(make(source < 0 ? nullptr : loaded.code[source]));
-      }
+      for (const StepFactory& make : pending.parts) parts.push_back(make(loaded));
       if (!parts.empty()) pending.planned.action = side_by_side(std::move(parts));
       return std::move(pending.planned);
     };
@@ -88,18 +76,35 @@ class Generator {
 
  private:
   static StepFactory ready(Step step) {
-    return {[step = std::move(step)](const Loaded&) { return step; }};
+    return [step = std::move(step)](const LoadedKernels&) { return step; };
+  }
+
+  /// Has this text compiled for the current step, and gives its position among the loaded code.
+  std::size_t add_source(const std::string& text, StepNotes& notes) {
+    notes.sources.push_back(text);
+    sources_.push_back({*current_.name, text, [this, step = current_.step] {
+                          auto details = describe_origins({step, 1}, program_);
+                          details["loops"] = to_string(*step);
+                          return details;
+                        }});
+    return sources_.size() - 1;
   }
 
   /// `reads` gets the packed weights that the step reads.
   StepFactory factory_for(const ProgramStep& step, bool is_merged, std::vector<BufferId>& reads,
                           StepNotes& notes) {
     const auto* call = std::get_if<Call>(&step.action);
-    if (call == nullptr) return kernel_factory(std::get<Kernel>(step.action), notes);
+    if (call == nullptr) {
+      const Schedule schedule =
+          schedule_kernel(detach(std::get<Kernel>(step.action), program_), isa_, estimates_);
+      notes = {"generated", describe(schedule)};
+      return kernel_factory(schedule, notes);
+    }
     const std::optional<GemmCall> gemm = as_gemm(*call);
     if (!gemm) return library_factory(*call, notes);
-    const Selection& selection = selector_.select(*gemm, program_, is_merged || call->epilogue);
-    notes = {gemm->conv ? "conv" : "matmul", selection.reason, ""};
+    const Selection& selection =
+        selector_.select(*gemm, program_, is_merged || !step.kernels().empty());
+    notes = {gemm->conv ? "conv" : "matmul", selection.reason};
     if (selection.is_ours) return gemm_factory(*call, *gemm, selection, reads, notes);
     if (!gemm->conv) return ready(matmul_step(gemm->left, gemm->right, gemm->out));
     const auto buffer = static_cast<BufferId>(code_.plan.buffers.size());
@@ -113,24 +118,45 @@ class Generator {
     return ready(packed->conv);
   }
 
-  StepFactory kernel_factory(const Kernel& kernel, StepNotes& notes) const {
-    const Estimates estimates(program_.hints);
-    Schedule schedule = schedule_kernel(detach(kernel, program_), isa_, estimates);
-    EmittedKernel emitted = emit_kernel(schedule);
-    notes = {"generated", describe(schedule), emitted.source};
-    return {[schedule = std::move(schedule), emitted = std::move(emitted), estimates](
-                const Loaded& code) { return kernel_step(schedule, emitted, code, estimates); }};
+  StepFactory kernel_factory(const Schedule& schedule, StepNotes& notes) {
+    const EmittedKernel emitted = emit_kernel(schedule);
+    return [this, schedule, emitted,
+            source = add_source(emitted.source, notes)](const LoadedKernels& loaded) {
+      return kernel_step(schedule, emitted, loaded.code[source], estimates_);
+    };
+  }
+
+  /// The prologue is a kernel like any other, to which its operand looks like a whole buffer.
+  std::function<std::optional<OperandKernel>(const LoadedKernels&)> prologue_factory(
+      const Call& call, StepNotes& notes) {
+    if (call.prologues.empty()) return [](const LoadedKernels&) { return std::nullopt; };
+    ensure(call.prologues.size() == 1,
+           "the CPU computes only one operand of a matmul in a prologue");
+    const Prologue& prologue = call.prologues[0];
+    DetachedKernel detached = detach(prologue.kernel, program_);
+    const auto operand =
+        std::ranges::find(detached.buffer_ids, call.arguments[prologue.operand].buffer);
+    detached.buffers.at(operand - detached.buffer_ids.begin()).kind = Buffer::Kind::Temporary;
+    const Schedule schedule = schedule_kernel(detached, isa_, estimates_);
+    notes.schedule += fmt::format("; a prologue computes the {} operand",
+                                  prologue.operand == 0 ? "left" : "right");
+    return [make = kernel_factory(schedule, notes), operand = prologue.operand,
+            count = program_.buffers.size(),
+            lines =
+                schedule.runs.empty() ? 1 : schedule.runs[0].granule](const LoadedKernels& loaded) {
+      return OperandKernel{operand, make(loaded), lines, count};
+    };
   }
 
   StepFactory library_factory(const Call& call, StepNotes& notes) const {
-    if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
+    if (const auto attention = as_standard_attention(call.callee)) {
       const AttentionCall own{*attention, call.arguments, call.results};
-      notes = {"attention", describe_attention(own, program_.hints, isa_), ""};
+      notes = {"attention", describe_attention(own, program_.hints, isa_)};
       return ready(attention_step(own, isa_));
     }
     const auto* sort = std::get_if<node::ArgSort>(&call.callee);
     if (sort == nullptr) return {};
-    notes = {"sort", "stable, row by row", ""};
+    notes = {"sort", "stable, row by row"};
     return ready(arg_sort_step(call.arguments[0], call.results[0], *sort));
   }
 
@@ -158,16 +184,20 @@ class Generator {
         reads.push_back(settings.packed);
       }
     }
-    const EmittedEpilogue emitted =
-        call.epilogue ? emit_epilogue(call, program_, isa_) : EmittedEpilogue();
-    notes.source = emitted.source;
-    return {[gemm, settings, emitted](const Loaded& code) {
-      if (!code) return gemm_step(gemm, settings, std::nullopt);
+    const auto prologue = prologue_factory(call, notes);
+    if (!call.epilogue)
+      return [=](const LoadedKernels& loaded) {
+        return gemm_step(gemm, settings, std::nullopt, prologue(loaded));
+      };
+    const EmittedEpilogue emitted = emit_epilogue(call, program_, isa_);
+    return [=, source = add_source(emitted.source, notes)](const LoadedKernels& loaded) {
+      const std::shared_ptr<const LoadedCode>& code = loaded.code[source];
       auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
       return gemm_step(gemm, settings,
                        Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element,
-                                emitted.epilogue_operands});
-    }};
+                                emitted.epilogue_operands},
+                       prologue(loaded));
+    };
   }
 
   /// Adds the step that packs the right operand, unless it is frozen and has been packed before.
@@ -191,6 +221,11 @@ class Generator {
   Isa isa_;
   GemmSelector& selector_;
   Code code_;
+  Estimates estimates_{program_.hints};
+  struct {
+    const ProgramStep* step;
+    const std::string* name;
+  } current_{};
   std::vector<KernelSource> sources_;
   std::vector<PendingStep> steps_;
   std::vector<PendingStep> frozen_steps_;
@@ -225,13 +260,14 @@ std::string CpuBackend::listing(const Program& program, std::span<const std::str
   for (const StepNotes& notes : generate(program, names).notes) {
     if (notes.kind.empty()) continue;
     text += fmt::format("// step {}, {}: {}\n", notes.position, notes.kind, notes.schedule);
-    if (form == Listing::Source || notes.source.empty()) {
-      text += notes.source + "\n";
+    if (form == Listing::Source || notes.sources.empty()) {
+      text += fmt::format("{}\n", fmt::join(notes.sources, ""));
       continue;
     }
-    for (const auto& [name, code] :
-         disassemble(compile_to_object(prelude() + notes.source, isa_), "x86-64")) {
-      text += fmt::format("{}:\n{}\n", name, code);
+    for (const std::string& source : notes.sources) {
+      for (const auto& [name, code] :
+           disassemble(compile_to_object(prelude() + source, isa_), "x86-64"))
+        text += fmt::format("{}:\n{}\n", name, code);
     }
   }
   return text;

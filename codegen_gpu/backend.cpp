@@ -42,6 +42,7 @@ Tuning GpuBackend::tuning() const {
   return {.enough_rows = 2.0 * target_.architecture.compute_units,
           .channels_last_filters = true,
           .merges_steps = false,
+          .has_prologues = false,
           .gpu_threads = target_.architecture.enough_threads()};
 }
 
@@ -113,13 +114,15 @@ Code GpuBackend::generate(const Program& program, std::span<const std::string> n
     const bool frozen = is_frozen(program.steps[step], program);
     std::vector<PlannedStep>& steps = frozen ? plan.frozen_steps : plan.steps;
     steps.push_back(planned_step(program.steps[step], names[step]));
+    code.notes[step].position = static_cast<int>(steps.size()) - 1;
     if (k == built.steps.size() || built.steps[k] != step) continue;
     GpuKernel& kernel = built.kernels[k];
     LoadedKernel loaded{module, compiled.numbers[k++], unaligned_loader(kernel, names[step])};
-    if (!frozen) {
-      code.notes[step] = {kernel.kind, kernel.schedule, source_of(kernel, loaded.number),
-                          static_cast<int>(steps.size()) - 1};
-    }
+    if (!frozen)
+      code.notes[step] = {kernel.kind,
+                          kernel.schedule,
+                          {source_of(kernel, loaded.number)},
+                          code.notes[step].position};
     steps.back().action = launch_step(std::move(kernel), std::move(loaded));
   }
   plan.lifetimes = lifetimes_in(plan.steps, plan.buffers);

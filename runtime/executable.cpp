@@ -59,10 +59,12 @@ struct Executable::State {
   State(Plan whole_plan, bool check)
       : plan(std::move(whole_plan)), check_overruns(check && !plan.has_device_memory()) {
     for (std::size_t k = 0; k < plan.steps.size(); ++k) {
+      // A loop might never end on what a failed check has left.
+      awaits_checks[k] = plan.steps[k].is_control_flow;
       for (const BufferId id : plan.steps[k].writes) {
         const Buffer& buffer = plan.buffers.at(id);
         if (buffer.kind == Buffer::Kind::Input)
-          updated_inputs[buffer.index] = changes_input[k] = true;
+          updated_inputs[buffer.index] = awaits_checks[k] = true;
       }
     }
   }
@@ -87,7 +89,7 @@ struct Executable::State {
   const int input_count = count_of(Buffer::Kind::Input, plan);
   const int output_count = count_of(Buffer::Kind::Output, plan);
   std::vector<bool> updated_inputs = std::vector<bool>(input_count);
-  std::vector<bool> changes_input = std::vector<bool>(plan.steps.size());  ///< By step.
+  std::vector<bool> awaits_checks = std::vector<bool>(plan.steps.size());  ///< By step.
   std::vector<BindingCache> bindings = std::vector<BindingCache>(phases.size());
 };
 
@@ -240,8 +242,9 @@ class Executable::Call {
 
   void run_native(std::span<const Task> tasks, int team) {
     std::int32_t status = 0;
-    const Frame frame{buffers_.data(), symbols_.data(), &status, stream_,
-                      watch_ ? watch_->status() : nullptr};
+    const Frame frame{
+        buffers_.data(), symbols_.data(), &status, stream_, watch_ ? watch_->status() : nullptr, {},
+        &host_};
     if (plan_.device) return run_on_device(tasks, frame);
     run_tasks(tasks, team, frame, step_scratch_);
     raise_fault(status);
@@ -252,7 +255,7 @@ class Executable::Call {
     const bool waits = !plan_.has_device_memory() || device.is_synchronous() || !seconds_.empty();
     try {
       for (const Task& task : tasks) {
-        if (state_.changes_input[task.position]) await_checks();
+        if (state_.awaits_checks[task.position]) await_checks();
         run_tasks({&task, 1}, 1, frame, step_scratch_);
         if (watch_ && plan_.steps[task.position].has_checks) watch_->follow_checks();
       }

@@ -66,6 +66,9 @@ class Host {
   /// No later step uses this result. When a call throws, the host frees the rest unasked.
   virtual void release(int /*id*/, int /*index*/) {}
 
+  /// Asked now and then during a loop. It throws if the user wants the call to stop.
+  virtual void check_interrupt() {}
+
   /// If so, each native step runs by itself between these two calls, as for a profiler's events.
   /// A step that throws is never left.
   [[nodiscard]] virtual bool watches_steps() const { return false; }

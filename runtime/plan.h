@@ -27,6 +27,7 @@ struct PlannedStep {
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
   bool has_checks = false;
+  bool is_control_flow = false;
 };
 
 /// The error that a failed Assert raises.

@@ -11,6 +11,8 @@
 
 namespace braze::runtime {
 
+class Host;
+
 /// What a step sees of one call.
 struct Frame {
   void* const* buffers = nullptr;  ///< By BufferId.
@@ -22,6 +24,7 @@ struct Frame {
   std::int32_t* device_status = nullptr;
   /// The weights that this thread needs next, for a step that streams weights to fetch as it ends.
   MemoryRuns upcoming = {};
+  Host* host = nullptr;  ///< Only a self-threaded step may use it.
 };
 
 /// A step whose sizes are known. It is kept and shared by every call with those sizes, concurrent

@@ -9,17 +9,22 @@
 #include "codegen/jit/code_names.h"
 #include "graph/ir/printer.h"
 #include "graph/ir/verifier.h"
+#include "graph/passes/attention_expansion.h"
 #include "graph/passes/attention_fusion.h"
 #include "graph/passes/node_order.h"
 #include "lowering/from_graph/lower.h"
+#include "lowering/from_graph/subgraphs.h"
 #include "lowering/ir/printer.h"
+#include "lowering/ir/step_order.h"
 #include "lowering/ir/verifier.h"
 #include "lowering/passes/epilogue_fusion.h"
 #include "lowering/passes/in_place.h"
 #include "lowering/passes/memory_plan.h"
 #include "lowering/passes/merge_stages.h"
 #include "lowering/passes/merge_steps.h"
+#include "lowering/passes/prologue_fusion.h"
 #include "lowering/text/parser.h"
+#include "runtime/control_flow.h"
 #include "runtime/executable.h"
 #include "support/log.h"
 
@@ -49,6 +54,8 @@ class Pipeline {
   Pipeline(const Options& options, std::optional<DLDevice> memory,
            const cache::CodeStore* store = nullptr)
       : options_(options),
+        memory_(memory),
+        store_(store),
         dump_(options.dump_dir),
         cache_(options.store()),
         backend_(
@@ -60,7 +67,7 @@ class Pipeline {
   Program to_loops(Graph graph) {
     graph = eliminate_dead_code(std::move(graph));
     if (options_.fuse) graph = fuse_attention(std::move(graph));
-    graph = hoist_checks(std::move(graph));
+    graph = hoist_checks(expand_attention(std::move(graph)));
     verify(graph);
     dump_.write("1_graph.txt", [&] { return to_string(graph); });
 
@@ -77,6 +84,7 @@ class Pipeline {
     for (const std::string& refusal : refusals_) log_debug("fusion", "{}", refusal);
     merge_stages(program);
     shrink_temporaries(program);
+    if (options_.fuse && backend_->tuning().has_prologues) fuse_prologues(program, is_ours);
     if (options_.fuse) overwrite_dead_operands(program);
     backend_->adapt_loops(program);
     if (backend_->tuning().merges_steps) merge_steps(program, is_ours);
@@ -90,6 +98,9 @@ class Pipeline {
     Code code = backend_->generate(program, step_names(program));
     std::vector<KernelReport> kernels = kernel_reports(program, code);
     dump_sources(dump_, *backend_, kernels);
+    for (std::size_t k = 0; k < program.steps.size(); ++k) {
+      if (is_control_flow(program.steps[k])) add_control_flow(program, k, code, kernels);
+    }
     auto executable = std::make_shared<const Executable>(std::move(code.plan));
 
     count(code.counts);
@@ -103,12 +114,49 @@ class Pipeline {
 
   std::string to_listing(Graph graph, Listing form) {
     const Program program = to_loops(std::move(graph));
-    return backend_->listing(program, step_names(program), form);
+    std::string text = backend_->listing(program, step_names(program), form);
+    for (const ProgramStep& step : program.steps) {
+      for (Graph& subgraph : subgraphs_to_compile(step, program))
+        text += "// A subgraph.\n" +
+                Pipeline(options_, memory_, store_).to_listing(std::move(subgraph), form);
+    }
+    return text;
   }
 
  private:
+  /// Compiles the subgraphs of step `k`, and gives it its action in the plan.
+  void add_control_flow(const Program& program, std::size_t k, Code& code,
+                        std::vector<KernelReport>& kernels) const {
+    const auto& call = std::get<Call>(program.steps[k].action);
+    const bool is_loop = std::holds_alternative<node::While>(call.callee);
+    const int position = code.notes[k].position;
+    const auto later = [&](const KernelReport& kernel) { return kernel.step > position; };
+    std::vector<KernelReport> reports{
+        {.name = code.plan.steps[position].description,
+         .kind = is_loop ? "while_loop" : "cond",
+         .schedule = "runs the kernels of its subgraphs, which follow",
+         .loops = to_string(program.steps[k]),
+         .source = {},
+         .origins = {},
+         .step = position}};
+    for (const int origin : program.steps[k].origins)
+      reports[0].origins.push_back(program.origins[origin]);
+    std::vector<std::shared_ptr<const Executable>> parts;
+    for (Graph& subgraph : subgraphs_to_compile(program.steps[k], program)) {
+      Compiled part = compile(std::move(subgraph), options_, memory_.value(), store_);
+      parts.push_back(std::move(part.executable));
+      for (KernelReport& kernel : part.kernels)
+        reports.emplace_back(std::move(kernel)).step = KernelReport::kInSubgraph;
+    }
+    kernels.insert(std::ranges::find_if(kernels, later), reports.begin(), reports.end());
+    code.plan.steps[position].action =
+        (is_loop ? while_step : cond_step)({parts[0], parts[1], call.arguments, call.results});
+  }
+
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   const Options& options_;
+  std::optional<DLDevice> memory_;
+  const cache::CodeStore* store_;
   Dump dump_;
   cache::Store cache_;
   std::unique_ptr<Backend> backend_;

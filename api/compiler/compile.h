@@ -15,13 +15,16 @@ namespace braze::api {
 
 /// What one native step of an executable is, for people.
 struct KernelReport {
+  static constexpr int kInSubgraph = -1;
+
   std::string name;
-  std::string kind;      ///< "generated", "matmul", "conv", "attention" or "sort".
+  std::string
+      kind;  ///< "generated", "matmul", "conv", "attention", "sort", "cond" or "while_loop".
   std::string schedule;  ///< What was picked, and why.
   std::string loops;     ///< The loop nest's text.
   std::string source;    ///< Generated C++ or HIP, without the prelude.
   std::vector<Origin> origins;
-  int step = 0;            ///< The position among the executable's steps.
+  int step = 0;            ///< The position among the executable's steps, or kInSubgraph.
   std::int64_t flops = 0;  ///< Like `bytes`, at the hinted sizes.
   std::int64_t bytes = 0;
 };

@@ -56,13 +56,14 @@ std::vector<KernelReport> kernel_reports(const Program& program, const Code& cod
     const ProgramStep& step = program.steps[k];
     const StepNotes& notes = code.notes[k];
     if (notes.kind.empty()) continue;
-    KernelReport report{.name = code.plan.steps[notes.position].description,
-                        .kind = notes.kind,
-                        .schedule = notes.schedule,
-                        .loops = to_string(step),
-                        .source = notes.source,
-                        .origins = {},
-                        .step = notes.position};
+    KernelReport report{
+        .name = code.plan.steps[notes.position].description,
+        .kind = notes.kind,
+        .schedule = notes.schedule,
+        .loops = to_string(step),
+        .source = fmt::format("{}", fmt::join(notes.sources, "// Compiled by itself.\n")),
+        .origins = {},
+        .step = notes.position};
     for (const int origin : step.origins) report.origins.push_back(program.origins[origin]);
     const StepCost cost = cost_of(step, program);
     report.flops = cost.flops;

@@ -60,18 +60,17 @@ class Meter {
   }
 
   [[nodiscard]] double multiply_adds(const Call& call) const {
-    const Shape& first = call.arguments.front().type.shape;
-    const Shape& second =
-        call.arguments.at(std::min<std::size_t>(1, call.arguments.size() - 1)).type.shape;
+    if (!is_gemm(call.callee) && attention_settings(call.callee) == nullptr) return 0;
+    const Shape& first = call.arguments[0].type.shape;
+    const Shape& second = call.arguments[1].type.shape;
     const double results = elements(call.results.front().type.shape);
     if (std::holds_alternative<node::Matmul>(call.callee)) return results * size(first.back());
-    if (const auto* attention = std::get_if<node::Attention>(&call.callee)) {
-      if (!attention->gradient) return (elements(first) + results) * size(second[2]);
-      return (3 * results + 2 * elements(call.arguments[3].type.shape)) * size(second[2]);
-    }
-    const auto* conv = std::get_if<node::Conv>(&call.callee);
-    if (conv == nullptr) return 0;
-    return (conv->transposed ? elements(first) : results) * elements(std::span(second).subspan(1));
+    if (std::holds_alternative<node::Attention>(call.callee))
+      return (elements(first) + results) * size(second[2]);
+    if (const auto* conv = std::get_if<node::Conv>(&call.callee))
+      return (conv->transposed ? elements(first) : results) *
+             elements(std::span(second).subspan(1));
+    return (3 * results + 2 * elements(call.arguments[3].type.shape)) * size(second[2]);
   }
 
   const Program& program_;

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "graph/ir/printer.h"
+#include "graph/ir/standard_attention.h"
 #include "graph/text/parser.h"
+#include "graph/text/text_reader.h"
 #include "runtime/arena.h"
 #include "runtime/tensor.h"
 #include "support/file_format.h"
@@ -17,7 +19,7 @@
 namespace braze::api {
 namespace {
 
-constexpr FileFormat kFormat{"braze model", 1, "a model from braze.export"};
+constexpr FileFormat kFormat{"braze model", 2, "a model from braze.export"};
 constexpr std::size_t kPage = 4096;
 constexpr int kManifestDepth = 5;
 constexpr std::int64_t kSeed = -1;
@@ -118,8 +120,24 @@ std::vector<std::string_view> checked_blobs(const Manifest& manifest, std::strin
   return blobs;
 }
 
-ClosedGraph graph_of(const GraphRecord& record, const Manifest& manifest) {
-  ClosedGraph closed{parse_graph(record.text), manifest.arguments, {}, {}};
+/// Version 1 wrote flags where attention now has subgraphs.
+std::optional<NodeKind> read_version_1_kind(TextReader& in, std::span<const TensorType> inputs) {
+  if (!in.accept("attention")) return std::nullopt;
+  return StandardAttention{to_double(in.scalar()),
+                           in.boolean(),
+                           in.accept("plain"),
+                           in.accept("else") ? std::optional(to_double(in.scalar())) : std::nullopt,
+                           in.accept("dropout") ? to_double(in.scalar()) : 0,
+                           in.accept("gradient")}
+      .to_node(inputs);
+}
+
+ClosedGraph graph_of(const GraphRecord& record, const Manifest& manifest, int version) {
+  ClosedGraph closed{
+      version == 1 ? parse_older_graph(record.text, read_version_1_kind) : parse_graph(record.text),
+      manifest.arguments,
+      {},
+      {}};
   Graph& graph = closed.graph;
   demand(graph.inputs.size() == manifest.arguments.size() + record.weights.size() &&
              graph.outputs.size() == manifest.results.size() &&
@@ -188,7 +206,7 @@ void write_model(const ModelFile& model, std::ostream& out) {
 
 ModelFile read_model(std::string_view bytes, const std::shared_ptr<const void>& owner) {
   std::string_view rest = bytes;
-  kFormat.take_version(rest);
+  const int version = kFormat.take_version(rest);
   const Manifest manifest = take_manifest(rest);
   const std::vector<std::string_view> blobs =
       checked_blobs(manifest, bytes, bytes.size() - rest.size());
@@ -205,7 +223,7 @@ ModelFile read_model(std::string_view bytes, const std::shared_ptr<const void>& 
                   manifest.gpus,
                   manifest.release};
   for (const GraphRecord& record : manifest.graphs) {
-    ClosedGraph& closed = model.graphs.emplace_back(graph_of(record, manifest));
+    ClosedGraph& closed = model.graphs.emplace_back(graph_of(record, manifest, version));
     for (const std::int64_t position : record.weights) {
       const auto blob = position == kSeed ? std::nullopt : std::optional(blob_at(position));
       closed.weights.push_back(

@@ -12,7 +12,7 @@ Value matmul(Value a, Value b) { return a.builder->matmul(a, b); }
 struct Attention {
   Value query, key, value;
   std::optional<Value> mask;
-  node::Attention settings;
+  StandardAttention settings;
   std::optional<Value> seeds = {};
   /// What the query has been multiplied by, if the scale is not a constant.
   std::optional<Value> factor = {};
@@ -33,7 +33,7 @@ struct Attention {
     for (const auto& last : {mask, seeds}) {
       if (last) inputs.push_back(*last);
     }
-    node::Attention own = settings;
+    StandardAttention own = settings;
     own.gradient = !for_gradient.empty();
     return query.builder->attention(inputs, own);
   }

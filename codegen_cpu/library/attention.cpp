@@ -105,7 +105,7 @@ class Problem {
     return block;
   }
 
-  node::Attention settings;
+  StandardAttention settings;
   std::vector<Operand> arguments, results;
 
  private:

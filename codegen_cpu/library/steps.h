@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "codegen/jit/isa.h"
+#include "graph/ir/standard_attention.h"
 #include "graph/ir/storage.h"
 #include "runtime/step.h"
 
@@ -33,7 +34,7 @@ std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const Tensor
 
 /// The last stride is 1, or for the mask 0 or 1; the others are free.
 struct AttentionCall {
-  node::Attention settings;
+  StandardAttention settings;
   std::vector<TensorRef> arguments, results;
 };
 

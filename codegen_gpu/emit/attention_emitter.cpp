@@ -8,6 +8,7 @@
 #include "codegen/expression_printer.h"
 #include "codegen_gpu/emit/emitters.h"
 #include "codegen_gpu/emit/kernel_writer.h"
+#include "graph/ir/standard_attention.h"
 #include "lowering/ir/estimates.h"
 #include "support/dropout.h"
 
@@ -29,6 +30,10 @@ constexpr int kGradientKeys = 32;
 constexpr int kGradientDepth = 64;
 /// With more registers than this for tiles, too few are left for addresses.
 constexpr int kTileRegisters = 128;
+
+StandardAttention settings_of(const Call& call) {
+  return as_standard_attention(call.callee).value();
+}
 
 int in_fragments(double size, int most) {
   return static_cast<int>(std::min<double>(std::ceil(size / 16) * 16, most));
@@ -69,7 +74,7 @@ std::string number(double value) {
   return constant_text(convert(value, DType::F32), DType::F32, 1) + "[0]";
 }
 
-void emit_adjustment(const Call& call, const node::Attention& settings, KernelWriter& out) {
+void emit_adjustment(const Call& call, const StandardAttention& settings, KernelWriter& out) {
   out.block(
       "const auto adjust = [&](i64 query, i64 key, f32 dot)",
       [&] {
@@ -89,7 +94,7 @@ void emit_adjustment(const Call& call, const node::Attention& settings, KernelWr
       ";");
 }
 
-void emit_dropout(const Call& call, const node::Attention& settings, KernelWriter& out) {
+void emit_dropout(const Call& call, const StandardAttention& settings, KernelWriter& out) {
   out.block(
       "const auto drop = [&](i64 query, i64 key) -> f32",
       [&] {
@@ -107,7 +112,7 @@ void emit_dropout(const Call& call, const node::Attention& settings, KernelWrite
 }
 
 /// Declares `tensors`, and for a gradient also `gradients`.
-void emit_tensors(const Call& call, const node::Attention& settings, KernelWriter& out) {
+void emit_tensors(const Call& call, const StandardAttention& settings, KernelWriter& out) {
   const auto matrix = [&](const std::string& name, const TensorRef& tensor,
                           std::string_view head = "head") {
     out.add_tensor(name, tensor);
@@ -154,7 +159,7 @@ GpuKernel finish(KernelWriter out, std::string_view reason, DType dtype,
 
 GpuKernel emit_tiled(const Call& call, const Architecture& architecture, AttentionMethod method,
                      Tiles tiles) {
-  const auto& settings = std::get<node::Attention>(call.callee);
+  const StandardAttention settings = settings_of(call);
   const Shape& q = call.arguments[0].type.shape;
   const Shape& v = call.arguments[2].type.shape;
   const DType dtype = call.arguments[0].type.dtype;
@@ -203,7 +208,7 @@ GpuKernel emit_decode(const Call& call, const EmitContext& context, double width
   out.for_each_block(std::nullopt, [&] {
     out.line("const i64 unit = div(block, parts), part = block - unit * parts;");
     out.decode(place, "unit");
-    emit_tensors(call, std::get<node::Attention>(call.callee), out);
+    emit_tensors(call, settings_of(call), out);
     out.line("Decoder<{}, {}, decltype(tensors)> decoder{{tensors, query, first_column}};", threads,
              readers);
     out.line("f32* partials = scratch + unit * splits * decoder.kPartial;");
@@ -239,7 +244,7 @@ GpuKernel emit_decode(const Call& call, const EmitContext& context, double width
 }  // namespace
 
 Candidates emit_attention(const Call& call, const EmitContext& context) {
-  const auto& settings = std::get<node::Attention>(call.callee);
+  const StandardAttention settings = settings_of(call);
   const Shape& q = call.arguments[0].type.shape;
   const Shape& v = call.arguments[2].type.shape;
   const int bytes = byte_size(call.arguments[0].type.dtype);

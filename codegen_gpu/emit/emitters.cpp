@@ -5,10 +5,9 @@ namespace braze::codegen_gpu {
 Candidates emit_step(const ProgramStep& step, const EmitContext& context) {
   const auto* call = std::get_if<Call>(&step.action);
   if (call == nullptr) return emit_loops(std::get<Kernel>(step.action), context);
-  if (std::holds_alternative<node::HostCall>(call->callee)) return {};
   if (std::holds_alternative<node::ArgSort>(call->callee)) return emit_sort(*call, context);
-  if (std::holds_alternative<node::Attention>(call->callee)) return emit_attention(*call, context);
-  return emit_gemm(*call, context);
+  if (attention_settings(call->callee) != nullptr) return emit_attention(*call, context);
+  return is_gemm(call->callee) ? emit_gemm(*call, context) : Candidates();
 }
 
 }  // namespace braze::codegen_gpu

@@ -21,7 +21,7 @@ struct EmitContext {
 /// Kernels that do the same with blocks of different shapes. The first is expected to be fastest.
 using Candidates = std::vector<GpuKernel>;
 
-/// None for a host call.
+/// None for a host call or for control flow.
 Candidates emit_step(const ProgramStep& step, const EmitContext& context);
 
 Candidates emit_loops(const Kernel& kernel, const EmitContext& context);

@@ -62,11 +62,12 @@ std::optional<Value> with_int8_weights(Node matmul, Value left, Value right) {
 Graph rewrite_gemms(Graph graph) {
   using namespace pattern;
   const std::vector<bool> rounded = only_used_rounded(graph);
-  const Pattern root = either({kind<node::Attention>(), kind<node::Matmul>(), kind<node::Conv>()});
+  const Pattern root = either({kind<node::Attention>(), kind<node::AttentionGradient>(),
+                               kind<node::Matmul>(), kind<node::Conv>()});
   return rewrite(std::move(graph), root, [&](const Site& site) -> std::optional<Value> {
     const auto& [matcher, id, node, builder, copies] = site;
     // Attention on half operands also rounds its weights, which a float32 result would show.
-    if (const auto* attention = node.as<node::Attention>())
+    if (const auto attention = as_standard_attention(node.kind))
       return rounded[id] ? with_narrow_operands(site, attention->matrices()) : std::nullopt;
     const auto* conv = node.as<node::Conv>();
     const Value left = site.input(0);

@@ -239,17 +239,40 @@ Value Builder::conv(Value image, Value weight, node::Conv settings, Shape shape)
   return add(std::move(settings), {image, weight}, {DType::F32, std::move(shape)});
 }
 
-Value Builder::attention(std::vector<Value> inputs, node::Attention settings) {
+Value Builder::attention(std::vector<Value> inputs, const StandardAttention& settings) {
   Shape shape = inputs[0].shape();
   if (const auto mask = settings.mask_among(inputs.size())) {
     inputs[*mask] = broadcast(inputs[*mask], {shape[0], shape[1], shape[2], inputs[1].size(2)});
   }
   if (!settings.gradient) shape.back() = inputs[2].size(3);
-  return add(settings, inputs, {DType::F32, shape});
+  std::vector<TensorType> types;
+  for (const Value input : inputs) types.push_back(input.node().type);
+  return add(settings.to_node(types), inputs, {DType::F32, shape});
 }
 
 Value Builder::side_result(Value call, int index) {
   return add(node::SideResult{index}, {call}, result_types(graph_, call.node()).at(index));
+}
+
+std::vector<Value> Builder::control_flow(NodeKind kind, const std::vector<Value>& inputs) {
+  const Value call = add(std::move(kind), inputs, {DType::Bool, {}});
+  std::vector<Value> results(result_types(graph_, call.node()).size() - 1);
+  for (int k = 0; k < std::ssize(results); ++k) results[k] = side_result(call, k + 1);
+  return results;
+}
+
+std::vector<Value> Builder::splice(const Graph& subgraph, std::span<const Value> inputs) {
+  std::vector<Value> copies;
+  for (const Node& node : subgraph.nodes) {
+    std::vector<Value> operands;
+    for (const NodeId id : node.inputs) operands.push_back(copies[id]);
+    const auto* input = node.as<node::Input>();
+    copies.push_back(input != nullptr ? broadcast(inputs[input->index], node.type.shape)
+                                      : add(node.kind, operands, node.type));
+  }
+  std::vector<Value> outputs;
+  for (const Output& output : subgraph.outputs) outputs.push_back(copies[output.value]);
+  return outputs;
 }
 
 void Builder::require(Value condition, ErrorKind kind, std::string message) {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/ir/graph.h"
+#include "graph/ir/standard_attention.h"
 
 namespace braze::graph {
 
@@ -77,8 +77,12 @@ class Builder {
   /// `shape` is the result's.
   Value conv(Value image, Value weight, node::Conv settings, Shape shape);
   /// Broadcasts the mask.
-  Value attention(std::vector<Value> inputs, node::Attention settings);
+  Value attention(std::vector<Value> inputs, const StandardAttention& settings);
   Value side_result(Value call, int index);
+  /// The results of a Cond or a While.
+  std::vector<Value> control_flow(NodeKind kind, const std::vector<Value>& inputs);
+  /// Adds a copy of the subgraph's nodes, and gives its outputs.
+  std::vector<Value> splice(const Graph& subgraph, std::span<const Value> inputs);
 
   /// Makes the call fail, before any input is changed, unless all of `condition` is true.
   void require(Value condition, ErrorKind kind, std::string message);

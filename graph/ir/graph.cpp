@@ -28,13 +28,33 @@ NodeKind with_weight_format(NodeKind kind, WeightFormat format) {
   return kind;
 }
 
+const node::AttentionSettings* attention_settings(const NodeKind& kind) {
+  if (const auto* forward = std::get_if<node::Attention>(&kind)) return forward;
+  return std::get_if<node::AttentionGradient>(&kind);
+}
+
+std::vector<Subgraph> control_flow_subgraphs(const NodeKind& kind) {
+  if (const auto* cond = std::get_if<node::Cond>(&kind)) return {cond->if_true, cond->if_false};
+  if (const auto* loop = std::get_if<node::While>(&kind)) return {loop->condition, loop->body};
+  return {};
+}
+
+Graph with_symbols(const Subgraph& subgraph, std::vector<std::int64_t> hints,
+                   LowerBounds lower_bounds) {
+  Graph graph = *subgraph;
+  graph.hints = std::move(hints);
+  graph.lower_bounds = std::move(lower_bounds);
+  return graph;
+}
+
 bool is_view(const Node& node) {
   const auto* reindex = node.as<node::Reindex>();
   return reindex != nullptr && node.inputs.size() == 1 && reindex->map.conditions.empty();
 }
 
 bool has_effect(const Node& node) {
-  return node.as<node::Assert>() != nullptr || node.as<node::HostCall>() != nullptr;
+  return node.as<node::Assert>() || node.as<node::HostCall>() || node.as<node::Cond>() ||
+         node.as<node::While>();
 }
 
 std::vector<NodeId> results_of(const Graph& graph) {
@@ -45,12 +65,18 @@ std::vector<NodeId> results_of(const Graph& graph) {
 }
 
 std::vector<TensorType> result_types(const Graph& graph, const Node& node) {
-  const auto* attention = node.as<node::Attention>();
-  if (attention == nullptr) return {node.type};
+  if (!attention_settings(node.kind)) {
+    std::vector<TensorType> types{node.type};
+    const std::vector<Subgraph> subgraphs = control_flow_subgraphs(node.kind);
+    if (subgraphs.empty()) return types;
+    for (const Output& output : subgraphs[1]->outputs)
+      types.push_back((*subgraphs[1])[output.value].type);
+    return types;
+  }
   const auto for_each_head = [&](const Expr& length, const Expr& width) {
     return TensorType{DType::F32, {node.type.shape[0], node.type.shape[1], length, width}};
   };
-  if (!attention->gradient) return {node.type, for_each_head(node.type.shape[2], 2)};
+  if (node.as<node::Attention>()) return {node.type, for_each_head(node.type.shape[2], 2)};
   const Shape& keys = graph[node.inputs[1]].type.shape;
   const Shape& values = graph[node.inputs[2]].type.shape;
   return {node.type, for_each_head(keys[2], keys[3]), for_each_head(values[2], values[3])};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -36,6 +37,11 @@ struct IndexMap {
   std::vector<Expr> conditions = {};
   bool operator==(const IndexMap&) const = default;
 };
+
+struct Graph;
+/// A function that a node holds. It sees only its own inputs, and the symbols of the graph around
+/// it. It has no updates and no host calls, and its strides mean nothing: the lowering picks them.
+using Subgraph = std::shared_ptr<const Graph>;
 
 namespace node {
 
@@ -120,36 +126,44 @@ struct Conv {
   bool may_spread_error = false;
 };
 
-/// softmax(scale * q k^T + mask) v in float32; a row with every key masked gives zeros.
-/// Inputs: q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], where G divides H, and optionally a
-/// mask [B, H, L, S], either float32 or bool (true takes part). Causal hides keys after the
-/// query's own position. Its side result is the statistics [B, H, L, 2]: a query's weights are
-/// e^(score - the first) * the second.
-struct Attention {
+/// What an Attention and its gradient have in common. A subgraph's extra inputs are inputs of the
+/// node, after its fixed ones: first those of `score_mod`, then those of `mask`.
+struct AttentionSettings {
   double scale = 1;
-  bool causal = false;
-  /// As in a plain softmax, a row with every key masked gives NaN.
+  /// As in a plain softmax, a row with every key masked gives NaN. Otherwise it gives zeros.
   bool plain_softmax = false;
-  /// What replaces the scores that a bool mask hides. Without it, they have -inf added.
-  std::optional<double> fill = {};
   /// The chance that a weight is dropped. Unless it is 0, the last input is the int32 seeds
   /// [B, H, L, 1] that support/dropout.h describes.
   double dropout = 0;
-  /// The node is the gradient of q, and its side results are those of k and v for each of the H
-  /// heads. After v come the result's gradient, and statistics whose third entry is the dot
-  /// product of that with the result.
-  bool gradient = false;
-
-  /// How many inputs are queries, keys, values or a gradient.
-  [[nodiscard]] std::size_t matrices() const { return gradient ? 4 : 3; }
-  /// Where the mask is among `count` inputs, if there is one.
-  [[nodiscard]] std::optional<std::size_t> mask_among(std::size_t count) const {
-    const std::size_t position = gradient ? 5 : 3;
-    return position + (dropout > 0 ? 1 : 0) < count ? std::optional(position) : std::nullopt;
-  }
+  /// Both may be null. This one changes its first input, the scaled scores [B, H, L, S].
+  Subgraph score_mod = {};
+  /// Gives bool [B, H, L, S]. A key takes no part where it is false, whatever its score.
+  Subgraph mask = {};
 };
 
-/// Result number `index` of its input, an Attention, whose own value is number 0.
+/// softmax(score_mod(scale * q k^T)) v in float32, over the keys that the mask leaves. Inputs:
+/// q [B, H, L, D], k [B, G, S, D] and v [B, G, S, E], where G divides H. Its side result is the
+/// statistics [B, H, L, 2]: a query's weights are e^(score - the first) * the second.
+struct Attention : AttentionSettings {};
+
+/// The gradient of q. Its side results are those of k and v, for each of the H heads. Inputs: q, k,
+/// v, the result's gradient, and statistics whose third entry is its dot product with the result.
+struct AttentionGradient : AttentionSettings {};
+
+/// Runs one of two subgraphs. Inputs: a bool scalar, then those of the subgraphs. It has no value
+/// itself: its side results are the outputs.
+struct Cond {
+  Subgraph if_true, if_false;
+};
+
+/// Runs `body` for as long as `condition` gives true. Both take all the node's inputs, of which
+/// the body's outputs replace the first. It has no value itself: its side results are those first
+/// inputs at the end.
+struct While {
+  Subgraph condition, body;
+};
+
+/// Result number `index` of its input, whose own value is number 0.
 struct SideResult {
   int index = 1;
 };
@@ -177,10 +191,11 @@ struct HostResult {
 
 }  // namespace node
 
-using NodeKind = std::variant<node::Input, node::Literal, node::Index, node::Pointwise,
-                              node::Reindex, node::Concat, node::Reduce, node::Scan, node::Scatter,
-                              node::ArgSort, node::Matmul, node::Conv, node::Attention,
-                              node::SideResult, node::Assert, node::HostCall, node::HostResult>;
+using NodeKind =
+    std::variant<node::Input, node::Literal, node::Index, node::Pointwise, node::Reindex,
+                 node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
+                 node::Conv, node::Attention, node::AttentionGradient, node::Cond, node::While,
+                 node::SideResult, node::Assert, node::HostCall, node::HostResult>;
 
 struct Node {
   NodeKind kind;
@@ -237,9 +252,17 @@ bool is_gemm(const NodeKind& kind);
 WeightFormat weight_format(const NodeKind& kind);
 NodeKind with_weight_format(NodeKind kind, WeightFormat format);
 
+/// Null unless it is an Attention or an AttentionGradient.
+const node::AttentionSettings* attention_settings(const NodeKind& kind);
+/// The two subgraphs of a Cond or a While. Any other kind gives none.
+std::vector<Subgraph> control_flow_subgraphs(const NodeKind& kind);
+/// A subgraph as a graph of its own, with the symbols of the one around it.
+Graph with_symbols(const Subgraph& subgraph, std::vector<std::int64_t> hints,
+                   LowerBounds lower_bounds);
+
 /// True for a Reindex that only renames positions: no index operands and no conditions.
 bool is_view(const Node& node);
-/// True for the nodes that matter even when nothing uses them.
+/// True for the nodes that matter even when nothing uses them. They have no value themselves.
 bool has_effect(const Node& node);
 
 /// The nodes that the graph returns, and those that it writes to its inputs.

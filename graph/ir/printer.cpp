@@ -5,6 +5,7 @@
 #include <set>
 
 #include "support/overloaded.h"
+#include "support/text.h"
 
 namespace braze::graph {
 namespace {
@@ -22,6 +23,34 @@ std::string map_text(const IndexMap& map) {
   std::string text = ranges.empty() ? "" : fmt::format("({}) ", fmt::join(ranges, ", "));
   text += to_string(map.indices);
   return map.conditions.empty() ? text : text + " if " + to_string(map.conditions);
+}
+
+/// All but the symbols.
+std::string body_text(const Graph& graph) {
+  std::string text;
+  for (std::size_t id = 0; id < graph.nodes.size(); ++id)
+    text += fmt::format("%{} = {}\n", id, to_string(graph.nodes[id]));
+  for (const Output& output : graph.outputs)
+    text += fmt::format("output %{} {}\n", output.value, to_string(output.strides));
+  for (const Update& update : graph.updates)
+    text += fmt::format("update %{} %{}\n", update.input, update.value);
+  return text;
+}
+
+/// Nothing for a null subgraph.
+std::string block_text(std::string_view name, const Subgraph& subgraph) {
+  if (!subgraph) return "";
+  std::string text = fmt::format(" {} {{\n", name);
+  const std::string body = body_text(*subgraph);
+  for (std::string_view rest = body; !rest.empty();) text += fmt::format("  {}\n", take_line(rest));
+  return text + "}";
+}
+
+std::string attention_text(std::string_view name, const node::AttentionSettings& n) {
+  return fmt::format("{} {}{}{}{}{}", name, to_string(Scalar(n.scale)),
+                     n.plain_softmax ? " plain" : "",
+                     n.dropout > 0 ? " dropout " + to_string(Scalar(n.dropout)) : "",
+                     block_text("score_mod", n.score_mod), block_text("mask", n.mask));
 }
 
 std::string format_text(WeightFormat format) {
@@ -63,12 +92,13 @@ std::string to_string(const NodeKind& kind) {
                                n.fill != 0 ? fmt::format(" else {}", n.fill) : "",
                                n.may_spread_error ? " inexact" : "");
           },
-          [](const node::Attention& n) {
-            return fmt::format("attention {} {}{}{}{}{}", to_string(Scalar(n.scale)), n.causal,
-                               n.plain_softmax ? " plain" : "",
-                               n.fill ? " else " + to_string(Scalar(*n.fill)) : "",
-                               n.dropout > 0 ? " dropout " + to_string(Scalar(n.dropout)) : "",
-                               n.gradient ? " gradient" : "");
+          [](const node::Attention& n) { return attention_text("attention", n); },
+          [](const node::AttentionGradient& n) { return attention_text("attention_gradient", n); },
+          [](const node::Cond& n) {
+            return "cond" + block_text("then", n.if_true) + block_text("else", n.if_false);
+          },
+          [](const node::While& n) {
+            return "loop" + block_text("while", n.condition) + block_text("do", n.body);
           },
           [](const node::SideResult& n) { return fmt::format("side_result {}", n.index); },
           [](const node::Assert& n) {
@@ -107,17 +137,7 @@ std::string symbols_text(std::span<const std::int64_t> hints, const LowerBounds&
 }
 
 std::string to_string(const Graph& graph) {
-  std::string text = symbols_text(graph.hints, graph.lower_bounds);
-  for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
-    text += fmt::format("%{} = {}\n", id, to_string(graph.nodes[id]));
-  }
-  for (const Output& output : graph.outputs) {
-    text += fmt::format("output %{} {}\n", output.value, to_string(output.strides));
-  }
-  for (const Update& update : graph.updates) {
-    text += fmt::format("update %{} %{}\n", update.input, update.value);
-  }
-  return text;
+  return symbols_text(graph.hints, graph.lower_bounds) + body_text(graph);
 }
 
 }  // namespace braze::graph

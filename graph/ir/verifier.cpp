@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "graph/ir/printer.h"
+#include "graph/ir/standard_attention.h"
 
 namespace braze::graph {
 namespace {
@@ -17,6 +18,14 @@ bool may_equal(const Expr& a, const Expr& b) { return a == b || !(a - b).is_cons
 bool may_equal(const Shape& a, const Shape& b) {
   return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return may_equal(x, y); });
 }
+
+bool may_equal(const std::vector<TensorType>& a, const std::vector<TensorType>& b) {
+  return std::ranges::equal(a, b, [](const TensorType& x, const TensorType& y) {
+    return x.dtype == y.dtype && may_equal(x.shape, y.shape);
+  });
+}
+
+const TensorType kFlag{DType::Bool, {}};
 
 class NodeVerifier {
  public:
@@ -141,24 +150,29 @@ class NodeVerifier {
           "strides, dilations and groups are positive");
   }
 
-  void operator()(const node::Attention& n) const {
-    const std::size_t least = (n.gradient ? 5 : 3) + (n.dropout > 0 ? 1 : 0);
-    check_count(least, least + 1);
-    check(rank() == 4, "four axes");
-    check_float_operands(n.matrices());
-    const auto is_per_query = [&](std::size_t k, DType dtype, int width) {
-      const Shape& q = input(0).shape;
-      return input(k).dtype == dtype && may_equal(input(k).shape, {q[0], q[1], q[2], width});
-    };
-    check(!n.gradient || is_per_query(4, DType::F32, 3), "three statistics for each query");
-    check(n.dropout >= 0 && n.dropout < 1, "dropout is at least 0 and below 1");
-    check(n.dropout == 0 || is_per_query(count() - 1, DType::I32, 1), "a seed for each query");
-    const auto mask = n.mask_among(count());
-    const DType dtype = mask ? input(*mask).dtype : DType::F32;
-    check(dtype == DType::F32 || dtype == DType::Bool, "the mask is float32 or bool");
-    check(!mask || input(*mask).shape.size() == rank(), "the mask has four axes");
-    check(!n.fill || (dtype == DType::Bool && !n.gradient),
-          "a fill needs a bool mask, and has no gradient");
+  void operator()(const node::Attention& n) const { check_attention(n, 3, 3); }
+
+  void operator()(const node::AttentionGradient& n) const {
+    check_attention(n, 4, 5);
+    check(is_per_query(4, DType::F32, 3), "three statistics for each query");
+    const auto standard = as_standard_attention(node_.kind);
+    check(standard && !standard->fill, "there is no gradient for these subgraphs");
+  }
+
+  void operator()(const node::Cond& n) const {
+    check_count(1, kAnyCount);
+    check(input(0) == kFlag && node_.type == kFlag, "the predicate is a bool scalar");
+    const std::vector<TensorType> operands = inputs_from(1, count() - 1);
+    check(may_equal(call(n.if_true, operands), call(n.if_false, operands)),
+          "the branches give different types");
+  }
+
+  void operator()(const node::While& n) const {
+    const std::vector<TensorType> operands = inputs_from(0, count());
+    check(call(n.condition, operands) == std::vector{kFlag} && node_.type == kFlag,
+          "the condition gives a bool scalar");
+    const std::vector<TensorType> carried = call(n.body, operands);
+    check(may_equal(carried, inputs_from(0, carried.size())), "the body changes a type");
   }
 
   void operator()(const node::SideResult& n) const {
@@ -188,6 +202,62 @@ class NodeVerifier {
   [[nodiscard]] std::size_t rank() const { return node_.type.shape.size(); }
   [[nodiscard]] const TensorType& input(std::size_t k) const {
     return graph_[node_.inputs[k]].type;
+  }
+
+  [[nodiscard]] std::vector<TensorType> inputs_from(std::size_t first, std::size_t length) const {
+    check_count(first + length, kAnyCount);
+    std::vector<TensorType> types(length);
+    for (std::size_t k = 0; k < length; ++k) types[k] = input(first + k);
+    return types;
+  }
+
+  /// Checks a subgraph that gets these operands, and gives the types of its outputs.
+  [[nodiscard]] std::vector<TensorType> call(const Subgraph& subgraph,
+                                             const std::vector<TensorType>& operands) const {
+    const Graph own = with_symbols(subgraph, graph_.hints, graph_.lower_bounds);
+    verify(own);
+    const auto is_host_call = [](const Node& node) { return node.as<node::HostCall>() != nullptr; };
+    check(own.updates.empty() && std::ranges::none_of(own.nodes, is_host_call),
+          "a subgraph has an update or a host call");
+    const auto types_of = [&](const std::vector<NodeId>& ids) {
+      std::vector<TensorType> types(ids.size());
+      std::ranges::transform(ids, types.begin(), [&](NodeId id) { return own[id].type; });
+      return types;
+    };
+    check(may_equal(types_of(own.inputs), operands), "a subgraph takes other inputs");
+    return types_of(results_of(own));
+  }
+
+  [[nodiscard]] bool is_per_query(std::size_t k, DType dtype, const Expr& width) const {
+    const Shape& q = input(0).shape;
+    return input(k).dtype == dtype && may_equal(input(k).shape, {q[0], q[1], q[2], width});
+  }
+
+  /// `next` is the first input that a subgraph takes.
+  void check_attention(const node::AttentionSettings& n, std::size_t matrices,
+                       std::size_t next) const {
+    check_count(next, kAnyCount);
+    check(rank() == 4, "four axes");
+    check_float_operands(matrices);
+    const Shape& q = input(0).shape;
+    const TensorType scores{DType::F32, {q[0], q[1], q[2], input(1).shape[2]}};
+    if (n.score_mod) {
+      std::vector<TensorType> operands =
+          inputs_from(next, std::max<std::size_t>(n.score_mod->inputs.size(), 1) - 1);
+      next += operands.size();
+      operands.insert(operands.begin(), scores);
+      check(may_equal(call(n.score_mod, operands), {scores}),
+            "score_mod changes the type of the scores");
+    }
+    if (n.mask) {
+      const std::vector<TensorType> operands = inputs_from(next, n.mask->inputs.size());
+      next += operands.size();
+      check(may_equal(call(n.mask, operands), {{DType::Bool, scores.shape}}),
+            "the mask gives a bool for each score");
+    }
+    check(n.dropout >= 0 && n.dropout < 1, "dropout is at least 0 and below 1");
+    check(count() == next + (n.dropout > 0 ? 1 : 0), "wrong number of inputs");
+    check(n.dropout == 0 || is_per_query(next, DType::I32, 1), "a seed for each query");
   }
 
   void check_count(std::size_t least, std::size_t most) const {
@@ -293,7 +363,8 @@ std::string_view dtype_problem(Op op, std::span<const DType> operands, DType res
 void verify(const Graph& graph, const Node& node, NodeId id) {
   for (const NodeId input : node.inputs) {
     ensure(input >= 0 && input < id, "node %{} uses %{}, which does not come before it", id, input);
-    ensure(!has_effect(graph[input]) || node.as<node::HostResult>(), "%{} is no value", input);
+    ensure(!has_effect(graph[input]) || node.as<node::HostResult>() || node.as<node::SideResult>(),
+           "%{} is no value", input);
   }
   const NodeVerifier verifier(graph, node);
   verifier.check_sizes(node.type.shape);

@@ -119,8 +119,8 @@ std::optional<Value> as_attention(const Site& site) {
   WrittenAttention found;
   if (!found.match(site.matcher, site.node.inputs[0])) return std::nullopt;
   const Shape& shape = graph[found.softmax].type.shape;
-  node::Attention settings{.scale = found.scale(graph),
-                           .plain_softmax = found.empty_rows == kUnbound};
+  StandardAttention settings{.scale = found.scale(graph),
+                             .plain_softmax = found.empty_rows == kUnbound};
   // Without keys, the matmul gives zeros and a plain softmax NaN.
   if (shape.size() > 4 || !provably_le(1, shape.back()) ||
       !std::isnormal(static_cast<float>(settings.scale)))

@@ -61,7 +61,7 @@ class Analysis {
 
   [[nodiscard]] bool amplifies(NodeId id, int operand, Exactness level) const {
     const Node& node = graph_[id];
-    if (node.as<node::ArgSort>() || node.as<node::HostCall>()) return true;
+    if (node.as<node::ArgSort>() || (has_effect(node) && !node.as<node::Assert>())) return true;
     const auto* pointwise = node.as<node::Pointwise>();
     if (pointwise == nullptr) return false;
     switch (pointwise->op) {
@@ -100,7 +100,8 @@ class Analysis {
 
   [[nodiscard]] Exactness after(const Node& node, int operand, Exactness level) const {
     if (!is_float(node.type.dtype)) return kNone;
-    if (is_gemm(node.kind) || node.as<node::Attention>()) return level == kZeros ? kZeros : kNone;
+    if (is_gemm(node.kind) || attention_settings(node.kind))
+      return level == kZeros ? kZeros : kNone;
     const auto* pointwise = node.as<node::Pointwise>();
     if (pointwise == nullptr) return level;
     switch (pointwise->op) {

@@ -39,12 +39,22 @@ node::Assert read_assert(TextReader& in) {
   return {static_cast<ErrorKind>(kind), in.quoted()};
 }
 
-node::Attention read_attention(TextReader& in) {
-  node::Attention attention{to_double(in.scalar()), in.boolean(), in.accept("plain")};
-  if (in.accept("else")) attention.fill = to_double(in.scalar());
-  if (in.accept("dropout")) attention.dropout = to_double(in.scalar());
-  attention.gradient = in.accept("gradient");
-  return attention;
+void read_line(TextReader& in, Graph& graph, const OlderGrammar& older = {});
+
+/// The node that holds it verifies it.
+Subgraph read_subgraph(TextReader& in, std::string_view name) {
+  in.expect(name);
+  in.forget(AtomKind::Axis);
+  Graph graph;
+  in.block([&] { read_line(in, graph); });
+  return std::make_shared<const Graph>(std::move(graph));
+}
+
+node::AttentionSettings read_attention(TextReader& in) {
+  return {to_double(in.scalar()), in.accept("plain"),
+          in.accept("dropout") ? to_double(in.scalar()) : 0,
+          in.sees("score_mod") ? read_subgraph(in, "score_mod") : nullptr,
+          in.sees("mask") ? read_subgraph(in, "mask") : nullptr};
 }
 
 node::HostCall read_host_call(TextReader& in) {
@@ -53,7 +63,7 @@ node::HostCall read_host_call(TextReader& in) {
   return call;
 }
 
-void read_node(TextReader& in, Graph& graph) {
+void read_node(TextReader& in, Graph& graph, const OlderGrammar& older) {
   const auto id = static_cast<NodeId>(graph.nodes.size());
   in.new_id('%', graph.nodes.size());
   in.expect("=");
@@ -65,8 +75,14 @@ void read_node(TextReader& in, Graph& graph) {
   const Shape& domain = spans_update ? graph[node.inputs[1]].type.shape : node.type.shape;
   for (int axis = 0; axis < std::ssize(domain); ++axis)
     in.declare(AtomKind::Axis, axis, domain[axis]);
-  node.kind = read_node_kind(in);
+  std::vector<TensorType> types;
+  for (const NodeId input : older ? node.inputs : std::vector<NodeId>()) {
+    if (input >= 0 && input < id) types.push_back(graph[input].type);
+  }
+  const std::optional<NodeKind> migrated = older ? older(in, types) : std::nullopt;
+  node.kind = migrated ? *migrated : read_node_kind(in);
   in.forget(AtomKind::Axis);
+  if (node.inputs.empty()) node.inputs = in.trailing_ids();  // They follow its last subgraph.
 
   if (auto* literal = std::get_if<node::Literal>(&node.kind)) {
     literal->value = convert(literal->value, node.type.dtype);
@@ -76,8 +92,19 @@ void read_node(TextReader& in, Graph& graph) {
     ensure(input->index == std::ssize(graph.inputs), "input {} comes next", graph.inputs.size());
     graph.inputs.push_back(id);
   }
-  verify(graph, node, id);
   graph.nodes.push_back(std::move(node));
+}
+
+void read_line(TextReader& in, Graph& graph, const OlderGrammar& older) {
+  if (in.sees("%")) {
+    read_node(in, graph, older);
+  } else if (in.accept("output")) {
+    graph.outputs.push_back({in.id('%'), in.exprs()});
+  } else if (in.accept("update")) {
+    graph.updates.push_back({in.id('%'), in.id('%')});
+  } else {
+    in.expected("a symbol, node, output or update");
+  }
 }
 
 }  // namespace
@@ -106,7 +133,10 @@ NodeKind read_node_kind(TextReader& in) {
                       read_weight_format(in), in.accept("else") ? in.number() : 0,
                       in.accept("inexact")};
   }
-  if (in.accept("attention")) return read_attention(in);
+  if (in.accept("attention")) return node::Attention{read_attention(in)};
+  if (in.accept("attention_gradient")) return node::AttentionGradient{read_attention(in)};
+  if (in.accept("cond")) return node::Cond{read_subgraph(in, "then"), read_subgraph(in, "else")};
+  if (in.accept("loop")) return node::While{read_subgraph(in, "while"), read_subgraph(in, "do")};
   if (in.accept("side_result")) return node::SideResult{in.number()};
   if (in.accept("assert")) return read_assert(in);
   if (in.accept("host_call")) return read_host_call(in);
@@ -122,23 +152,19 @@ Expr parse_expr(std::string_view text, int symbol_count) {
   return expr;
 }
 
-Graph parse_graph(std::string_view text) {
+Graph parse_graph(std::string_view text) { return parse_older_graph(text, {}); }
+
+Graph parse_older_graph(std::string_view text, const OlderGrammar& older) {
   Graph graph;
   TextReader in;
   in.read(text, [&] {
-    if (in.sees("%")) {
-      read_node(in, graph);
-    } else if (in.accept("symbol")) {
-      in.symbol(graph.hints, graph.lower_bounds);
-    } else if (in.accept("output")) {
-      graph.outputs.push_back({in.id('%'), in.exprs()});
-      verify(graph, graph.outputs.back());
-    } else if (in.accept("update")) {
-      graph.updates.push_back({in.id('%'), in.id('%')});
-      verify(graph, graph.updates.back());
-    } else {
-      in.expected("a symbol, node, output or update");
-    }
+    if (in.accept("symbol")) return in.symbol(graph.hints, graph.lower_bounds);
+    const bool is_node = in.sees("%");
+    const bool is_output = in.sees("output");
+    read_line(in, graph, older);
+    if (is_node)
+      return verify(graph, graph.nodes.back(), static_cast<NodeId>(graph.nodes.size()) - 1);
+    is_output ? verify(graph, graph.outputs.back()) : verify(graph, graph.updates.back());
   });
   return graph;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string_view>
 
 #include "graph/ir/graph.h"
@@ -11,6 +13,11 @@ class TextReader;
 /// The inverse of to_string(graph), less the origins. The graph is verified, but not folded.
 /// Malformed text is an InvalidArgument error that names the line.
 Graph parse_graph(std::string_view text);
+
+/// May read the kind of a node with these inputs, in the grammar of an earlier release.
+using OlderGrammar =
+    std::function<std::optional<NodeKind>(TextReader&, std::span<const TensorType> inputs)>;
+Graph parse_older_graph(std::string_view text, const OlderGrammar& older);
 
 /// The inverse of to_string(expr), for one that holds only symbols.
 Expr parse_expr(std::string_view text, int symbol_count);

@@ -43,20 +43,33 @@ void TextReader::read(std::string_view text, const std::function<void()>& read_l
          std::ranges::count(text.substr(0, at), '\n') + 1);
   }
   if (utf8::starts_with_bom(text)) text.remove_prefix(sizeof utf8::bom);
-  for (line_ = 1; !text.empty(); ++line_) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(line.size());
-    if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
-    rest_ = trimmed(line);
-    if (rest_.empty()) continue;
-    try {
-      ensure(line.size() <= kMaxLineBytes, "it is longer than {}", size_text(kMaxLineBytes));
-      read_line();
-      if (!rest_.empty()) expected("the end of the line");
-    } catch (const Error& error) {
-      fail(ErrorKind::InvalidArgument, "line {}: {}", line_, error.what());
-    }
+  later_ = text;
+  try {
+    while (next_line()) read_line();
+  } catch (const Error& error) {
+    fail(ErrorKind::InvalidArgument, "line {}: {}", line_, error.what());
   }
+}
+
+bool TextReader::next_line() {
+  if (!rest_.empty()) expected("the end of the line");
+  while (rest_.empty() && !later_.empty()) {
+    const std::string_view line = later_.substr(0, later_.find_first_of("\r\n"));
+    later_.remove_prefix(line.size());
+    if (!later_.empty()) later_.remove_prefix(later_.starts_with("\r\n") ? 2 : 1);
+    ++line_;
+    ensure(line.size() <= kMaxLineBytes, "it is longer than {}", size_text(kMaxLineBytes));
+    rest_ = trimmed(line);
+  }
+  return !rest_.empty();
+}
+
+void TextReader::block(const std::function<void()>& read_line) {
+  expect("{");
+  ensure(++open_blocks_ <= kMaxNesting, "subgraphs are more than {} levels deep", kMaxNesting);
+  while (next_line() && !sees("}")) read_line();
+  expect("}");
+  --open_blocks_;
 }
 
 void TextReader::expected(std::string_view what) const {

@@ -20,6 +20,8 @@ class TextReader {
   /// Calls `read_line` on each line that is not blank, and it must take the whole line. Any error
   /// becomes an InvalidArgument that names the line.
   void read(std::string_view text, const std::function<void()>& read_line);
+  /// Reads "{", calls `read_line` as read() does, and stops behind the "}" that starts a line.
+  void block(const std::function<void()>& read_line);
   [[nodiscard]] int line() const { return line_; }
   [[noreturn]] void expected(std::string_view what) const;
 
@@ -62,6 +64,8 @@ class TextReader {
   TensorType type();
 
  private:
+  /// Moves from the end of a line to the next that is not blank, if there is one.
+  bool next_line();
   void advance(std::size_t count);
   [[nodiscard]] std::string_view next_word() const;
   std::int64_t digits(bool negative);
@@ -69,8 +73,10 @@ class TextReader {
   Expr term(bool negative, int depth);
   Expr atom(int depth);
 
-  std::string_view rest_;  ///< Of the line, with no blank at either end.
+  std::string_view rest_;   ///< Of the line, with no blank at either end.
+  std::string_view later_;  ///< The lines after it.
   int line_ = 0;
+  int open_blocks_ = 0;
   std::map<std::pair<AtomKind, int>, Expr> scope_;
 };
 

@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/ir/standard_attention.h"
 #include "lowering/from_graph/placement.h"
 #include "lowering/from_graph/stage_writer.h"
 
 namespace braze::lowering {
 namespace {
 
-/// The layout that a call writes. Only attention can follow the one that its user has `wanted`.
-AxisOrder result_order(const Node& node, const std::optional<AxisOrder>& wanted) {
-  const std::size_t rank = node.type.shape.size();
+/// The layout that a call writes. Only attention and control flow can follow the one that its user
+/// has `wanted`.
+AxisOrder result_order(const Node& node, std::size_t rank, const std::optional<AxisOrder>& wanted) {
   if (node.as<node::Conv>()) return channels_last_order(rank);
-  if (!node.as<node::Attention>()) return row_major_order(rank);
+  if (has_effect(node) && wanted) return *wanted;
+  if (!attention_settings(node.kind)) return row_major_order(rank);
   // Otherwise the heads are likely to be joined next.
   return wanted && wanted->back() == 3 ? *wanted : AxisOrder{0, 2, 1, 3};
 }
@@ -183,7 +185,7 @@ class Lowerer {
     const Shape& shape = graph_[id].type.shape;
     if (const auto* host = call.as<node::HostCall>())
       return operand_with_strides(id, host->strides[k]);
-    if (k == 2 && !call.as<node::Attention>()) return operand_with_strides(id, {1});
+    if (k == 2 && is_gemm(call.kind)) return operand_with_strides(id, {1});
     if (call.as<node::Conv>() && (k == 0 || tuning_.channels_last_filters)) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
@@ -194,22 +196,24 @@ class Lowerer {
         return has_strides(tensor, row_major_strides(shape)) ||
                has_strides(tensor, dense_strides(shape, channels_last_order(shape.size())));
       }
-      const auto* attention = call.as<node::Attention>();
-      return attention == nullptr || has_unit_stride(tensor, 3) ||
-             (k == attention->mask_among(call.inputs.size()) && tensor.strides[3] == 0);
+      if (!attention_settings(call.kind)) return true;
+      return has_unit_stride(tensor, 3) ||
+             (tensor.strides[3] == 0 &&
+              k == as_standard_attention(call.kind)->mask_among(call.inputs.size()));
     });
   }
 
-  /// A gradient's results are all written, and statistics only if they are used.
+  /// Attention's statistics are written only if they are used, and other results always.
   void add_side_results(NodeId id, Call& call) {
     const Node& node = graph_[id];
     const std::vector<TensorType> types = result_types(graph_, node);
     for (int k = 1; k < std::ssize(types); ++k) {
       if (const auto used = side_results_.find({id, k}); used != side_results_.end()) {
         const NodeId side = used->second;
-        call.results.push_back(allocate(side, result_order(node, placements_[side].order)));
+        call.results.push_back(
+            allocate(side, result_order(node, types[k].shape.size(), placements_[side].order)));
         locations_[side] = call.results.back();
-      } else if (node.as<node::Attention>()->gradient) {
+      } else if (!node.as<node::Attention>()) {
         const auto kind = placements_[id].frozen ? Buffer::Kind::Frozen : Buffer::Kind::Temporary;
         call.results.push_back(add_buffer({kind, 0, types[k], row_major_strides(types[k].shape)}));
       }
@@ -219,15 +223,21 @@ class Lowerer {
   void lower_call(NodeId id) {
     const Node& node = graph_[id];
     Call call{node.kind, {}, {}};
-    for (std::size_t k = 0; k < node.inputs.size(); ++k)
-      call.arguments.push_back(argument(node, k));
-    if (node.as<node::HostCall>()) {
-      host_steps_[id] = program_.steps.size();
-    } else {
-      call.results.push_back(allocate(id, result_order(node, placements_[id].order)));
-      locations_[id] = call.results[0];
-      add_side_results(id, call);
+    const auto* loop = node.as<node::While>();
+    if (loop != nullptr) add_side_results(id, call);
+    for (std::size_t k = 0; k < node.inputs.size(); ++k) {
+      // What a loop carries has one layout throughout.
+      call.arguments.push_back(k < call.results.size()
+                                   ? operand_with_strides(node.inputs[k], call.results[k].strides)
+                                   : argument(node, k));
     }
+    if (node.as<node::HostCall>()) host_steps_[id] = program_.steps.size();
+    if (!has_effect(node)) {
+      call.results.push_back(
+          allocate(id, result_order(node, node.type.shape.size(), placements_[id].order)));
+      locations_[id] = call.results[0];
+    }
+    if (loop == nullptr) add_side_results(id, call);
     program_.steps.push_back({std::move(call), {}});
     if (node.origin >= 0) program_.steps.back().origins.push_back(node.origin);
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 namespace braze::lowering {
 
@@ -13,17 +12,25 @@ bool Stage::has_loop(Loop::Kind kind) const {
 }
 
 bool is_call(const Node& node) {
-  return is_gemm(node.kind) || node.as<node::Attention>() || node.as<node::ArgSort>() ||
-         node.as<node::HostCall>();
+  return is_gemm(node.kind) || attention_settings(node.kind) || node.as<node::ArgSort>() ||
+         node.as<node::Cond>() || node.as<node::While>() || node.as<node::HostCall>();
 }
 
-const Kernel* ProgramStep::loops() const {
+bool Call::takes(BufferId buffer) const {
+  return std::ranges::count(arguments, buffer, &TensorRef::buffer) > 0 ||
+         std::ranges::any_of(prologues, [&](const Prologue& prologue) {
+           return std::ranges::count(accesses_of(prologue.kernel), buffer, &Instr::buffer) > 0;
+         });
+}
+
+std::vector<const Kernel*> ProgramStep::kernels() const {
   const auto* call = std::get_if<Call>(&action);
-  if (call == nullptr) return &std::get<Kernel>(action);
-  return call->epilogue ? &*call->epilogue : nullptr;
+  if (call == nullptr) return {&std::get<Kernel>(action)};
+  std::vector<const Kernel*> all;
+  for (const Prologue& prologue : call->prologues) all.push_back(&prologue.kernel);
+  if (call->epilogue) all.push_back(&*call->epilogue);
+  return all;
 }
-
-Kernel* ProgramStep::loops() { return const_cast<Kernel*>(std::as_const(*this).loops()); }
 
 Footprint footprint_of(const ProgramStep& step) {
   std::set<BufferId> reads;
@@ -32,7 +39,7 @@ Footprint footprint_of(const ProgramStep& step) {
     for (const TensorRef& argument : call->arguments) reads.insert(argument.buffer);
     for (const TensorRef& result : call->results) writes.insert(result.buffer);
   }
-  if (const Kernel* kernel = step.loops()) {
+  for (const Kernel* kernel : step.kernels()) {
     for (const Instr* access : accesses_of(*kernel)) {
       (access->writes() ? writes : reads).insert(access->buffer);
     }

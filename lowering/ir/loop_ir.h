@@ -74,7 +74,14 @@ struct Kernel {
   std::vector<Stage> stages;
 };
 
-/// A Matmul, Conv, Attention, ArgSort or HostCall on tensors in memory.
+/// Computes an operand of a Matmul, which is then Local, a few lines at a time as they are needed.
+/// Its one outer loop runs over the rows of the left operand, or the columns of the right one.
+struct Prologue {
+  int operand = 0;
+  Kernel kernel;
+};
+
+/// A node that is not computed element by element, on tensors in memory: see is_call().
 struct Call {
   NodeKind callee;
   std::vector<TensorRef> arguments;
@@ -82,6 +89,10 @@ struct Call {
   /// Pointwise work on a Matmul's or Conv's result, which is then Local. Its loops are the
   /// result's rows, if there are several, and columns.
   std::optional<Kernel> epilogue = {};
+  std::vector<Prologue> prologues = {};
+
+  /// True for the buffers of its arguments, and those that its prologues use.
+  [[nodiscard]] bool takes(BufferId buffer) const;
 };
 
 /// True for the nodes that become a Call.
@@ -93,9 +104,8 @@ struct ProgramStep {
   /// It runs with the step before, as one step of the executable. See passes/merge_steps.h.
   bool joins_previous = false;
 
-  /// The step's kernel or epilogue, or null.
-  [[nodiscard]] const Kernel* loops() const;
-  [[nodiscard]] Kernel* loops();
+  /// The step's kernel, or its prologues and its epilogue.
+  [[nodiscard]] std::vector<const Kernel*> kernels() const;
 };
 
 /// A graph as steps that run in order.

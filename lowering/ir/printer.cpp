@@ -38,6 +38,8 @@ std::string call_text(const Call& call) {
   };
   list("argument", call.arguments);
   list("result", call.results);
+  for (const auto& [operand, kernel] : call.prologues)
+    text += kernel_text(fmt::format("prologue {}", operand), kernel);
   return call.epilogue ? text + kernel_text("epilogue", *call.epilogue) : text;
 }
 

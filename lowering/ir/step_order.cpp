@@ -11,7 +11,13 @@ const node::HostCall* host_call_of(const ProgramStep& step) {
   return call != nullptr ? std::get_if<node::HostCall>(&call->callee) : nullptr;
 }
 
+bool is_control_flow(const ProgramStep& step) {
+  const auto* call = std::get_if<Call>(&step.action);
+  return call != nullptr && !control_flow_subgraphs(call->callee).empty();
+}
+
 bool has_check(const ProgramStep& step) {
+  if (is_control_flow(step)) return true;
   const auto* kernel = std::get_if<Kernel>(&step.action);
   return kernel != nullptr && std::ranges::any_of(kernel->stages, [](const Stage& stage) {
            return std::ranges::count(stage.body, Instr::Kind::Assert, &Instr::kind) > 0;
@@ -76,10 +82,13 @@ int StepOrder::last_before(int step) const {
   return before_[step].empty() ? -1 : *before_[step].rbegin();
 }
 
+bool StepOrder::can_delay(int early, int late) const {
+  return after_[early].empty() || *after_[early].begin() >= late;
+}
+
 std::optional<int> StepOrder::place_for_both(int early, int late) const {
   if (last_before(late) <= early) return early;
-  if (after_[early].empty() || *after_[early].begin() >= late) return late;
-  return std::nullopt;
+  return can_delay(early, late) ? std::optional(late) : std::nullopt;
 }
 
 void StepOrder::merge(int step, int home) {

@@ -8,6 +8,7 @@ struct Tuning {
   double enough_rows = 32;
   bool channels_last_filters = false;
   bool merges_steps = true;
+  bool has_prologues = true;
   /// On a GPU, about as many threads as keep it busy. Long reductions, scans and scatters are cut
   /// up for that many.
   double gpu_threads = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/ir/standard_attention.h"
 #include "graph/ir/verifier.h"
 #include "lowering/ir/printer.h"
 
@@ -19,6 +20,7 @@ class ProgramVerifier {
   explicit ProgramVerifier(const Program& program)
       : program_(program), first_writer_(program.buffers.size(), -1) {
     operands_.hints = program.hints;
+    operands_.lower_bounds = program.lower_bounds;
   }
 
   std::optional<Violation> run() && {
@@ -113,21 +115,28 @@ class ProgramVerifier {
     Node node{call.callee, {}, {}};
     ensure(is_call(node), "this node cannot be called");
     const bool is_host = node.as<node::HostCall>() != nullptr;
-    ensure(is_host || !call.results.empty(), "this call needs a result");
+    ensure(has_effect(node) || !call.results.empty(), "this call needs a result");
+    for (const auto& [operand, kernel] : call.prologues) {
+      ensure(node.as<node::Matmul>() && operand < 2 && kernel.outer.size() == 1,
+             "a prologue has one loop, over an operand of a matmul");
+      check(kernel);
+    }
     for (const auto* tensors : {&call.arguments, &call.results}) {
       const bool writes = tensors == &call.results;
       for (const TensorRef& tensor : *tensors) {
         check_layout(tensor.type, tensor.strides);
         check_size(tensor.offset);
         const Buffer::Kind kind = access(tensor.buffer, tensor.type.dtype, writes).kind;
-        ensure((kind == Buffer::Kind::Local) == (writes && call.epilogue),
-               "only a result that goes to an epilogue is local, and b{} breaks that",
-               tensor.buffer);
+        const bool is_fused = writes ? call.epilogue.has_value()
+                                     : std::ranges::count(call.prologues, &tensor - tensors->data(),
+                                                          &Prologue::operand) == 1;
+        ensure(
+            (kind == Buffer::Kind::Local) == is_fused,
+            "only what comes from a prologue or goes to an epilogue is local, and b{} breaks that",
+            tensor.buffer);
         ensure(!writes || is_host == (kind == Buffer::Kind::HostResult),
                "b{} cannot be this call's result", tensor.buffer);
-        ensure(
-            !writes || std::ranges::count(call.arguments, tensor.buffer, &TensorRef::buffer) == 0,
-            "a call reads and writes b{}", tensor.buffer);
+        ensure(!writes || !call.takes(tensor.buffer), "a call reads and writes b{}", tensor.buffer);
       }
     }
     operands_.nodes.clear();
@@ -135,13 +144,14 @@ class ProgramVerifier {
       node.inputs.push_back(static_cast<NodeId>(operands_.nodes.size()));
       operands_.nodes.push_back({node::Input{}, {}, argument.type});
     }
-    if (!is_host) node.type = call.results[0].type;
+    node.type = has_effect(node) ? TensorType{DType::Bool, {}} : call.results[0].type;
     verify(operands_, node, static_cast<NodeId>(operands_.nodes.size()));
+    ensure(!attention_settings(node.kind) || as_standard_attention(node.kind),
+           "no kernel has these subgraphs");
     if (!is_host) {
-      const auto* attention = node.as<node::Attention>();
       std::vector<TensorType> types = result_types(operands_, node);
-      if (call.results.size() == 1 && (attention == nullptr || !attention->gradient))
-        types.resize(1);
+      if (has_effect(node)) types.erase(types.begin());
+      if (node.as<node::Attention>() && call.results.size() == 1) types.resize(1);
       ensure(std::ranges::equal(call.results, types, {}, &TensorRef::type),
              "this call has other results");
     }

@@ -26,24 +26,27 @@ bool may_overwrite(const std::vector<Instr>& body, const Instr& store, BufferId 
 
 /// Null unless the step has one stage, all of whose iterations are independent.
 std::vector<Instr>* pointwise_body(ProgramStep& step) {
-  Kernel* kernel = step.loops();
+  auto* call = std::get_if<Call>(&step.action);
+  Kernel* kernel =
+      call != nullptr && call->epilogue ? &*call->epilogue : std::get_if<Kernel>(&step.action);
   if (kernel == nullptr || kernel->stages.size() != 1) return nullptr;
   Stage& stage = kernel->stages[0];
   const bool is_plain = !stage.has_loop(Loop::Kind::Reduce) && !stage.has_loop(Loop::Kind::Serial);
   return is_plain ? &stage.body : nullptr;
 }
 
-void rename_buffers(ProgramStep& step, const std::vector<BufferId>& homes) {
-  if (auto* call = std::get_if<Call>(&step.action)) {
-    for (TensorRef& argument : call->arguments) argument.buffer = homes[argument.buffer];
-  }
-  if (Kernel* kernel = step.loops()) {
-    for (Stage& stage : kernel->stages) {
-      for (Instr& instr : stage.body) {
-        if (instr.accesses()) instr.buffer = homes[instr.buffer];
-      }
+void rename_buffers(Kernel& kernel, const std::vector<BufferId>& homes) {
+  for (Stage& stage : kernel.stages) {
+    for (Instr& instr : stage.body) {
+      if (instr.accesses()) instr.buffer = homes[instr.buffer];
     }
   }
+}
+
+void rename_buffers(Call& call, const std::vector<BufferId>& homes) {
+  for (TensorRef& argument : call.arguments) argument.buffer = homes[argument.buffer];
+  for (Prologue& prologue : call.prologues) rename_buffers(prologue.kernel, homes);
+  if (call.epilogue) rename_buffers(*call.epilogue, homes);
 }
 
 }  // namespace
@@ -54,7 +57,7 @@ void overwrite_dead_operands(Program& program) {
   std::iota(homes.begin(), homes.end(), 0);
   for (int position = 0; position < std::ssize(program.steps); ++position) {
     ProgramStep& step = program.steps[position];
-    rename_buffers(step, homes);
+    std::visit([&](auto& action) { rename_buffers(action, homes); }, step.action);
     std::vector<Instr>* body = pointwise_body(step);
     if (body == nullptr) continue;
     const auto* call = std::get_if<Call>(&step.action);
@@ -68,9 +71,7 @@ void overwrite_dead_operands(Program& program) {
         const BufferId id = instr.buffer;
         return instr.kind == Instr::Kind::Load && lifetimes[id].last == position &&
                are_interchangeable(program.buffers[id], program.buffers[store.buffer]) &&
-               may_overwrite(*body, store, id) &&
-               (call == nullptr ||
-                std::ranges::count(call->arguments, id, &TensorRef::buffer) == 0);
+               may_overwrite(*body, store, id) && (call == nullptr || !call->takes(id));
       });
       if (load == body->end()) continue;
       lifetimes[load->buffer].last = lifetimes[store.buffer].last;

@@ -78,7 +78,7 @@ void merge_steps(Program& program, const std::function<bool(const Call&)>& can_m
   };
   const auto is_mergeable_gemm = [&](const ProgramStep& step) {
     const auto* call = std::get_if<Call>(&step.action);
-    return call != nullptr && can_merge(*call);
+    return call != nullptr && call->prologues.empty() && can_merge(*call);
   };
   std::vector<std::vector<ProgramStep>> groups;
   // The groups since the last call or check, by their ops. Those that change inputs are alike.

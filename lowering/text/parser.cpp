@@ -62,6 +62,9 @@ class ProgramParser {
       add_step(Call{read_node_kind(in_), {}, {}});
     } else if (in_.accept("epilogue")) {
       current<Call>().epilogue = Kernel{read_loops(), {}};
+    } else if (in_.accept("prologue")) {
+      ensure(!current<Call>().epilogue, "a prologue comes before the epilogue");
+      current<Call>().prologues.push_back({in_.number(), {read_loops(), {}}});
     } else if (in_.accept("argument")) {
       current<Call>().arguments.push_back(read_tensor());
     } else if (in_.accept("result")) {
@@ -97,7 +100,9 @@ class ProgramParser {
   Kernel& current_kernel() {
     Call* call =
         program_.steps.empty() ? nullptr : std::get_if<Call>(&program_.steps.back().action);
-    return call != nullptr && call->epilogue ? *call->epilogue : current<Kernel>();
+    if (call != nullptr && call->epilogue) return *call->epilogue;
+    return call != nullptr && !call->prologues.empty() ? call->prologues.back().kernel
+                                                       : current<Kernel>();
   }
 
   /// Leaves only the symbols and these loops in scope.

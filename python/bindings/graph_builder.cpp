@@ -2,12 +2,15 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <deque>
 #include <tuple>
 #include <utility>
 
 #include "capture/aten/importer.h"
+#include "graph/passes/node_order.h"
 #include "python/bindings/compiled_graph.h"
 
 namespace braze::python {
@@ -37,19 +40,22 @@ capture::Argument to_argument(nb::handle object) {
 /// A graph under construction, and which slots it meets Python in.
 class GraphBuilder {
  public:
-  GraphBuilder()
-      : importer_(builder_, [this] { return nb::cast<capture::AtenTensor>(make_seed_()).value; }) {}
+  using Operand = std::variant<capture::AtenTensor, Expr>;
+
+  GraphBuilder() { begin_subgraph(); }
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
   void set_origin(std::string op, std::string name, std::string location, bool keeps_precision) {
-    builder_.set_origin({std::move(op), std::move(name), std::move(location), keeps_precision});
+    scope().builder.set_origin(
+        {std::move(op), std::move(name), std::move(location), keeps_precision});
   }
 
   /// The int that is in `slot` before the first step, or with `late`, after a new host call.
   Expr read_symbol(Slot slot, bool late, std::int64_t hint, std::optional<std::int64_t> least) {
     const Signature::Symbol symbol{slot, signature_.symbol_count++, least};
-    Expr value = builder_.symbol(hint, least);
+    Expr value;
+    for (Scope& each : scopes_) value = each.builder.symbol(hint, least);
     if (late) {
       add_host_call("read_size", {}, {}, {{}, std::nullopt, symbol});
     } else {
@@ -66,7 +72,7 @@ class GraphBuilder {
       return read_result(slot, layout);
     }
     signature_.inputs.push_back(slot);
-    return capture::AtenTensor::owning(builder_.input(layout.type, layout.strides, frozen),
+    return capture::AtenTensor::owning(root().input(layout.type, layout.strides, frozen),
                                        layout.strides, layout.offset);
   }
 
@@ -76,7 +82,7 @@ class GraphBuilder {
            "no host call is without its result");
     signature_.host_calls.back().result = slot;
     return capture::AtenTensor::owning(
-        builder_.host_result(last_call_, 0, layout.type, layout.strides), layout.strides,
+        root().host_result(last_call_, 0, layout.type, layout.strides), layout.strides,
         layout.offset);
   }
 
@@ -109,22 +115,71 @@ class GraphBuilder {
                                  parse_dtype(default_float).value(),
                                  on_gpu,
                                  {release.first, release.second}};
-    std::optional<capture::AtenResults> lowered = importer_.lower(call);
-    return lowered ? nb::cast(std::move(*lowered)) : nb::cast(importer_.refusal());
+    std::optional<capture::AtenResults> lowered = scope().importer.lower(call);
+    return lowered ? nb::cast(std::move(*lowered)) : nb::cast(scope().importer.refusal());
   }
 
   void output(Slot slot, const capture::AtenTensor& tensor, const capture::ResultInfo& layout) {
     signature_.outputs.push_back({slot, layout.offset});
-    builder_.output(tensor.value, layout.strides);
+    root().output(tensor.value, layout.strides);
   }
 
   void update(const capture::AtenTensor& input, const capture::AtenTensor& value) {
-    const Value cast = builder_.cast(value.value, input.value.dtype());
-    builder_.update(input.value, builder_.broadcast(cast, input.value.shape()));
+    const Value cast = root().cast(value.value, input.value.dtype());
+    root().update(input.value, root().broadcast(cast, input.value.shape()));
+  }
+
+  /// Ops go into a new graph until end_subgraph(). It shares the symbols of the one around it.
+  void begin_subgraph() {
+    Builder& builder =
+        scopes_.emplace_back([this] { return nb::cast<capture::AtenTensor>(make_seed_()).value; })
+            .builder;
+    const Graph& outer = root().graph();
+    for (std::size_t k = 0; k < outer.hints.size(); ++k)
+      builder.symbol(outer.hints[k], outer.lower_bounds[k]);
+  }
+
+  capture::AtenTensor subgraph_input(const capture::ResultInfo& layout) {
+    return capture::AtenTensor::owning(scope().builder.input(layout.type, layout.strides),
+                                       layout.strides, layout.offset);
+  }
+
+  /// A predicate's one output becomes a bool scalar.
+  Graph end_subgraph(const std::vector<Operand>& outputs, bool is_predicate) {
+    Builder& builder = scope().builder;
+    for (const Operand& output : outputs) {
+      const Value value =
+          is_predicate ? as_flag(output) : std::get<capture::AtenTensor>(output).value;
+      builder.output(value, row_major_strides(value.shape()));
+    }
+    Graph graph = eliminate_dead_code(std::move(builder).finish());
+    scopes_.pop_back();
+    return graph;
+  }
+
+  /// A Cond if there is a predicate, or else a While. `results` are as eager lays them out.
+  std::vector<capture::AtenTensor> control_flow(const std::optional<Operand>& predicate,
+                                                const Graph& first, const Graph& second,
+                                                const std::vector<capture::AtenTensor>& operands,
+                                                const std::vector<capture::ResultInfo>& results) {
+    const Subgraph a = std::make_shared<const Graph>(first);
+    const Subgraph b = std::make_shared<const Graph>(second);
+    std::vector<Value> inputs;
+    if (predicate) inputs.push_back(as_flag(*predicate));
+    for (const capture::AtenTensor& operand : operands) inputs.push_back(operand.value);
+    Builder& builder = scope().builder;
+    std::vector<capture::AtenTensor> tensors;
+    for (const Value value :
+         builder.control_flow(predicate ? NodeKind(node::Cond{a, b}) : node::While{a, b}, inputs)) {
+      const capture::ResultInfo& layout = results.at(tensors.size());
+      tensors.push_back(capture::AtenTensor::owning(builder.broadcast(value, layout.type.shape),
+                                                    layout.strides, layout.offset));
+    }
+    return tensors;
   }
 
   /// Each of these two ends this builder's life.
-  Graph finish() { return std::move(builder_).finish(); }
+  Graph finish() { return std::move(root()).finish(); }
   CompiledGraph compile(nb::handle script, const Framework& framework, const Options& options) {
     Compiled compiled;
     {
@@ -135,17 +190,33 @@ class GraphBuilder {
   }
 
  private:
+  struct Scope {
+    explicit Scope(std::function<Value()> make_seed) : importer(builder, std::move(make_seed)) {}
+    Builder builder;
+    capture::Importer importer;
+  };
+
+  Builder& root() { return scopes_.front().builder; }
+  Scope& scope() { return scopes_.back(); }
+
+  Value as_flag(const Operand& operand) {
+    Builder& builder = scope().builder;
+    const auto* tensor = std::get_if<capture::AtenTensor>(&operand);
+    return builder.cast(tensor != nullptr ? builder.reshape(tensor->value, {})
+                                          : builder.index(std::get<Expr>(operand)),
+                        DType::Bool);
+  }
+
   void add_host_call(std::string name, const std::vector<Value>& arguments,
                      std::vector<Strides> strides, Signature::HostCall call) {
     node::HostCall node{
         static_cast<int>(signature_.host_calls.size()), std::move(name), std::move(strides), {}};
     if (call.defines) node.defines.push_back(call.defines->id);
     signature_.host_calls.push_back(std::move(call));
-    last_call_ = builder_.host_call(std::move(node), arguments);
+    last_call_ = root().host_call(std::move(node), arguments);
   }
 
-  Builder builder_;
-  capture::Importer importer_;
+  std::deque<Scope> scopes_;  ///< The graph, and then the subgraphs that are open.
   Signature signature_;
   Value last_call_;
   nb::handle make_seed_;  ///< Valid during lower().
@@ -183,6 +254,11 @@ void bind_graph_builder(nb::module_& module) {
       .def("read_result", &GraphBuilder::read_result)
       .def("call_python", &GraphBuilder::call_python)
       .def("lower", &GraphBuilder::lower)
+      .def("begin_subgraph", &GraphBuilder::begin_subgraph)
+      .def("subgraph_input", &GraphBuilder::subgraph_input)
+      .def("end_subgraph", &GraphBuilder::end_subgraph)
+      .def("control_flow", &GraphBuilder::control_flow, nb::arg("predicate").none(),
+           nb::arg("first"), nb::arg("second"), nb::arg("operands"), nb::arg("results"))
       .def("output", &GraphBuilder::output)
       .def("update", &GraphBuilder::update)
       .def("finish", &GraphBuilder::finish)

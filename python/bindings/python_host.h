@@ -19,6 +19,10 @@ class PythonHost : public Base {
     keepers_.push_back(framework_.allocate({DType::U8, {bytes}, {1}}, 0));
     return static_cast<std::byte*>(data_of(framework_.borrow(keepers_.back()).tensor));
   }
+  void check_interrupt() override {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+  }
   void begin_steps() noexcept override { thread_state_ = PyEval_SaveThread(); }
   void end_steps() noexcept override { PyEval_RestoreThread(thread_state_); }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from braze import _core
 from braze._cache.graph_cache import GraphEntry, Traced
@@ -233,7 +233,7 @@ class _GraphCompiler:
             raise UnsupportedError(str(reason))
 
         def compile_natively(module: GraphModule) -> Boxed:
-            translator = Translator(module, refuse, refuse, lambda node: False)
+            translator = Translator(module, refuse, refuse, lambda node: False, refuse)
             return translator.compile(decompose(module.graph, False), self.options, False)
 
         return LibraryChoice(self.options, compile_natively)
@@ -248,11 +248,17 @@ class _GraphCompiler:
                 )
             fallbacks.append(fallback)
 
+        def prepare(subgraph: GraphModule) -> Graph | None:
+            ops = decompose(subgraph.graph, self.may_add_guards)
+            return None if self.libraries().ops_in(ops) else ops
+
         fallbacks: list[Fallback] = []
         nested = replace(self, inputs_may_be_lazy=True, may_replay=False)
         graph = decompose(module.graph, self.may_add_guards)
         library_ops = self.libraries().ops_in(graph)
-        translator = Translator(module, on_fallback, nested.compile, library_ops.__contains__)
+        translator = Translator(
+            module, on_fallback, nested.compile, library_ops.__contains__, prepare
+        )
         compiled = translator.compile(
             graph, self.options, self.inputs_may_be_lazy, self.frees_arguments
         )

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "codegen_cpu/library/gemm/prologue.h"
+
 namespace braze::codegen_cpu {
 namespace {
 
@@ -66,9 +68,13 @@ class Prepared {
 class BoundGemm final : public BoundStep {
  public:
   BoundGemm(const GemmCall& call, const GemmSettings& settings, std::optional<Epilogue> epilogue,
-            std::span<const std::int64_t> symbols, int threads)
+            const std::optional<OperandKernel>& prologue, std::span<const std::int64_t> symbols,
+            int threads)
       : prepared_(call, settings, symbols, threads), epilogue_(std::move(epilogue)) {
     if (prepared_.problem.rows == 0) return;
+    if (prologue && prepared_.problem.gemm.channels > 0)
+      prologue_.emplace(*prologue, prepared_.problem, prepared_.kernel,
+                        prepared_.choice.blocking.method, symbols);
     rows_ = prepared_.problem.rows_for(prepared_.choice.blocking.method);
     down_ = divide_up(rows_, prepared_.choice.region_rows);
     across_ = divide_up(prepared_.problem.gemm.columns, prepared_.choice.region_columns);
@@ -89,9 +95,10 @@ class BoundGemm final : public BoundStep {
     const GemmPartition& choice = prepared_.choice;
     const auto elements = static_cast<double>(problem.operands.out.element_count());
     return {.units = problem.batches * down_ * across_,
-            .cycles = as_cycles(choice.cycles +
+            .cycles = as_cycles(choice.cycles + (prologue_ ? prologue_->cycles() : 0) +
                                 (epilogue_ ? epilogue_->cycles_per_element * elements : 0)),
-            .scratch_bytes = prepared_.kernel.scratch_bytes(problem.gemm, choice.blocking),
+            .scratch_bytes = prepared_.kernel.scratch_bytes(problem.gemm, choice.blocking) +
+                             (prologue_ ? prologue_->scratch_bytes() : 0),
             .needs_long_ranges = choice.needs_long_ranges,
             .streams_weights = streams_weights()};
   }
@@ -127,7 +134,11 @@ class BoundGemm final : public BoundStep {
                                          destination.first_row * stride + destination.first_column;
         gemm.epilogue_operands.strides[k] = stride;
       }
-      prepared_.kernel.run(gemm, prepared_.choice.blocking, region, scratch);
+      if (prologue_) {
+        prologue_->run(prepared_.kernel, gemm, prepared_.choice.blocking, region, frame, scratch);
+      } else {
+        prepared_.kernel.run(gemm, prepared_.choice.blocking, region, scratch);
+      }
     }
   }
 
@@ -176,8 +187,8 @@ class BoundGemm final : public BoundStep {
 
   [[nodiscard]] bool streams_weights() const {
     const GemmMethod method = prepared_.choice.blocking.method;
-    return method == GemmMethod::PackLeft || method == GemmMethod::PackRight ||
-           tile_side(method) > 0;
+    return !prologue_ && (method == GemmMethod::PackLeft || method == GemmMethod::PackRight ||
+                          tile_side(method) > 0);
   }
 
   [[nodiscard]] std::int64_t out_columns() const {
@@ -205,6 +216,7 @@ class BoundGemm final : public BoundStep {
 
   Prepared prepared_;
   std::optional<Epilogue> epilogue_;
+  std::optional<BoundPrologue> prologue_;
   std::vector<EpilogueOperand> epilogue_operands_;
   std::int64_t rows_ = 0;
   std::int64_t down_ = 0;
@@ -213,10 +225,11 @@ class BoundGemm final : public BoundStep {
 
 }  // namespace
 
-Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epilogue) {
-  return [call = std::move(call), settings, epilogue = std::move(epilogue)](
-             std::span<const std::int64_t> symbols, int threads) {
-    return std::make_unique<BoundGemm>(call, settings, epilogue, symbols, threads);
+Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epilogue,
+               std::optional<OperandKernel> prologue) {
+  return [call = std::move(call), settings, epilogue = std::move(epilogue),
+          prologue = std::move(prologue)](std::span<const std::int64_t> symbols, int threads) {
+    return std::make_unique<BoundGemm>(call, settings, epilogue, prologue, symbols, threads);
   };
 }
 

@@ -28,6 +28,14 @@ struct Epilogue {
   std::vector<RowsInMemory> epilogue_operands;
 };
 
+/// A kernel that writes the lines of an operand, each of which is contiguous.
+struct OperandKernel {
+  int operand = 0;
+  Step kernel;
+  std::int64_t lines_per_unit = 1;
+  std::size_t buffer_count = 0;  ///< Of the frames that it gets.
+};
+
 struct GemmSettings {
   Isa isa = Isa::Sse42;
   /// Used wherever it serves the sizes of a call, which a prepacked algorithm always does.
@@ -37,7 +45,8 @@ struct GemmSettings {
 };
 
 /// With an epilogue, the step itself writes nothing to `out`.
-Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epilogue);
+Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epilogue,
+               std::optional<OperandKernel> prologue = {});
 
 /// Packs the right operand, which has no symbols, for the algorithm of `settings`. `hints` are any
 /// symbols for which the result is not empty.

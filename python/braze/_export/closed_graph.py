@@ -1,6 +1,5 @@
 """Translates a graph for export, in which nothing may be left to Python."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +10,8 @@ from braze import _core
 from braze._export.closed_sizes import ClosedSizes
 from braze._torch import nodes, private, tensors
 from braze._torch.private import exported
+from braze._translate.control_flow import attribute
+from braze._translate.decompose import decompose
 from braze._translate.records import Fallback
 from braze._translate.translator import BOOKKEEPING, Translator
 from braze.errors import UnsupportedError
@@ -24,7 +25,13 @@ class ClosedTranslator(Translator):
 
     def __init__(self, module: GraphModule, graph: Graph, arguments: Mapping[str, str]) -> None:
         """`arguments` has, for the name of each, that of its node."""
-        super().__init__(module, _refuse, lambda subgraph: subgraph, lambda node: False)
+        super().__init__(
+            module,
+            _refuse,
+            lambda subgraph: subgraph,
+            lambda node: False,
+            lambda subgraph: decompose(subgraph.graph, True),
+        )
         self.weights: list[torch.Tensor | None] = []
         self._names = arguments
         self._examples: list[torch.Tensor] = []
@@ -56,8 +63,8 @@ class ClosedTranslator(Translator):
             if node.users and (weight := nodes.weight_of(node)) is not None:
                 self._take_weight(node, weight)
 
-    def _take_constant(self, node: Node) -> None:
-        constant = operator.attrgetter(str(node.target))(self._module)
+    def _take_constant(self, node: Node, module: GraphModule) -> None:
+        constant = attribute(module, node)
         if isinstance(constant, torch.Tensor):
             node.meta.setdefault("val", constant)
             self._take_weight(node, constant)
@@ -85,6 +92,9 @@ class ClosedTranslator(Translator):
                 self._sizes.require(condition)
         elif node.target not in BOOKKEEPING:
             super()._visit(node)
+
+    def _steer(self, node: Node, reason: str) -> None:
+        self._report(node, reason)
 
     def _run_in_python(self, node: Node, function: Callable[..., Any], args: Any) -> None:
         self._report(node, "only Python can run it")

@@ -17,7 +17,7 @@ class Kernel:
     locations: list[str]
     flops: int
     bytes: int
-    seconds: float | None  # The mean over the profiled calls.
+    seconds: float | None  # The mean over the profiled calls. Control flow has that of its kernels.
     loops: str = field(repr=False)
     source: str = field(repr=False)
     op_names: list[str] = field(repr=False)  # Those of the nodes of the graph.
@@ -99,7 +99,7 @@ def _kernels(graph: _core.CompiledGraph) -> Iterable[Kernel]:
             locations=distinct(origin.location for origin in kernel.origins),
             flops=kernel.flops,
             bytes=kernel.bytes,
-            seconds=seconds[kernel.step] / calls if calls else None,
+            seconds=seconds[kernel.step] / calls if calls and kernel.step >= 0 else None,
             loops=kernel.loops,
             source=kernel.source,
             op_names=distinct(origin.name for origin in kernel.origins),

@@ -13,10 +13,11 @@ from braze import _core
 from braze._torch import devices, nodes, private, tensors
 from braze._translate import collectives
 from braze._translate.boundary import NUMBERS, SIZE_QUERIES, Boundary
-from braze._translate.control_flow import STEERING
+from braze._translate.control_flow import ControlFlow, attribute, is_control_flow
 from braze._translate.records import Fallback
 from braze._translate.sizes import Sizes, UnknownSizeError
 from braze._translate.slots import EPILOGUE, Boxed, ScriptBuilder, Slot
+from braze._translate.steering import STEERING
 
 aten = torch.ops.aten
 
@@ -38,6 +39,7 @@ _QUICKER: dict[Any, Callable[..., Any]] = {
     aten.baddbmm.default: torch.baddbmm,
     aten.convolution.default: torch.convolution,
 }
+_ONLY_PYTHON = "only Python can run it"
 _IGNORED = _core.Argument.ignored()
 _DTYPE_ARGUMENTS = {dtype: _core.Argument.dtype(name) for dtype, name in tensors.DTYPES.items()}
 
@@ -51,6 +53,7 @@ class Translator:
         on_fallback: Callable[[Fallback], None],
         compile_subgraph: Callable[[GraphModule], Boxed],
         prefers_library: Callable[[Node], bool],
+        prepare_subgraph: Callable[[GraphModule], Graph | None],
     ) -> None:
         self.library_calls: list[str] = []
         self._module = module
@@ -62,6 +65,15 @@ class Translator:
         self._script = ScriptBuilder()
         self._sizes = self._sizes_type(self._builder, self._script)
         self._values = Boundary(self._builder, self._script, self._sizes, self._device)
+        self._control_flow = ControlFlow(
+            self._builder,
+            self._sizes,
+            self._values,
+            self._device,
+            prepare_subgraph,
+            self._lower_in_subgraph,
+            self._take_constant,
+        )
         self._arguments: dict[Node, Slot] = {}
         self._writes: dict[Node, Node] = {}  # The last copy_ into each input.
 
@@ -84,7 +96,7 @@ class Translator:
         self._take_arguments(graph)
         for node in collectives.with_late_waits(graph):
             if node.op == "get_attr":
-                self._take_constant(node)
+                self._take_constant(node, self._module)
             elif node.op == "call_function":
                 self._visit(node)
             elif node.op not in ("placeholder", "output"):
@@ -103,29 +115,29 @@ class Translator:
                 self._values.to_core(target)
                 del self._values.slots[target]
 
-    def _take_constant(self, node: Node) -> None:
-        constant = operator.attrgetter(str(node.target))(self._module)
+    def _take_constant(self, node: Node, module: GraphModule) -> None:
+        constant = attribute(module, node)
         if isinstance(constant, torch.Tensor):
             node.meta.setdefault("val", constant)
         self._values.slots[node] = self._script.slot(initial=constant)
 
     def _visit(self, node: Node) -> None:
         target: Any = node.target
-        value = nodes.traced_value(node)
         if nodes.is_item_of_tuple(node):
             self._take_item(node)
-        elif target in SIZE_QUERIES or (isinstance(value, NUMBERS) and not nodes.is_op(node)):
-            pass  # Computed only if Python comes to need it.
-        elif target is private.ASSERT_METADATA:
-            pass  # Tracing has checked it.
+        elif _needs_no_step(node):
+            pass
         elif target in BOOKKEEPING or self._looks_into_host_storage(node):
             self._values.define(node, self._values.call(target, node.args, node.kwargs))
         elif target is aten.copy_.default and nodes.first_input(node) in self._arguments:
             self._writes[nodes.first_input(node)] = node
         elif private.is_mutating(target):
             raise NotImplementedError(f"{target} changes a tensor in place")
-        elif steer := STEERING.get(private.higher_order_name(target)):
-            self._run_in_python(node, steer, map_arg(node.args, self._compiled_if_subgraph))
+        elif private.higher_order_name(target) in STEERING:
+            is_known = is_control_flow(node)
+            reason = self._control_flow.lower(node, self._module) if is_known else _ONLY_PYTHON
+            if reason:
+                self._steer(node, reason)
         elif collectives.is_communication(node):
             self._run_in_python(node, target, node.args)
         elif devices.is_on_host_numbers(node, self._device):
@@ -136,6 +148,18 @@ class Translator:
         elif reason := self._lower(node):
             self._report(node, reason)
             self._run_in_python(node, target, node.args)
+
+    def _steer(self, node: Node, reason: str) -> None:
+        _core.log_info("translate", f"Python steers {nodes.op_name(node)}: {reason}")
+        steer = STEERING[private.higher_order_name(node.target)]
+        self._run_in_python(node, steer, map_arg(node.args, self._compiled_if_subgraph))
+
+    def _lower_in_subgraph(self, node: Node) -> str | None:
+        if nodes.is_item_of_tuple(node):
+            self._take_item(node)
+        elif not _needs_no_step(node):
+            return self._lower(node)
+        return None
 
     def _looks_into_host_storage(self, node: Node) -> bool:
         """No guard fixes an input's offset, and as_strided may reach past its elements."""
@@ -219,11 +243,8 @@ class Translator:
         )
 
     def _compiled_if_subgraph(self, node: Node) -> Any:
-        if node.op == "get_attr":
-            attribute = operator.attrgetter(str(node.target))(self._module)
-            if isinstance(attribute, GraphModule):
-                return self._compile_subgraph(attribute)
-        return node
+        held = attribute(self._module, node) if node.op == "get_attr" else None
+        return self._compile_subgraph(held) if isinstance(held, GraphModule) else node
 
     def _run_in_python(self, node: Node, function: Callable[..., Any], args: Any) -> None:
         previous = self._script.last_stage
@@ -268,6 +289,12 @@ def _release_traits() -> tuple[bool, bool]:
     with private.outside_tracing(), devices.CPU:
         zero = torch.zeros((), dtype=torch.uint8)
         return bool(torch.tensor(-0.0).angle() > 0), bool(zero.clamp(min=-1) == 0)
+
+
+def _needs_no_step(node: Node) -> bool:
+    """A number is computed only if Python comes to need it, and tracing has checked metadata."""
+    is_number = isinstance(nodes.traced_value(node), NUMBERS) and not nodes.is_op(node)
+    return is_number or node.target in SIZE_QUERIES or node.target is private.ASSERT_METADATA
 
 
 def _is_tensor(node: Node) -> bool:

@@ -110,7 +110,7 @@ struct Problem {
   Shape shape;
   Tensor q, k, v, out;
   std::optional<Tensor> mask;
-  node::Attention settings{.scale = 0.5};
+  StandardAttention settings{.scale = 0.5};
 };
 
 void check_random_problems(int count, unsigned seed) {

@@ -24,15 +24,45 @@ symbol s1 hint -3
 %12 = f32[1, 1, 4, 4] input 1 [16, 16, 4, 1] frozen
 %13 = f32[1, 1, 4, 4] matmul %11 %12
 %14 = f32[1, 1, 1, 1] conv [1, 1] [0, 0] [1, 1] [0, 0] 1 false %13 %12
-%15 = f32[1, 1, 4, 4] attention 0.5 true %12 %12 %13
+%15 = f32[1, 1, 4, 4] attention 0.5 mask {
+  %0 = i64[1, 1, 4, 4] index a3
+  %1 = i64[1, 1, 4, 4] index a2
+  %2 = bool[1, 1, 4, 4] le %0 %1
+  output %2 [16, 16, 4, 1]
+} %12 %12 %13
 %16 = bool[] host_call 0 "aten.nonzero" [1] [1] %8
 %17 = i64[s1] host_result 0 [1] %16
 %18 = bool[1, 1, 4, 4] lt %12 %13
-%19 = f32[1, 1, 4, 4] attention 0.5 false plain else -inf %12 %12 %13 %18
+%19 = f32[1, 1, 4, 4] attention 0.5 plain score_mod {
+  %0 = f32[1, 1, 4, 4] input 0 [16, 16, 4, 1]
+  %1 = bool[1, 1, 4, 4] input 1 [16, 16, 4, 1]
+  %2 = f32[1, 1, 4, 4] literal -inf
+  %3 = f32[1, 1, 4, 4] where %1 %0 %2
+  output %3 [16, 16, 4, 1]
+} %12 %12 %13 %18
 %20 = i32[1, 1, 4, 1] literal 7
 %21 = f32[1, 1, 4, 3] literal 1.0
-%22 = f32[1, 1, 4, 4] attention 0.5 true dropout 0.25 gradient %12 %12 %13 %15 %21 %18 %20
+%22 = f32[1, 1, 4, 4] attention_gradient 0.5 dropout 0.25 %12 %12 %13 %15 %21 %20
 %23 = f32[1, 1, 4, 4] side_result 2 %22
+%24 = bool[] loop while {
+  %0 = f32[4] input 0 [1]
+  %1 = bool[] literal 0
+  output %1 []
+} do {
+  %0 = f32[4] input 0 [1]
+  %1 = bool[] literal 1
+  %2 = bool[] cond then {
+    %0 = f32[4] input 0 [1]
+    output %0 [1]
+  } else {
+    %0 = f32[4] input 0 [1]
+    %1 = f32[4] neg %0
+    output %1 [1]
+  } %1 %0
+  %3 = f32[4] side_result 1 %2
+  output %3 [1]
+} %8
+%25 = f32[4] side_result 1 %24
 output %17 [1]
 update %0 %9
 )";
@@ -82,8 +112,12 @@ TEST(GraphText, ErrorsNameTheLineAndTheCause) {
       {"a1 + 1, 3", "a1 + 1, 0", "line 4: a divisor must be positive"},
       {"808", "809", "line 4: expected an integer of at most 64 bits"},
       {"min(", deep, "line 4: an expression is more than 64 levels deep"},
-      {"nonzero\"", "nonzero", "line 19: expected a closing quote"},
-      {"output %17 [1]", "output %17 []", "line 27: output %17 needs one stride"},
+      {"nonzero\"", "nonzero", "line 24: expected a closing quote"},
+      {"output %17 [1]", "output %17 []", "line 57: output %17 needs one stride"},
+      {"f32[4] neg %0", "f64[4] cast %0", "the branches give different types"},
+      {"} %1 %0", "} %1", "a subgraph takes other inputs"},
+      {"f32[4] neg %0", "f32[4] neg %7", "does not come before it"},
+      {"} do {", "}", "expected `do`"},
       {"symbol", "\xFF\xFE", "line 1: the text is not UTF-8"},
   };
   for (const auto& damage : cases) {

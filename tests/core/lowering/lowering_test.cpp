@@ -85,7 +85,7 @@ TEST(Fusion, ColumnSumsShareAPassThoughOneNeedsASmallKernelFirst) {
     output %6 [1])");
   const Estimates estimates(fused.program.hints);
   const auto is_pass = [&](const ProgramStep& step) {
-    return estimates.work(*step.loops()) >= 2048 * 256;
+    return estimates.work(*step.kernels().back()) >= 2048 * 256;
   };
   EXPECT_EQ(std::ranges::count_if(fused.program.steps, is_pass), 1) << fused.text;
 }

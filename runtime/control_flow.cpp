@@ -1,0 +1,159 @@
+#include "runtime/control_flow.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "runtime/arena.h"
+
+namespace braze::runtime {
+namespace {
+
+constexpr std::chrono::milliseconds kInterruptPeriod(50);
+
+/// Tensors at known sizes.
+class Operands {
+ public:
+  Operands(std::span<const TensorRef> refs, std::span<const std::int64_t> symbols) {
+    for (const TensorRef& ref : refs) {
+      const Layout& layout = layouts.emplace_back(evaluate_layout(ref.type, ref.strides, symbols));
+      places_.emplace_back(
+          ref.buffer, layout.empty() ? 0 : ref.offset.evaluate(symbols) * byte_size(layout.dtype));
+    }
+  }
+
+  [[nodiscard]] void* address(std::size_t k, const Frame& frame) const {
+    return static_cast<std::byte*>(frame.buffers[places_[k].first]) + places_[k].second;
+  }
+  [[nodiscard]] std::vector<void*> addresses(const Frame& frame) const {
+    std::vector<void*> all(layouts.size());
+    for (std::size_t k = 0; k < all.size(); ++k) all[k] = address(k, frame);
+    return all;
+  }
+  [[nodiscard]] std::vector<DLTensor> views(const Frame& frame, DLDevice memory) const {
+    std::vector<DLTensor> all(layouts.size());
+    for (std::size_t k = 0; k < all.size(); ++k)
+      all[k] = view_of(layouts[k], address(k, frame), memory);
+    return all;
+  }
+
+  std::vector<Layout> layouts;
+
+ private:
+  std::vector<std::pair<BufferId, std::int64_t>> places_;
+};
+
+/// The host of the inner executables, for one run of a step.
+class InnerHost final : public Host {
+ public:
+  InnerHost(const Frame& frame, const Plan& plan, int threads)
+      : frame_(frame), plan_(plan), threads_(threads) {}
+
+  void run(const Executable& executable, std::span<const DLTensor> inputs,
+           std::span<void* const> outputs) {
+    outputs_ = outputs;
+    taken_ = 0;
+    executable.run(inputs, {frame_.symbols, static_cast<std::size_t>(plan_.symbol_count)}, *this,
+                   threads_);
+  }
+
+  [[nodiscard]] bool is_true(const void* flag) const {
+    if (!plan_.device) return *static_cast<const std::uint8_t*>(flag) != 0;
+    std::uint8_t value = 0;
+    copy(&value, flag, 1);
+    plan_.device->wait(frame_.stream);
+    return value != 0;
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) const {
+    if (plan_.has_device_memory()) return plan_.device->copy(to, from, bytes, frame_.stream);
+    if (plan_.device) plan_.device->wait(frame_.stream);
+    std::memcpy(to, from, bytes);
+  }
+
+  void* allocate_output(int index, const Layout& /*layout*/) override { return outputs_[index]; }
+  void* stream() override { return frame_.stream; }
+  void check_interrupt() override { frame_.host->check_interrupt(); }
+
+  /// The outer host frees nothing until its call ends, so each run takes the same memory again.
+  std::byte* allocate_on_device(std::int64_t bytes) override {
+    if (taken_ == memory_.size()) memory_.emplace_back();
+    std::span<std::byte>& block = memory_[taken_++];
+    if (std::ssize(block) < bytes)
+      block = {frame_.host->allocate_on_device(bytes), static_cast<std::size_t>(bytes)};
+    return block.data();
+  }
+
+ private:
+  const Frame& frame_;
+  const Plan& plan_;
+  int threads_;
+  std::span<void* const> outputs_;
+  std::vector<std::span<std::byte>> memory_;
+  std::size_t taken_ = 0;
+};
+
+/// The body writes the results and a spare copy of them in turn. `scratch` has the condition's
+/// flag, and then that copy.
+void run_loop(const ControlFlow& flow, const Operands& arguments, const Operands& results,
+              const Frame& frame, int threads, std::byte* scratch) {
+  const Plan& plan = flow.first->plan();
+  InnerHost host(frame, plan, threads);
+  std::vector<DLTensor> inputs = arguments.views(frame, plan.memory());
+  std::vector<void*> next = results.addresses(frame);
+  std::vector<void*> spare;
+  std::byte* free = scratch + kCacheLine;
+  for (const Layout& layout : results.layouts)
+    spare.push_back(std::exchange(free, free + aligned_size(layout.byte_span())));
+
+  void* const flag = scratch;
+  auto polled = std::chrono::steady_clock::now();
+  for (host.run(*flow.first, inputs, {&flag, 1}); host.is_true(flag);
+       host.run(*flow.first, inputs, {&flag, 1})) {
+    host.run(*flow.second, inputs, next);
+    for (std::size_t k = 0; k < next.size(); ++k) inputs[k].data = next[k];
+    next.swap(spare);
+    if (const auto now = std::chrono::steady_clock::now(); now - polled > kInterruptPeriod) {
+      host.check_interrupt();
+      polled = now;
+    }
+  }
+  for (std::size_t k = 0; k < next.size(); ++k) {
+    void* result = results.address(k, frame);
+    if (inputs[k].data != result && !results.layouts[k].empty())
+      host.copy(result, inputs[k].data, results.layouts[k].byte_span());
+  }
+}
+
+}  // namespace
+
+Step cond_step(ControlFlow flow) {
+  return [flow = std::move(flow)](std::span<const std::int64_t> symbols, int threads) {
+    return make_bound_step(
+        {.self_threaded = true},
+        [flow, threads, arguments = Operands(flow.arguments, symbols),
+         results = Operands(flow.results, symbols)](const Frame& frame, std::int64_t /*begin*/,
+                                                    std::int64_t /*end*/, std::byte* /*scratch*/) {
+          const Plan& plan = flow.first->plan();
+          InnerHost host(frame, plan, threads);
+          const std::vector<DLTensor> inputs = arguments.views(frame, plan.memory());
+          host.run(host.is_true(inputs[0].data) ? *flow.first : *flow.second,
+                   std::span(inputs).subspan(1), results.addresses(frame));
+        });
+  };
+}
+
+Step while_step(ControlFlow flow) {
+  return [flow = std::move(flow)](std::span<const std::int64_t> symbols, int threads) {
+    const Operands results(flow.results, symbols);
+    std::size_t scratch_bytes = kCacheLine;
+    for (const Layout& layout : results.layouts) scratch_bytes += aligned_size(layout.byte_span());
+    return make_bound_step(
+        {.scratch_bytes = scratch_bytes, .self_threaded = true},
+        [=, arguments = Operands(flow.arguments, symbols)](
+            const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/, std::byte* scratch) {
+          run_loop(flow, arguments, results, frame, threads, scratch);
+        });
+  };
+}
+
+}  // namespace braze::runtime
