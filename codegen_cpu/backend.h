@@ -14,6 +14,9 @@ class CpuBackend final : public Backend {
       : isa_(isa), quantization_(quantization), cache_(cache), selector_(isa, autotune, cache) {}
 
   [[nodiscard]] Graph adapt_graph(Graph graph) const override;
+  [[nodiscard]] Tuning tuning() const override {
+    return {.multiplies_pairs = host_has_fast_bf16(isa_)};
+  }
   bool takes_epilogue(const Call& call, const Program& program) override;
   Code generate(const Program& program, std::span<const std::string> names) override;
   std::string listing(const Program& program, std::span<const std::string> names,

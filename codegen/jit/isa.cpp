@@ -42,6 +42,11 @@ bool host_has_amx(Isa isa) {
   return kPermitted;
 }
 
+bool host_has_fast_bf16(Isa isa) {
+  return isa == Isa::Avx512 && __builtin_cpu_supports("avx512bf16") != 0 &&
+         __builtin_cpu_is("amd") != 0;
+}
+
 Isa host_isa() {
   for (const Isa isa : std::views::reverse(kAllIsas)) {
     if (host_supports(isa)) return isa;

@@ -21,6 +21,10 @@ bool host_has_vnni(Isa isa);
 /// processor asks Linux to let the process use them.
 bool host_has_amx(Isa isa);
 
+/// Whether the host multiplies bfloat16 pairs at twice the rate of float32, for this level. Intel's
+/// processors have the instruction too, but at no gain.
+bool host_has_fast_bf16(Isa isa);
+
 /// The highest level that the host supports.
 Isa host_isa();
 

@@ -56,6 +56,9 @@ struct Gemm {
   std::int64_t right_tap_stride, right_channel_stride, right_column_stride;
   const float* packed;  ///< What GemmKernel::pack made of `right`, or null.
   std::int64_t taps, channels, columns;
+  /// Each "float" of both operands is two neighbouring channels in bfloat16, and counts as one
+  /// channel. Only for PackRight and PackLeft, with AVX512-BF16.
+  bool has_pairs;
   std::uint8_t left_fill;           ///< What pads integers.
   const std::int32_t* right_zeros;  ///< To subtract from each column of integers, or null.
 

@@ -136,18 +136,27 @@ class Narrower {
     return scaled(builder_.pointwise(Op::Where, {is_plain, sums, shifted}), right);
   }
 
+  /// Whether the processor has faster instructions for two operands of this 16-bit dtype.
+  [[nodiscard]] bool multiplies_halves(Value right) const {
+    const bool in_pairs = right.dtype() == DType::BF16 && host_has_fast_bf16(isa_) &&
+                          mod(right.size(conv() ? 1 : -2), 2) == 0 &&
+                          rows() > GemmKernel::kMostStreamingRows;
+    if (conv() != nullptr) return in_pairs;
+    return rank() == 2 &&
+           ((in_pairs && has_frozen_right_) ||
+            onednn::takes_half_gemm(right.dtype(), rows(), depth().as_constant(), isa_));
+  }
+
   [[nodiscard]] std::optional<Value> with_half_weights() const {
     const auto right = before_cast(input(1), is_half);
     if (!right) return std::nullopt;
     const WeightFormat format = plain_format(right->dtype());
+    const auto left = before_cast(input(0), is_half);
+    if (left && left->dtype() == right->dtype() && multiplies_halves(*right))
+      return with_inputs(node_, format, {*left, *right});
     // Frozen filters are widened and packed once.
     if (conv() && (has_frozen_right_ || (depth() != right->size(1) && rows() >= kFewPixels)))
       return std::nullopt;
-    const auto left = before_cast(input(0), is_half);
-    if (left && left->dtype() == right->dtype() && rank() == 2 &&
-        onednn::takes_half_gemm(right->dtype(), rows(), depth().as_constant(), isa_)) {
-      return with_inputs(node_, format, {*left, *right});
-    }
     // Under autocast, a narrow copy of the weights would be written on each call.
     const auto unrounded = before_cast(*right, is_float32);
     if (!unrounded || right->dtype() != DType::BF16 || has_frozen_right_ || !is_given(*unrounded))

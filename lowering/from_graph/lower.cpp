@@ -186,7 +186,11 @@ class Lowerer {
     if (const auto* host = call.as<node::HostCall>())
       return operand_with_strides(id, host->strides[k]);
     if (k == 2 && is_gemm(call.kind)) return operand_with_strides(id, {1});
-    if (call.as<node::Conv>() && (k == 0 || tuning_.channels_last_filters)) {
+    const bool in_pairs = tuning_.multiplies_pairs && is_gemm(call.kind) &&
+                          is_half(graph_[call.inputs[0]].type.dtype);
+    if (in_pairs && k == 1 && shape.size() == 2 && placements_[id].frozen)
+      return operand_with_strides(id, {1, shape[0]});
+    if (call.as<node::Conv>() && (k == 0 || in_pairs || tuning_.channels_last_filters)) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {

@@ -7,6 +7,8 @@ struct Tuning {
   /// Fusion leaves a kernel at least this many rows, if it had them.
   double enough_rows = 32;
   bool channels_last_filters = false;
+  /// GEMMs of 16-bit operands want those contiguous along the depth, where a copy is cheap.
+  bool multiplies_pairs = false;
   bool merges_steps = true;
   bool has_prologues = true;
   /// On a GPU, about as many threads as keep it busy. Long reductions, scans and scatters are cut

@@ -211,13 +211,13 @@ class BlockedGemm {
 
   void run_strip(Range packed, Channels channels, Index row, bool prefetches_epilogue, float* sums,
                  Index stride) {
+    const auto multiply = gemm_.has_pairs ? multiply_strip < kLanes == 16 > : multiply_strip<false>;
     for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
       const Panel panel = panel_in(packed, at, channels);
-      multiply_strip(strip_,
-                     gemm_.packed != nullptr ? packed_at(gemm_, panel, channels) : panel.data,
-                     panel.vectors,
-                     {sums + at - packed.begin, stride, channels.first > 0,
-                      prefetches_epilogue ? epilogue_operands_at(row, at) : EpilogueOperands{}});
+      multiply(strip_, gemm_.packed != nullptr ? packed_at(gemm_, panel, channels) : panel.data,
+               panel.vectors,
+               {sums + at - packed.begin, stride, channels.first > 0,
+                prefetches_epilogue ? epilogue_operands_at(row, at) : EpilogueOperands{}});
     }
   }
 

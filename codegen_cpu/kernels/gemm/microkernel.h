@@ -59,9 +59,9 @@ struct Sums {
   EpilogueOperands epilogue_operands = {};  ///< From the first of these results on.
 };
 
-/// The sums of a few lines times a panel, in registers.
-/// The scalars of a line are `Step` apart.
-template <int Lines, int Vectors, int Step>
+/// The sums of a few lines times a panel, in registers. The scalars of a line are `Step` apart.
+/// With `Pairs`, each float holds two bfloat16. Only the one instruction needs AVX512-BF16.
+template <int Lines, int Vectors, int Step, bool Pairs>
 class Tile {
  public:
   BZ_INLINE Tile() {
@@ -106,7 +106,13 @@ class Tile {
     for (int line = 0; line < Lines; ++line) {
       const Floats scalar = splat(lines[line][k]);
       BRAZE_UNROLL
-      for (int v = 0; v < Vectors; ++v) accumulate(sums_[line][v], scalar, packed[v]);
+      for (int v = 0; v < Vectors; ++v) {
+        if constexpr (Pairs) {
+          asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sums_[line][v]) : "v"(scalar), "v"(packed[v]));
+        } else {
+          accumulate(sums_[line][v], scalar, packed[v]);
+        }
+      }
     }
   }
 
@@ -114,7 +120,7 @@ class Tile {
 };
 
 /// `tiles` tiles of `Lines` lines, from line `first` on. `Plain` lines are one run with no padding.
-template <int Lines, int Vectors, bool Plain, int Step = 1>
+template <int Lines, int Vectors, bool Pairs, bool Plain, int Step = 1>
 [[gnu::noinline]] void multiply_tiles(Strip& strip, Index first, Index tiles, const float* panel,
                                       const Sums& sums) {
   float* to = sums.data + first * sums.stride;
@@ -127,7 +133,7 @@ template <int Lines, int Vectors, bool Plain, int Step = 1>
     EpiloguePrefetcher<Lines, Vectors> epilogue_operands(
         sums.epilogue_operands, lines - strip.lines,
         segments.count * (segments.length / kUnrolledSteps));
-    Tile<Lines, Vectors, Step> tile;
+    Tile<Lines, Vectors, Step, Pairs> tile;
     const float* rows = panel;
     Index segment = 0;
     do {
@@ -152,23 +158,24 @@ template <int Lines, int Vectors, bool Plain, int Step = 1>
   }
 }
 
-inline void multiply_strip(Strip& strip, const float* panel, Index vectors, const Sums& sums) {
+template <bool Pairs>
+void multiply_strip(Strip& strip, const float* panel, Index vectors, const Sums& sums) {
   with_constant<kPanelVectors>(vectors, [&]<int Vectors>() {
     constexpr int kLines = tile_lines(Vectors);
     const Index tiles = strip.count / kLines;
-    if (strip.is_interleaved) {
+    if (!Pairs && strip.is_interleaved) {
       // The copy has whole tiles.
-      return multiply_tiles<kLines, Vectors, true, kInterleaved>(
+      return multiply_tiles<kLines, Vectors, false, true, kInterleaved>(
           strip, 0, round_up(strip.count, kLines) / kLines, panel, sums);
     }
     if (strip.all_taps == 0 && strip.whole.count == 1) {
-      multiply_tiles<kLines, Vectors, true>(strip, 0, tiles, panel, sums);
+      multiply_tiles<kLines, Vectors, Pairs, true>(strip, 0, tiles, panel, sums);
     } else {
-      multiply_tiles<kLines, Vectors, false>(strip, 0, tiles, panel, sums);
+      multiply_tiles<kLines, Vectors, Pairs, false>(strip, 0, tiles, panel, sums);
     }
     if (tiles * kLines == strip.count) return;
     with_constant<kLines - 1>(strip.count % kLines, [&]<int Lines>() {
-      multiply_tiles<Lines, Vectors, false>(strip, tiles * kLines, 1, panel, sums);
+      multiply_tiles<Lines, Vectors, Pairs, false>(strip, tiles * kLines, 1, panel, sums);
     });
   });
 }

@@ -177,7 +177,7 @@ std::vector<GemmAlgorithm> possible_algorithms(const GemmProblem& problem, Prepa
   if (problem.is_depthwise) return {{Depthwise, once}};
   const bool columns_are_contiguous = gemm.right_channel_stride == 1 || gemm.taps > 1;
   if (problem.rows <= GemmKernel::kMostStreamingRows && gemm.windows == nullptr &&
-      gemm.left_channel_stride == 1) {
+      gemm.left_channel_stride == 1 && !gemm.has_pairs) {
     // Packing would not make the one pass over the weights any faster.
     return {{columns_are_contiguous ? DotProducts : ScaledRows, false}};
   }

@@ -36,6 +36,17 @@ std::span<const std::int64_t> spatial(const Operand& operand) {
   return std::span(operand.sizes).subspan(2);
 }
 
+/// True if an even number of elements are neighbours along `axis`, and all other strides are even.
+bool lies_in_pairs(const TensorRef& tensor, std::size_t axis) {
+  for (std::size_t k = 0; k < tensor.strides.size(); ++k) {
+    const Expr& extent = tensor.type.shape[k];
+    if (k == axis ? tensor.strides[k] != 1 || mod(extent, 2) != 0
+                  : extent != 1 && mod(tensor.strides[k], 2) != 0)
+      return false;
+  }
+  return true;
+}
+
 bool continues(const Layout& layout, int axis) {
   return layout.sizes[axis + 1] == 1 ||
          layout.strides[axis] == layout.sizes[axis + 1] * layout.strides[axis + 1];
@@ -76,7 +87,10 @@ bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
 
 bool has_gemm_kernel(const GemmCall& call, Isa isa) {
   const Shape& right = call.right.type.shape;
-  if (is_half(call.left.type.dtype)) return false;
+  if (is_half(call.left.type.dtype) &&
+      !(call.has_pairs() && host_has_fast_bf16(isa) && lies_in_pairs(call.left, 1) &&
+        lies_in_pairs(call.right, call.conv ? 1 : 0)))
+    return false;
   if (!call.conv) return true;
   return has_conv_kernel(*call.conv, right, isa) &&
          (has_taps_innermost(call.right) || has_filter_layout(call.right, right[1], 1));
@@ -101,6 +115,22 @@ GemmProblem::GemmProblem(const GemmCall& call, std::span<const std::int64_t> sym
   } else {
     describe_matmul();
   }
+  if (call.has_pairs()) count_in_pairs();
+}
+
+/// The kernels then pack and walk the operands as if they were float32.
+void GemmProblem::count_in_pairs() {
+  gemm.has_pairs = true;
+  gemm.right_format = WeightFormat::F32;
+  gemm.left_channel_stride = gemm.right_channel_stride = 1;
+  if (is_conv) gemm.right_tap_stride = gemm.channels;
+  fits_winograd = false;
+  Windows& windows = pixels_.windows;
+  for (std::int64_t* count : {&gemm.channels, &gemm.left_row_stride, &gemm.right_tap_stride,
+                              &gemm.right_column_stride, &windows.image_stride})
+    *count /= 2;
+  for (std::int64_t& step : windows.steps) step /= 2;
+  for (std::int64_t& offset : windows.tap_offsets) offset /= 2;
 }
 
 /// Leaves as few batch axes as the strides allow, none of extent 1.
@@ -218,8 +248,8 @@ Gemm GemmProblem::gemm_of(std::int64_t batch, const Frame& frame) const {
   const auto& [left, right, out] = operands;
   Gemm own = gemm;
   own.left =
-      left.address(frame, is_conv ? batch * gemm.channels : offset_of(batch, left, batch_rank()));
-  own.right = right.address(frame, is_conv ? first_column(batch) * gemm.right_column_stride
+      left.address(frame, is_conv ? batch * right.sizes[1] : offset_of(batch, left, batch_rank()));
+  own.right = right.address(frame, is_conv ? first_column(batch) * right.strides[0]
                                            : offset_of(batch, right, batch_rank()));
   if (right_zeros_) own.right_zeros = right_zeros_->data<std::int32_t>(frame) + first_column(batch);
   return own;

@@ -18,6 +18,7 @@ struct GemmCall {
   std::optional<TensorRef> right_zeros = {};
   WeightFormat weights = WeightFormat::F32;
 
+  [[nodiscard]] bool has_pairs() const { return left.type.dtype == DType::BF16; }
   [[nodiscard]] bool is_integer() const { return out.type.dtype == DType::I32; }
 };
 
@@ -83,6 +84,7 @@ class GemmProblem {
 
   [[nodiscard]] int batch_rank() const { return operands.out.rank() - 2; }
   void merge_batch_axes();
+  void count_in_pairs();
   void describe_matmul();
   void describe_conv(bool taps_innermost);
   const Windows* describe_windows(OwnedWindows& owned, std::span<const std::int64_t> counts,

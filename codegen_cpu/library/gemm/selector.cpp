@@ -36,6 +36,7 @@ std::string description_of(const GemmCall& call, Prepacking prepacking) {
 }
 
 std::string operands_of(const GemmCall& call, Isa isa) {
+  if (call.has_pairs()) return "; bfloat16 with AVX512-BF16";
   if (call.is_integer() && host_has_amx(isa)) return "; int8 with VNNI and AMX";
   if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
   return call.weights == WeightFormat::F32

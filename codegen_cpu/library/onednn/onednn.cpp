@@ -45,8 +45,7 @@ HalfUnit half_unit(Isa isa) {
   if (isa != Isa::Avx512) return HalfUnit::None;
   if (has(dnnl::cpu_isa::avx512_core_amx_fp16)) return HalfUnit::AmxF16;
   if (has(dnnl::cpu_isa::avx512_core_amx)) return HalfUnit::AmxBf16;
-  const bool is_amd = __builtin_cpu_is("amd") != 0;
-  return is_amd && has(dnnl::cpu_isa::avx512_core_bf16) ? HalfUnit::AmdBf16 : HalfUnit::None;
+  return host_has_fast_bf16(isa) ? HalfUnit::AmdBf16 : HalfUnit::None;
 }
 
 }  // namespace
