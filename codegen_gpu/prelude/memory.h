@@ -93,7 +93,7 @@ BZ_INLINE T* aligned(T* p) {
 #if BZ_ALIGNMENT != BZ_ALIGNED_POINTERS
   return p;
 #elif defined(BZ_EMULATED)
-  braze::emulated::require(u64(p) % 16 == 0, "a pointer is not aligned");
+  braze::codegen_gpu::emulated::require(u64(p) % 16 == 0, "a pointer is not aligned");
   return p;
 #else
   return (T*)__builtin_assume_aligned(p, 16);

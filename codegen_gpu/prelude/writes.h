@@ -11,7 +11,7 @@ BZ_INLINE void stop_device() {
 #ifdef __CUDACC_RTC__
   __assertfail("an index is out of range, or another check has failed", "braze", 0, "a kernel", 1);
 #elif defined(BZ_EMULATED)
-  braze::emulated::require(false, "a check has failed, and no call is waiting for it");
+  braze::codegen_gpu::emulated::require(false, "a check has failed, and no call is waiting for it");
 #else
   __builtin_trap();
 #endif

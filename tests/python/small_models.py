@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from torch._higher_order_ops import while_loop
 
 VOCABULARY = 100
 SIZES = {
@@ -38,3 +39,20 @@ def loss_and_gradients(model, loss):
     """The gradients as one vector, as some are zero but for rounding."""
     gradients = torch.autograd.grad(loss, list(model.parameters()))
     return loss, torch.cat([gradient.flatten().cpu() for gradient in gradients])
+
+
+class Refiner(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.step, self.small, self.large = (
+            torch.nn.Linear(8, 8),
+            torch.nn.Linear(8, 3),
+            torch.nn.Linear(8, 3),
+        )
+
+    def forward(self, x, rounds):
+        def body(i, h):
+            return i + 1, self.step(h).tanh() + h
+
+        _, h = while_loop(lambda i, h: i < rounds, body, (torch.zeros_like(rounds), x))
+        return torch.cond(h.abs().mean() > 1, self.large, self.small, (h,))

@@ -14,6 +14,7 @@ from eager import assert_close_at_scale
 from hub import pretrained
 from manual import PAGES, ROOT, examples
 from processes import run
+from small_models import Refiner
 
 DOCS = [example for page in PAGES for example in examples(page, "cpp")]
 
@@ -140,6 +141,19 @@ def check_from_cpp(programs, folder, model, calls, dynamic_shapes=None, toleranc
                 tolerance,
             )
     os.remove(path)
+
+
+def test_a_model_with_cond_and_while_loop(programs, tmp_path):
+    class Named(Refiner):
+        def forward(self, x, rounds):
+            return {"scores": super().forward(x, rounds)}
+
+    calls = [
+        {"x": torch.randn(batch, 8) * 0.5, "rounds": torch.tensor(rounds)}
+        for batch, rounds in ((4, 2), (1, 0), (30, 7))
+    ]
+    shapes = {"x": {0: torch.export.Dim("batch")}, "rounds": None}
+    check_from_cpp(programs, tmp_path, Named(), calls, shapes)
 
 
 def texts(batch, length):

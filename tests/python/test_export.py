@@ -223,7 +223,7 @@ class Histogram(nn.Module):
         (lambda x: torch.fft.fft(x).real, "fft"),
         (lambda x: x.nonzero(), "nonzero"),
         (lambda x: x.new_ones(x.argmax().item()), "reads a number out of a tensor"),
-        (lambda x: torch.cond(x.sum() > 0, torch.sin, lambda x: x + 1, (x,)), "cond"),
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.rand_like, (x,)), "cond.*rand_like"),
         (lambda x: x[: int(x.shape[0] ** 0.5)], r"x\.shape\[0\]"),
         (lambda x: x.shape[0], "cannot export output, a SymInt"),
     ],

@@ -174,17 +174,6 @@ def test_an_op_without_a_lowering_is_decomposed():
     check(lambda x, y: op(x, y, 0), x, y)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_cond_compiles_both_branches(dynamic):
-    def fn(x):
-        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.exp() * 2, (x + 1,)) + x
-
-    compiled = check(fn, torch.ones(3, 4), dynamic=dynamic)
-    assert_same(compiled, fn, -torch.ones(3, 4))
-    ops = {op for kernel in braze.explain(fn, torch.ones(3, 4)).kernels for op in kernel.ops}
-    assert {"aten.sin.default", "aten.exp.default"} <= ops
-
-
 def test_while_loop_compiles_its_body():
     def fn(x):
         return while_loop(lambda i, y: y.sum() < 100, lambda i, y: (i + 1, y * 2 + i), (0, x))

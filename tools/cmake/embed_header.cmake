@@ -29,7 +29,7 @@ endfunction()
 expand(${HEADER} text)
 file(WRITE ${FUNCTION}.cpp "#include <string_view>
 
-namespace braze {
+namespace braze::${FOLDER} {
 std::string_view ${FUNCTION}() { return R\"embedded(${text})embedded\"; }
 }
 ")

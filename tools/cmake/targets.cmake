@@ -22,17 +22,18 @@ function(braze_library)
   braze_warnings(${target})
 endfunction()
 
-# Generates <function>.cpp, in which braze::<function>() returns the text of `header`: code that is
+# Generates <function>.cpp, in which <function>() returns the text of `header`: code that is
 # compiled at run time. That header includes only others of its own folder.
 function(braze_embed function header)
   cmake_path(ABSOLUTE_PATH header)
   cmake_path(GET header PARENT_PATH folder)
   file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h)
   set(script ${PROJECT_SOURCE_DIR}/tools/cmake/embed_header.cmake)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME owner)
   add_custom_command(
     OUTPUT ${function}.cpp
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADER=${header} -DFUNCTION=${function}
-            -P ${script}
+            -DFOLDER=${owner} -P ${script}
     DEPENDS ${headers} ${script}
     VERBATIM)
 endfunction()

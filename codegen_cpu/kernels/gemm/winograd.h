@@ -111,8 +111,8 @@ class WinogradGemm {
       strip_.next_weights = {
           point + 1 < kPoints ? runs_of(weights + size, 1, size, size) : following, stops};
       strip_.whole.offsets[0] = point * parts_.point_stride;
-      multiply_strip(strip_, weights, panel.vectors,
-                     {scratch_ + parts_.sums + point * kSumStride, kPanelLanes, false});
+      multiply_strip<false>(strip_, weights, panel.vectors,
+                            {scratch_ + parts_.sums + point * kSumStride, kPanelLanes, false});
     }
   }
 

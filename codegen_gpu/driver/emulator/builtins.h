@@ -22,7 +22,8 @@
   double name(double, double);
 
 extern "C" {
-alignas(16) char lds[braze::emulated::kLdsBytes + braze::emulated::kLdsGuardBytes];
+alignas(16) char lds[braze::codegen_gpu::emulated::kLdsBytes +
+                     braze::codegen_gpu::emulated::kLdsGuardBytes];
 
 float fmaf(float, float, float);
 double fma(double, double, double);
@@ -55,10 +56,12 @@ void call(void (*kernel)(Parameters...), void** arguments) {
 
 }  // namespace braze::codegen_gpu::emulated
 
-inline void __syncthreads() { braze::emulated::stop(braze::emulated::Stop::AtBarrier); }
+inline void __syncthreads() {
+  braze::codegen_gpu::emulated::stop(braze::codegen_gpu::emulated::Stop::AtBarrier);
+}
 
 __attribute__((noinline)) inline int __shfl(int value, int lane, int wave) {
-  return braze::emulated::exchange<1>(value)[lane % wave - int(threadIdx.x % wave)];
+  return braze::codegen_gpu::emulated::exchange<1>(value)[lane % wave - int(threadIdx.x % wave)];
 }
 
 // Threads change only at barriers and wave operations, so any other code is atomic.

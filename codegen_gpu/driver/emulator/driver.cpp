@@ -82,7 +82,7 @@ class EmulatorDriver final : public Driver {
     std::string source = fmt::format("{}\n#line 1\n{}", emulated_builtins_source(), program.text());
     for (int k = 0; k < std::ssize(program.kernels); ++k) {
       source += fmt::format(
-          "extern \"C\" void {}(void** arguments) {{ braze::emulated::call(bz::{}, arguments); "
+          "extern \"C\" void {}(void** arguments) {{ braze::codegen_gpu::emulated::call(bz::{}, arguments); "
           "}}\n",
           emulated_entry_name(k), kernel_name(k));
     }

@@ -92,29 +92,32 @@ __attribute__((noinline)) void multiply_in_quads(float (&c)[4], const unsigned (
 }  // namespace braze::codegen_gpu::emulated
 
 #define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, c, ...) \
-  braze::emulated::multiply_in_groups<64, float, 1, 4>(a, b, c)
+  braze::codegen_gpu::emulated::multiply_in_groups<64, float, 1, 4>(a, b, c)
 #define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, ...) \
-  braze::emulated::multiply_in_groups<64, _Float16, 4, 4>(a, b, c)
+  braze::codegen_gpu::emulated::multiply_in_groups<64, _Float16, 4, 4>(a, b, c)
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, ...) \
-  braze::emulated::multiply_in_groups<64, short, 4, 4>(a, b, c)
-#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 braze::emulated::multiply_replicated<_Float16>
-#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 braze::emulated::multiply_replicated<short>
+  braze::codegen_gpu::emulated::multiply_in_groups<64, short, 4, 4>(a, b, c)
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 \
+  braze::codegen_gpu::emulated::multiply_replicated<_Float16>
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 \
+  braze::codegen_gpu::emulated::multiply_replicated<short>
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 \
-  braze::emulated::multiply_in_groups<32, _Float16, 8, 8>
+  braze::codegen_gpu::emulated::multiply_in_groups<32, _Float16, 8, 8>
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 \
-  braze::emulated::multiply_in_groups<32, short, 8, 8>
+  braze::codegen_gpu::emulated::multiply_in_groups<32, short, 8, 8>
 
 // prelude/ptx.h has the real ones.
 namespace bz::ptx {
 
-inline constexpr auto& mma_f16 = braze::emulated::multiply_in_quads<_Float16>;
-inline constexpr auto& mma_bf16 = braze::emulated::multiply_in_quads<short>;
-inline constexpr auto& mma_tf32 = braze::emulated::multiply_in_quads<float>;
+inline constexpr auto& mma_f16 = braze::codegen_gpu::emulated::multiply_in_quads<_Float16>;
+inline constexpr auto& mma_bf16 = braze::codegen_gpu::emulated::multiply_in_quads<short>;
+inline constexpr auto& mma_tf32 = braze::codegen_gpu::emulated::multiply_in_quads<float>;
 
 // Each eight lanes name the rows of a matrix. Lane l gets word l % 4 of row l / 4 of each.
 __attribute__((noinline)) inline void ldmatrix(unsigned (&words)[4], const void* row) {
-  braze::emulated::require((unsigned long long)row % 16 == 0, "a matrix row is not aligned");
-  const void* const* rows = braze::emulated::exchange<32>(row);
+  braze::codegen_gpu::emulated::require((unsigned long long)row % 16 == 0,
+                                        "a matrix row is not aligned");
+  const void* const* rows = braze::codegen_gpu::emulated::exchange<32>(row);
   const int lane = threadIdx.x % 32;
   for (int m = 0; m < 4; ++m) words[m] = ((const unsigned*)rows[8 * m + lane / 4])[lane % 4];
 }

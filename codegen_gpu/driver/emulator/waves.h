@@ -5,7 +5,7 @@
 #include "codegen_gpu/driver/emulator/machine.h"
 
 extern "C" {
-braze::emulated::Machine braze_machine;
+braze::codegen_gpu::emulated::Machine braze_machine;
 }
 #define threadIdx braze_machine.thread_index
 

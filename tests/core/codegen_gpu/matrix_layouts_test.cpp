@@ -76,7 +76,7 @@ std::vector<Instruction> instructions() {
 
 /// A `short` holds a bfloat16. Each lane has 16 floats for each of a, b and c.
 constexpr std::string_view kBody = R"(
-  using braze::emulated::Lanes;
+  using braze::codegen_gpu::emulated::Lanes;
   const auto element = [](float x) -> {0} {{
     return __is_same({0}, short) ? __builtin_bit_cast(int, x) >> 16 : x;
   }};
