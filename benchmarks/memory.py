@@ -2,15 +2,13 @@
 
 import argparse
 import ctypes
-import multiprocessing
 import os
 import re
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import braze
 from measure import prepare
-from run import print_row
+from run import in_fresh_process, print_row
 from workloads import SUITES, build_workload
 
 CONTENDERS = ("braze", "inductor", "eager")
@@ -45,11 +43,8 @@ def main() -> None:
     os.environ["MKL_DISABLE_FAST_MM"] = "1"
     print_row("workload", *(f"{contender} (MiB)" for contender in CONTENDERS))
     print_row("---", *["---:"] * len(CONTENDERS))
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for name in names:
-            peaks = [pool.submit(peak_mib, name, contender) for contender in CONTENDERS]
-            print_row(name, *(f"{peak.result():.1f}" for peak in peaks))
+    for name in names:
+        print_row(name, *(f"{in_fresh_process(peak_mib, name, c):.1f}" for c in CONTENDERS))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
 """Prints the seconds to a workload's first result, with empty caches and with warm ones."""
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 from measure import compare, prepare, without_dropout
-from run import print_row
+from run import in_fresh_process, print_row
 from workloads import build_workload
 
 # aot_eager only traces, which every backend has to do when it is cold.
@@ -28,14 +26,10 @@ def first_result(name: str, contender: str) -> float:
 
 
 def cold_and_warm(name: str, contender: str) -> list[float]:
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         # Inductor keeps its precompiled headers in TMPDIR.
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TMPDIR=folder, BRAZE_CACHE_DIR=folder)
-        return [pool.submit(first_result, name, contender).result() for _ in STATES]
+        return [in_fresh_process(first_result, name, contender) for _ in STATES]
 
 
 def main() -> None:

@@ -6,18 +6,16 @@
 #include <map>
 
 #include "codegen/jit/compiler.h"
-#include "codegen/jit/object_file.h"
 #include "codegen_cpu/emit/epilogue_emitter.h"
+#include "codegen_cpu/emit/kernel_emitter.h"
 #include "codegen_cpu/emit/kernel_loader.h"
-#include "codegen_cpu/emit/kernel_step.h"
 #include "codegen_cpu/library/gemm/step.h"
 #include "codegen_cpu/library/steps.h"
-#include "codegen_cpu/passes/narrow_gemms.h"
-#include "codegen_cpu/passes/transposed_convs.h"
+#include "codegen_cpu/passes/passes.h"
 #include "graph/ir/printer.h"
-#include "graph/passes/rounding_tolerance.h"
+#include "graph/passes/passes.h"
 #include "lowering/ir/printer.h"
-#include "runtime/side_by_side.h"
+#include "runtime/step.h"
 
 namespace braze::codegen_cpu {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "codegen/backend.h"
-#include "codegen_cpu/emit/prelude_source.h"
+#include "codegen_cpu/emit/kernel_loader.h"
 #include "codegen_cpu/library/gemm/selector.h"
-#include "graph/passes/quantization.h"
+#include "graph/passes/passes.h"
 
 namespace braze::codegen_cpu {
 

@@ -48,11 +48,11 @@ std::vector<double> Autotuner::measure(const Candidates& candidates) const {
   void* status = owners.emplace_back(zeros(gpu_, sizeof(std::int32_t))).get();
   const Frame frame{.buffers = buffers.data(), .device_status = static_cast<std::int32_t*>(status)};
 
-  std::vector<std::unique_ptr<const BoundStep>> steps;
+  std::vector<BoundStep> steps;
   std::size_t scratch_bytes = 1;
   for (std::size_t k = 0; k < candidates.size(); ++k) {
     steps.push_back(launch_step(candidates[k], {module, compiled.numbers[k]})(program_.hints, 1));
-    scratch_bytes = std::max(scratch_bytes, steps.back()->work().scratch_bytes);
+    scratch_bytes = std::max(scratch_bytes, steps.back().work.scratch_bytes);
   }
   const auto scratch = gpu_.allocate(scratch_bytes);
 
@@ -63,7 +63,7 @@ std::vector<double> Autotuner::measure(const Candidates& candidates) const {
       const auto launches =
           static_cast<int>(std::clamp<double>(kSampleSeconds / best[k], 1, kMostLaunches));
       const auto start = std::chrono::steady_clock::now();
-      for (int launch = 0; launch < launches; ++launch) steps[k]->run(frame, 0, 1, scratch.get());
+      for (int launch = 0; launch < launches; ++launch) steps[k].run(frame, 0, 1, scratch.get());
       gpu_.wait(nullptr);
       const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
       best[k] = std::min(best[k], took.count() / launches);

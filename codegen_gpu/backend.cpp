@@ -5,9 +5,9 @@
 #include "codegen_gpu/autotuner.h"
 #include "codegen_gpu/launch_step.h"
 #include "codegen_gpu/passes/gemm_rewrites.h"
-#include "graph/passes/node_order.h"
+#include "graph/passes/passes.h"
 #include "lowering/ir/printer.h"
-#include "lowering/passes/long_scatters.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::codegen_gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "codegen/backend.h"
 #include "codegen_gpu/program_compiler.h"
-#include "graph/passes/quantization.h"
+#include "graph/passes/passes.h"
 
 namespace braze::codegen_gpu {
 

@@ -25,7 +25,7 @@ struct Variants {
   std::shared_ptr<const Module> unaligned_;
 };
 
-class BoundLaunch final : public BoundStep {
+class BoundLaunch {
  public:
   BoundLaunch(const GpuKernel& kernel, std::shared_ptr<Variants> variants,
               std::span<const std::int64_t> symbols)
@@ -35,14 +35,14 @@ class BoundLaunch final : public BoundStep {
       arguments_.push_back({argument.kind, argument.buffer, argument.number.evaluate(symbols)});
   }
 
-  [[nodiscard]] Work work() const override {
+  [[nodiscard]] BoundStep::Work work() const {
     return {.units = grid_.passes.empty() ? 0 : 1,
             .scratch_bytes = static_cast<std::size_t>(grid_.scratch_bytes),
             .self_threaded = true};
   }
 
-  void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
-           std::byte* scratch) const override {
+  void operator()(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
+                  std::byte* scratch) const {
     thread_local std::vector<std::int64_t> values;
     thread_local std::vector<void*> addresses;
     values.resize(arguments_.size());
@@ -101,7 +101,8 @@ class BoundLaunch final : public BoundStep {
 Step launch_step(GpuKernel kernel, LoadedKernel loaded) {
   return [kernel = std::move(kernel), variants = std::make_shared<Variants>(std::move(loaded))](
              std::span<const std::int64_t> symbols, int /*threads*/) {
-    return std::make_unique<BoundLaunch>(kernel, variants, symbols);
+    const BoundLaunch launch(kernel, variants, symbols);
+    return BoundStep{launch.work(), launch};
   };
 }
 

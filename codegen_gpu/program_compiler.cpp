@@ -3,7 +3,7 @@
 #include <chrono>
 #include <unordered_map>
 
-#include "codegen_gpu/driver/embedded_sources.h"
+#include "codegen_gpu/driver/driver.h"
 
 namespace braze::codegen_gpu {
 

@@ -128,7 +128,7 @@ void run_loop(const ControlFlow& flow, const Operands& arguments, const Operands
 
 Step cond_step(ControlFlow flow) {
   return [flow = std::move(flow)](std::span<const std::int64_t> symbols, int threads) {
-    return make_bound_step(
+    return BoundStep{
         {.self_threaded = true},
         [flow, threads, arguments = Operands(flow.arguments, symbols),
          results = Operands(flow.results, symbols)](const Frame& frame, std::int64_t /*begin*/,
@@ -138,7 +138,7 @@ Step cond_step(ControlFlow flow) {
           const std::vector<DLTensor> inputs = arguments.views(frame, plan.memory());
           host.run(host.is_true(inputs[0].data) ? *flow.first : *flow.second,
                    std::span(inputs).subspan(1), results.addresses(frame));
-        });
+        }};
   };
 }
 
@@ -147,12 +147,12 @@ Step while_step(ControlFlow flow) {
     const Operands results(flow.results, symbols);
     std::size_t scratch_bytes = kCacheLine;
     for (const Layout& layout : results.layouts) scratch_bytes += aligned_size(layout.byte_span());
-    return make_bound_step(
+    return BoundStep{
         {.scratch_bytes = scratch_bytes, .self_threaded = true},
         [=, arguments = Operands(flow.arguments, symbols)](
             const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/, std::byte* scratch) {
           run_loop(flow, arguments, results, frame, threads, scratch);
-        });
+        }};
   };
 }
 

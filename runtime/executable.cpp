@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/arena.h"
-#include "runtime/host_call.h"
+#include "runtime/host.h"
 #include "runtime/pages.h"
 #include "runtime/phase.h"
 #include "runtime/scratch_pool.h"

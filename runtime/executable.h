@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
 
 #include "runtime/frozen.h"
 #include "runtime/host.h"

@@ -1,5 +1,3 @@
-#include "runtime/file_pages.h"
-
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -9,6 +7,8 @@
 #include <sstream>
 #include <string>
 #include <vector>
+
+#include "runtime/pages.h"
 
 namespace braze::runtime {
 

@@ -1,10 +1,9 @@
-#include "runtime/host_call.h"
-
 #include <algorithm>
 #include <array>
 #include <vector>
 
 #include "runtime/arena.h"
+#include "runtime/host.h"
 
 namespace braze::runtime {
 namespace {

@@ -1,63 +1,38 @@
-#include "runtime/side_by_side.h"
-
 #include <algorithm>
+
+#include "runtime/step.h"
 
 namespace braze::runtime {
 namespace {
 
-class BoundSideBySide final : public BoundStep {
- public:
-  void add(std::unique_ptr<const BoundStep> step) {
-    const Work own = step->work();
-    if (own.units <= 0) return;
-    work_.units = std::max(work_.units, own.units);
-    work_.cycles = std::min(work_.cycles + own.cycles, std::int64_t{1} << 60);
-    work_.scratch_bytes = std::max(work_.scratch_bytes, own.scratch_bytes);
-    work_.needs_long_ranges |= own.needs_long_ranges;
-    work_.streams_weights |= own.streams_weights;
-    parts_.push_back({std::move(step), own.units});
+struct Parts {
+  [[nodiscard]] std::int64_t scaled(const BoundStep& part, std::int64_t unit) const {
+    return static_cast<std::int64_t>(static_cast<__int128_t>(unit) * part.work.units / work.units);
   }
 
-  [[nodiscard]] Work work() const override { return work_; }
-
-  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-           std::byte* scratch) const override {
-    Frame own = frame;
-    for (auto part = parts_.begin(); part != parts_.end(); ++part) {
-      const std::int64_t first = scaled(*part, begin);
-      const std::int64_t last = scaled(*part, end);
-      if (first == last) continue;
-      if (work_.streams_weights) own.upcoming = weights_from(part + 1, frame, begin, end);
-      part->step->run(own, first, last, scratch);
-    }
-  }
-
-  [[nodiscard]] MemoryRuns first_weights(const Frame& frame, std::int64_t begin,
-                                         std::int64_t end) const override {
-    return weights_from(parts_.begin(), frame, begin, end);
-  }
-
- private:
-  struct Part {
-    std::unique_ptr<const BoundStep> step;
-    std::int64_t units = 0;
-  };
-
-  [[nodiscard]] std::int64_t scaled(const Part& part, std::int64_t unit) const {
-    return static_cast<std::int64_t>(static_cast<__int128_t>(unit) * part.units / work_.units);
-  }
-
-  [[nodiscard]] MemoryRuns weights_from(std::vector<Part>::const_iterator part, const Frame& frame,
-                                        std::int64_t begin, std::int64_t end) const {
-    for (; part != parts_.end(); ++part) {
-      if (scaled(*part, begin) < scaled(*part, end))
-        return part->step->first_weights(frame, scaled(*part, begin), scaled(*part, end));
+  [[nodiscard]] MemoryRuns weights_from(std::size_t first, const Frame& frame, std::int64_t begin,
+                                        std::int64_t end) const {
+    for (const BoundStep& part : std::span(steps).subspan(first)) {
+      if (scaled(part, begin) == scaled(part, end)) continue;
+      return part.first_weights ? part.first_weights(frame, scaled(part, begin), scaled(part, end))
+                                : MemoryRuns{};
     }
     return frame.upcoming;
   }
 
-  std::vector<Part> parts_;
-  Work work_{.units = 0};
+  void operator()(const Frame& frame, std::int64_t begin, std::int64_t end,
+                  std::byte* scratch) const {
+    Frame own = frame;
+    for (std::size_t k = 0; k < steps.size(); ++k) {
+      const BoundStep& part = steps[k];
+      if (scaled(part, begin) == scaled(part, end)) continue;
+      if (part.first_weights) own.upcoming = weights_from(k + 1, frame, begin, end);
+      part.run(own, scaled(part, begin), scaled(part, end), scratch);
+    }
+  }
+
+  std::vector<BoundStep> steps;
+  BoundStep::Work work{.units = 0};
 };
 
 }  // namespace
@@ -65,9 +40,24 @@ class BoundSideBySide final : public BoundStep {
 Step side_by_side(std::vector<Step> steps) {
   if (steps.size() == 1) return steps[0];
   return [steps = std::move(steps)](std::span<const std::int64_t> symbols, int threads) {
-    auto bound = std::make_unique<BoundSideBySide>();
-    for (const auto& step : steps) bound->add(step(symbols, threads));
-    return bound;
+    Parts parts;
+    BoundStep whole;
+    for (const Step& step : steps) {
+      BoundStep own = step(symbols, threads);
+      if (own.work.units <= 0) continue;
+      parts.work.units = std::max(parts.work.units, own.work.units);
+      parts.work.cycles =
+          as_cycles(static_cast<double>(parts.work.cycles) + static_cast<double>(own.work.cycles));
+      parts.work.scratch_bytes = std::max(parts.work.scratch_bytes, own.work.scratch_bytes);
+      parts.work.needs_long_ranges |= own.work.needs_long_ranges;
+      parts.steps.push_back(std::move(own));
+    }
+    if (std::ranges::any_of(parts.steps,
+                            [](const BoundStep& part) { return part.first_weights != nullptr; }))
+      whole.first_weights = std::bind_front(&Parts::weights_from, parts, 0);
+    whole.work = parts.work;
+    whole.run = std::move(parts);
+    return whole;
   };
 }
 

@@ -3,9 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <span>
-#include <utility>
+#include <vector>
 
 #include "support/memory_runs.h"
 
@@ -29,8 +28,7 @@ struct Frame {
 
 /// A step whose sizes are known. It is kept and shared by every call with those sizes, concurrent
 /// ones too, so running it changes nothing in it.
-class BoundStep {
- public:
+struct BoundStep {
   struct Work {
     /// Independent parts. With 0 the step is skipped.
     std::int64_t units = 1;
@@ -42,20 +40,16 @@ class BoundStep {
     bool self_threaded = false;
     /// Neighbouring units read memory together, so each thread should get a single range.
     bool needs_long_ranges = false;
-    /// The step has first_weights(), and fetches Frame::upcoming.
-    bool streams_weights = false;
   };
 
-  virtual ~BoundStep() = default;
-  [[nodiscard]] virtual Work work() const = 0;
+  Work work;
   /// Does units [begin, end). It may throw only if it is self-threaded.
-  virtual void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-                   std::byte* scratch) const = 0;
-  /// What a run of these units would wait for at its start.
-  [[nodiscard]] virtual MemoryRuns first_weights(const Frame& /*frame*/, std::int64_t /*begin*/,
-                                                 std::int64_t /*end*/) const {
-    return {};
-  }
+  std::function<void(const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* scratch)>
+      run = {};
+  /// What a run of these units would wait for at its start. A step that has this also fetches
+  /// Frame::upcoming.
+  std::function<MemoryRuns(const Frame& frame, std::int64_t begin, std::int64_t end)>
+      first_weights = {};
 };
 
 /// An estimate for BoundStep::Work, which saturates.
@@ -63,25 +57,12 @@ inline std::int64_t as_cycles(double estimate) {
   return static_cast<std::int64_t>(estimate < 1e18 ? estimate : 1e18);
 }
 
-/// The bound step whose run() is `run(frame, begin, end, scratch)`.
-template <class Run>
-std::unique_ptr<const BoundStep> make_bound_step(BoundStep::Work work, Run run) {
-  struct Made final : BoundStep {
-    Made(Work work, Run run) : own_work(work), own_run(std::move(run)) {}
-    [[nodiscard]] Work work() const override { return own_work; }
-    void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-             std::byte* scratch) const override {
-      own_run(frame, begin, end, scratch);
-    }
-    Work own_work;
-    Run own_run;
-  };
-  return std::make_unique<const Made>(work, std::move(run));
-}
-
 /// One piece of native work in an executable: a generated kernel or a library call. Calling it
 /// works out, once, everything that depends only on the symbols and the thread count.
-using Step = std::function<std::unique_ptr<const BoundStep>(std::span<const std::int64_t> symbols,
-                                                            int threads)>;
+using Step = std::function<BoundStep(std::span<const std::int64_t> symbols, int threads)>;
+
+/// Several steps as one, with no barrier between them: a thread does the same fraction of each, in
+/// order. None may be self-threaded.
+Step side_by_side(std::vector<Step> steps);
 
 }  // namespace braze::runtime

@@ -128,12 +128,12 @@ struct Shares {
 
 /// The weights that `thread` needs first in the tasks after the first of `tasks`.
 MemoryRuns later_weights(std::span<const Task> tasks, int thread, int members, const Frame& frame) {
-  if (!tasks.front().streams_weights) return {};
+  if (!tasks.front().step.first_weights) return {};
   for (const Task& task : tasks.subspan(1, std::min(tasks.size() - 1, kMostStepsAhead))) {
-    if (!task.streams_weights) continue;
+    if (!task.step.first_weights) continue;
     const Shares shares(task, members);
     if (thread >= shares.count) break;
-    return task.step->first_weights(frame, shares.start_of(thread), shares.spare_start(thread, 0));
+    return task.step.first_weights(frame, shares.start_of(thread), shares.spare_start(thread, 0));
   }
   return {};
 }
@@ -146,10 +146,10 @@ void run_share(std::span<const Task> tasks, int thread, int members, Claims* cla
   if (thread >= shares.count) return;
   const auto run = [&](std::int64_t begin, std::int64_t end, bool is_own) {
     Frame own = frame;
-    own.upcoming = is_own && end < shares.start_of(thread + 1)
-                       ? task.step->first_weights(frame, end, end + shares.chunk)
+    own.upcoming = task.step.first_weights && is_own && end < shares.start_of(thread + 1)
+                       ? task.step.first_weights(frame, end, end + shares.chunk)
                        : later_weights(tasks, thread, members, frame);
-    task.step->run(own, begin, end, scratch + thread * task.scratch_per_thread);
+    task.step.run(own, begin, end, scratch + thread * task.scratch_per_thread);
   };
   run(shares.start_of(thread), shares.spare_start(thread, 0), true);
   for (int next = 0; shares.spare > 0 && next < std::min(shares.count, 1 + kMostHelped); ++next) {
@@ -187,12 +187,11 @@ std::string openmp_runtime() {
   return dladdr(reinterpret_cast<void*>(&omp_get_thread_num), &found) != 0 ? found.dli_fname : "";
 }
 
-Task::Task(std::unique_ptr<const BoundStep> bound, int position, int available_threads)
+Task::Task(BoundStep bound, int position, int available_threads)
     : step(std::move(bound)), position(position) {
-  const BoundStep::Work work = step->work();
+  const BoundStep::Work work = step.work;
   units = work.units;
   self_threaded = work.self_threaded;
-  streams_weights = work.streams_weights;
   scratch_per_thread = aligned_size(static_cast<std::int64_t>(work.scratch_bytes));
   if (!self_threaded && units > 1) {
     threads = static_cast<int>(
@@ -208,7 +207,7 @@ void run_tasks(std::span<const Task> tasks, int team, const Frame& frame, std::b
     Frame own = frame;
     for (; !tasks.empty() && !faulted(frame); tasks = tasks.subspan(1)) {
       own.upcoming = later_weights(tasks, 0, 1, frame);
-      tasks.front().step->run(own, 0, tasks.front().units, scratch);
+      tasks.front().step.run(own, 0, tasks.front().units, scratch);
     }
     return;
   }

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string>
 
@@ -15,15 +14,14 @@ int useful_threads(std::int64_t cycles, int threads);
 
 /// A bound step, and how it is shared out.
 struct Task {
-  Task(std::unique_ptr<const BoundStep> bound, int position, int available_threads);
+  Task(BoundStep bound, int position, int available_threads);
 
-  std::unique_ptr<const BoundStep> step;
+  BoundStep step;
   int position = 0;  ///< In the plan.
   std::int64_t units = 0;
   int threads = 1;  ///< 1 for a self-threaded step too.
   bool balanced = false;
   bool self_threaded = false;
-  bool streams_weights = false;
   std::int64_t scratch_per_thread = 0;
 };
 

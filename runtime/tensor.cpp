@@ -8,30 +8,6 @@
 namespace braze::runtime {
 namespace {
 
-struct DlpackType {
-  DType dtype;
-  DLDataTypeCode code;
-  std::uint8_t bits;
-};
-
-constexpr auto kDlpackTypes = std::to_array<DlpackType>({
-    {DType::Bool, kDLBool, 8},
-    {DType::I8, kDLInt, 8},
-    {DType::I16, kDLInt, 16},
-    {DType::I32, kDLInt, 32},
-    {DType::I64, kDLInt, 64},
-    {DType::U8, kDLUInt, 8},
-    {DType::U16, kDLUInt, 16},
-    {DType::U32, kDLUInt, 32},
-    {DType::U64, kDLUInt, 64},
-    {DType::F16, kDLFloat, 16},
-    {DType::BF16, kDLBfloat, 16},
-    {DType::F32, kDLFloat, 32},
-    {DType::F64, kDLFloat, 64},
-});
-static_assert(std::ranges::is_sorted(kDlpackTypes, {}, &DlpackType::dtype) &&
-              kDlpackTypes.size() == static_cast<std::size_t>(DType::F64) + 1);
-
 bool same_type(DLDataType a, DLDataType b) {
   return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }
@@ -56,13 +32,15 @@ std::vector<std::int64_t> evaluate_all(std::span<const Expr> list,
 }  // namespace
 
 DLDataType to_dlpack(DType dtype) {
-  const DlpackType& type = kDlpackTypes[static_cast<std::size_t>(dtype)];
-  return {.code = static_cast<std::uint8_t>(type.code), .bits = type.bits, .lanes = 1};
+  DLDataTypeCode code = is_float(dtype) ? kDLFloat : is_unsigned(dtype) ? kDLUInt : kDLInt;
+  if (dtype == DType::Bool || dtype == DType::BF16)
+    code = dtype == DType::Bool ? kDLBool : kDLBfloat;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * byte_size(dtype)), 1};
 }
 
 std::optional<DType> from_dlpack(DLDataType dtype) {
-  for (const DlpackType& type : kDlpackTypes) {
-    if (same_type(to_dlpack(type.dtype), dtype)) return type.dtype;
+  for (int k = static_cast<int>(DType::F64); k >= 0; --k) {
+    if (same_type(to_dlpack(static_cast<DType>(k)), dtype)) return static_cast<DType>(k);
   }
   return std::nullopt;
 }

@@ -1,14 +1,12 @@
-#include "api/cli/cache_listing.h"
-
 #include <fmt/chrono.h>
 #include <fmt/ostream.h>
 
 #include <algorithm>
 #include <ranges>
 
-#include "api/cli/output.h"
+#include "api/cli/commands.h"
 #include "api/compiler/graph_cache.h"
-#include "codegen/jit/object_file.h"
+#include "codegen/jit/compiler.h"
 #include "codegen_gpu/driver/driver.h"
 #include "support/error.h"
 #include "support/text.h"

@@ -1,11 +1,6 @@
 #include <fmt/ostream.h>
 
-#include <algorithm>
-#include <cstring>
-#include <fstream>
-
-#include "api/cli/cache_listing.h"
-#include "api/cli/output.h"
+#include "api/cli/commands.h"
 #include "cache/bundle.h"
 #include "support/error.h"
 #include "support/files.h"

@@ -1,7 +1,6 @@
 #include "api/cli/cli.h"
 
 #include <CLI/CLI.hpp>
-#include <map>
 #include <ostream>
 
 #include "api/cli/commands.h"

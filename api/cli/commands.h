@@ -1,7 +1,10 @@
 #pragma once
 
 #include <iosfwd>
+#include <nlohmann/json.hpp>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "api/cli/cli.h"
 #include "api/compiler/options.h"
@@ -54,5 +57,25 @@ void doctor(const CommandContext& context);
 
 /// Prints the option table as Markdown.
 void describe_options(const CommandContext& context);
+
+inline constexpr std::string_view kDamaged = "damaged";
+
+struct ListedEntry : cache::EntryFile {
+  cache::EntryLabel label;  ///< Without details. Its kind is kDamaged if the entry cannot be used.
+};
+
+/// The entries that pass the filters, the least recently used first.
+std::vector<ListedEntry> select_entries(const CommandContext& context);
+
+using Json = nlohmann::ordered_json;
+
+void print_json(std::ostream& out, const Json& value);
+
+/// Cells are made printable, and lined up. Those of `right_aligned` columns end together.
+void print_table(std::ostream& out, const std::vector<std::vector<std::string>>& rows,
+                 const std::vector<std::size_t>& right_aligned = {});
+
+/// "1 entry", "2 entries"
+std::string entries_text(std::size_t count);
 
 }  // namespace braze::api

@@ -35,10 +35,9 @@ void compile_graph(const CommandContext& context) {
     context.out << to_string(graph);
   } else if (context.emit == "loops") {
     context.out << loops_text(std::move(graph), context.options);
-  } else if (context.emit == "source") {
-    context.out << source_text(std::move(graph), context.options);
   } else {
-    context.out << assembly_text(std::move(graph), context.options);
+    context.out << listing(std::move(graph), context.options,
+                           context.emit == "source" ? Listing::Source : Listing::Assembly);
   }
 }
 

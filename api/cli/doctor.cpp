@@ -3,7 +3,6 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include "api/cli/commands.h"
-#include "api/cli/output.h"
 #include "codegen/jit/compiler.h"
 #include "codegen/jit/loaded_code.h"
 #include "codegen_gpu/driver/driver.h"

@@ -4,9 +4,8 @@
 #include <algorithm>
 
 #include "api/cli/commands.h"
-#include "api/cli/output.h"
 #include "api/models/loaded_model.h"
-#include "api/models/native_call.h"
+#include "api/models/runner.h"
 #include "support/text.h"
 
 namespace braze::api {

@@ -1,10 +1,9 @@
-#include "api/cli/output.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <ostream>
 
+#include "api/cli/commands.h"
 #include "support/text.h"
 
 namespace braze::api {

@@ -9,20 +9,12 @@
 #include "codegen/jit/code_names.h"
 #include "graph/ir/printer.h"
 #include "graph/ir/verifier.h"
-#include "graph/passes/attention_expansion.h"
-#include "graph/passes/attention_fusion.h"
-#include "graph/passes/node_order.h"
+#include "graph/passes/passes.h"
 #include "lowering/from_graph/lower.h"
-#include "lowering/from_graph/subgraphs.h"
 #include "lowering/ir/printer.h"
 #include "lowering/ir/step_order.h"
 #include "lowering/ir/verifier.h"
-#include "lowering/passes/epilogue_fusion.h"
-#include "lowering/passes/in_place.h"
-#include "lowering/passes/memory_plan.h"
-#include "lowering/passes/merge_stages.h"
-#include "lowering/passes/merge_steps.h"
-#include "lowering/passes/prologue_fusion.h"
+#include "lowering/passes/passes.h"
 #include "lowering/text/parser.h"
 #include "runtime/control_flow.h"
 #include "runtime/executable.h"
@@ -169,16 +161,9 @@ std::string loops_text(Graph graph, const Options& options) {
   return to_string(Pipeline(options, std::nullopt).to_loops(std::move(graph)));
 }
 
-std::string source_text(Graph graph, const Options& options) {
-  return Pipeline(options, std::nullopt).to_listing(std::move(graph), Listing::Source);
-}
-
-std::string assembly_text(Graph graph, const Options& options) {
-  return Pipeline(options, std::nullopt).to_listing(std::move(graph), Listing::Assembly);
-}
-
-void store_code(Graph graph, const Options& options, const cache::CodeStore& store) {
-  Pipeline(options, std::nullopt, &store).to_listing(std::move(graph), Listing::Source);
+std::string listing(Graph graph, const Options& options, Listing form,
+                    const cache::CodeStore* store) {
+  return Pipeline(options, std::nullopt, store).to_listing(std::move(graph), form);
 }
 
 Compiled compile(Graph graph, const Options& options, DLDevice memory,

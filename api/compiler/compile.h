@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/compiler/options.h"
+#include "codegen/backend.h"
 #include "graph/ir/graph.h"
 #include "runtime/executable.h"
 
@@ -42,17 +43,15 @@ struct Compiled {
 Compiled compile(Graph graph, const Options& options, DLDevice memory = {kDLCPU, 0},
                  const cache::CodeStore* store = nullptr);
 
-/// Only puts the code that compile() would look for in `store`. This machine need not run it.
-void store_code(Graph graph, const Options& options, const cache::CodeStore& store);
-
 /// The same from the `loops` of an earlier compilation with these options, which skips lowering.
 Compiled compile_loops(std::string loops, const Options& options, DLDevice memory = {kDLCPU, 0});
 
 /// The program that compile() generates code for, as text.
 std::string loops_text(Graph graph, const Options& options);
 
-/// The code that compile() generates, as text. For a named architecture, it needs no GPU.
-std::string source_text(Graph graph, const Options& options);
-std::string assembly_text(Graph graph, const Options& options);
+/// The code that compile() generates, as text. It also goes into `store`, where compile() would
+/// look for it. This machine need not be able to run it, and a named architecture needs no GPU.
+std::string listing(Graph graph, const Options& options, Listing form,
+                    const cache::CodeStore* store = nullptr);
 
 }  // namespace braze::api

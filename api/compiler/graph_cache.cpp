@@ -8,7 +8,6 @@
 #include "api/compiler/stats.h"
 #include "codegen/jit/compiler.h"
 #include "codegen_cpu/library/onednn/onednn.h"
-#include "support/error.h"
 #include "support/log.h"
 #include "support/text.h"
 #include "support/version.h"

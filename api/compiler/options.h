@@ -9,7 +9,7 @@
 #include "api/compiler/target.h"
 #include "cache/store.h"
 #include "codegen/jit/isa.h"
-#include "graph/passes/quantization.h"
+#include "graph/passes/passes.h"
 
 namespace braze::api {
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "api/compiler/step_cost.h"
 #include "lowering/ir/printer.h"
 
 namespace braze::api {

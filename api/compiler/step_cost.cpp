@@ -1,7 +1,7 @@
-#include "api/compiler/step_cost.h"
-
 #include <algorithm>
 #include <map>
+
+#include "api/compiler/report.h"
 
 namespace braze::api {
 namespace {

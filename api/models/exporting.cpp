@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
-#include <mutex>
 #include <sstream>
 
 #include "api/compiler/compile.h"
 #include "api/models/argument_binder.h"
-#include "graph/passes/node_order.h"
+#include "cache/overlay_store.h"
+#include "graph/passes/passes.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "support/version.h"
@@ -17,34 +17,6 @@ namespace braze::api {
 namespace {
 
 constexpr std::array<std::string_view, 3> kStoredOptions = {"quantize", "fuse", "autotune"};
-
-/// Keeps a copy of all that passes to and from the cache.
-class Recorder final : public cache::CodeStore {
- public:
-  Recorder(const Options& options, std::map<std::string, std::string>& code)
-      : cache_(options.cache ? std::optional(options.store()) : std::nullopt), code_(code) {}
-
-  [[nodiscard]] std::optional<std::string> get(const Digest& key) const override {
-    std::optional<std::string> payload = cache_ ? cache_->get(key) : std::nullopt;
-    if (payload) record(key, *payload);
-    return payload;
-  }
-
-  void put(const Digest& key, cache::EntryLabel label, std::string_view payload) const override {
-    record(key, payload);
-    if (cache_) cache_->put(key, std::move(label), payload);
-  }
-
- private:
-  void record(const Digest& key, std::string_view payload) const {
-    const std::scoped_lock lock(mutex_);
-    code_[key.hex()] = payload;
-  }
-
-  std::optional<cache::Store> cache_;
-  std::map<std::string, std::string>& code_;
-  mutable std::mutex mutex_;
-};
 
 std::vector<std::string> take_list(std::map<std::string, std::string>& arguments,
                                    const std::string& key) {
@@ -100,8 +72,10 @@ void export_model(ModelFile model, const std::vector<Options>& variants,
   // Inside, so that a path that cannot be written is refused before any compiling.
   replace_file(path, [&](std::ostream& out) {
     for (const Options& options : variants) {
+      const cache::OverlayStore code(model.code,
+                                     options.cache ? std::optional(options.store()) : std::nullopt);
       for (const ClosedGraph& closed : model.graphs)
-        store_code(closed.graph, options, Recorder(options, model.code));
+        listing(closed.graph, options, Listing::Source, &code);
       if (is_cpu(options.target)) {
         model.isas.emplace_back(name(options.isa));
       } else {

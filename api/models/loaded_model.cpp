@@ -2,31 +2,12 @@
 
 #include <algorithm>
 
+#include "cache/overlay_store.h"
 #include "codegen_gpu/driver/driver.h"
 #include "support/version.h"
 
 namespace braze::api {
 namespace {
-
-/// The file's code, and behind that the cache, for what has to be rebuilt.
-class StoredCode final : public cache::CodeStore {
- public:
-  StoredCode(const ModelFile& file, const Options& options)
-      : code_(file.code), cache_(options.cache ? std::optional(options.store()) : std::nullopt) {}
-
-  [[nodiscard]] std::optional<std::string> get(const Digest& key) const override {
-    if (const auto found = code_.find(key.hex()); found != code_.end()) return found->second;
-    return cache_ ? cache_->get(key) : std::nullopt;
-  }
-
-  void put(const Digest& key, cache::EntryLabel label, std::string_view payload) const override {
-    if (cache_) cache_->put(key, std::move(label), payload);
-  }
-
- private:
-  const std::map<std::string, std::string>& code_;
-  std::optional<cache::Store> cache_;
-};
 
 bool has_gpu(const Target& target) {
   try {
@@ -104,7 +85,9 @@ const Runner& LoadedModel::runner_for(std::span<const DLTensor> arguments, int t
 const Runner& LoadedModel::runner_of(Version& version, int threads) const {
   const std::scoped_lock lock(version.mutex);
   if (!version.runner) {
-    const StoredCode code(file(), options_);
+    std::map<std::string, std::string> stored = file().code;
+    const cache::OverlayStore code(stored,
+                                   options_.cache ? std::optional(options_.store()) : std::nullopt);
     version.runner.emplace(version.closed, options_, memory_, threads, &code);
     // Most weights have been packed, and are not read again.
     opened_.mapping->release_pages();

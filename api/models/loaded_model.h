@@ -3,8 +3,6 @@
 #include <deque>
 #include <filesystem>
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "api/files/model_file.h"
 #include "api/models/runner.h"

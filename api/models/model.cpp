@@ -1,7 +1,7 @@
 #include "braze/model.h"
 
 #include "api/models/loaded_model.h"
-#include "api/models/native_call.h"
+#include "api/models/runner.h"
 
 namespace braze {
 

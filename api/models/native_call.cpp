@@ -1,11 +1,10 @@
-#include "api/models/native_call.h"
-
 #include <omp.h>
 
 #include <algorithm>
 #include <atomic>
 #include <random>
 
+#include "api/models/runner.h"
 #include "braze/settings.h"
 #include "runtime/owned_tensor.h"
 

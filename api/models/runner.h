@@ -58,4 +58,9 @@ class Caller : public Host {
   std::vector<Tensor> copies_;
 };
 
+/// A call from C++. The results are on the GPU only if an argument is.
+std::vector<Tensor> call_natively(const Runner& runner, std::span<const DLTensor> arguments);
+
+std::vector<DLTensor> views_of(std::span<const Tensor> tensors);
+
 }  // namespace braze::api

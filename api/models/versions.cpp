@@ -2,7 +2,7 @@
 #include <list>
 #include <mutex>
 
-#include "api/models/native_call.h"
+#include "api/models/runner.h"
 #include "braze/compile.h"
 #include "capture/cpp/shape_history.h"
 #include "codegen_gpu/driver/driver.h"

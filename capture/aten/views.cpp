@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include "capture/aten/lowering.h"
 

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "capture/cpp/trace.h"
 #include "capture/values/axes.h"
 

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "capture/cpp/trace.h"
 

@@ -5,15 +5,11 @@
 
 namespace braze::capture::aten {
 
-Axes all_axes(Value x) { return axis_range(0, x.rank()); }
-
 Axes axes_except(Value x, int axis) {
   Axes axes = all_axes(x);
   std::erase(axes, axis);
   return axes;
 }
-
-Expr count(Value x) { return numel(x.shape()); }
 
 Expr count(Value x, const Axes& axes) {
   Expr elements = 1;
@@ -51,12 +47,6 @@ Value reindex(Value x, Shape shape, IndexMap map, Scalar fill) {
   if (is_empty(x.shape())) return constant(x, fill, std::move(shape));
   return x.builder->reindex(x, std::move(shape), std::move(map), {}, fill);
 }
-
-Value reshape(Value x, Shape shape) { return x.builder->reshape(x, std::move(shape)); }
-Value flatten(Value x) { return reshape(x, {count(x)}); }
-Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
-Value broadcast(Value x, const Shape& shape) { return x.builder->broadcast(x, shape); }
-Value permute(Value x, const Axes& order) { return x.builder->permute(x, order); }
 
 Value transpose(Value x, int a, int b) {
   if (a == b) return x;
@@ -127,9 +117,5 @@ Value scatter(Value base, int axis, Value index, Value update, std::optional<Op>
 Value reduce(Op op, Value x, const Axes& axes) {
   return axes.empty() ? x : x.builder->reduce(op, x, axes, true);
 }
-
-Value sum(Value x, const Axes& axes) { return reduce(Op::Add, x, axes); }
-Value mean(Value x, const Axes& axes) { return sum(x, axes) / number(x, count(x, axes)); }
-Value total(Value x) { return reshape(sum(x, all_axes(x)), {}); }
 
 }  // namespace braze::capture::aten

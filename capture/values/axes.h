@@ -10,10 +10,10 @@ namespace braze::capture::aten {
 
 using Axes = std::vector<int>;
 
-Axes all_axes(Value x);
+inline Axes all_axes(Value x) { return axis_range(0, x.rank()); }
 Axes axes_except(Value x, int axis);
 /// The number of elements, in all or along `axes`.
-Expr count(Value x);
+inline Expr count(Value x) { return numel(x.shape()); }
 Expr count(Value x, const Axes& axes);
 Shape with_extent(Shape shape, int axis, const Expr& extent);
 Shape joined(Shape front, const Shape& back);
@@ -25,11 +25,11 @@ Expr if_positive(const Expr& value);
 Expr from_start(const Expr& position, const Expr& extent);
 
 Value reindex(Value x, Shape shape, IndexMap map, Scalar fill = std::int64_t{0});
-Value reshape(Value x, Shape shape);
-Value flatten(Value x);
-Value at_least_1d(Value x);
-Value broadcast(Value x, const Shape& shape);
-Value permute(Value x, const Axes& order);
+inline Value reshape(Value x, Shape shape) { return x.builder->reshape(x, std::move(shape)); }
+inline Value flatten(Value x) { return reshape(x, {count(x)}); }
+inline Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+inline Value broadcast(Value x, const Shape& shape) { return x.builder->broadcast(x, shape); }
+inline Value permute(Value x, const Axes& order) { return x.builder->permute(x, order); }
 Value transpose(Value x, int a, int b);
 /// Swaps the last two axes.
 Value transposed(Value x);
@@ -53,9 +53,9 @@ Value scatter(Value base, int axis, Value index, Value update,
 
 /// These keep the reduced axes, with extent 1.
 Value reduce(Op op, Value x, const Axes& axes);
-Value sum(Value x, const Axes& axes);
-Value mean(Value x, const Axes& axes);
+inline Value sum(Value x, const Axes& axes) { return reduce(Op::Add, x, axes); }
+inline Value mean(Value x, const Axes& axes) { return sum(x, axes) / number(x, count(x, axes)); }
 /// The 0-d sum of all elements.
-Value total(Value x);
+inline Value total(Value x) { return reshape(sum(x, all_axes(x)), {}); }
 
 }  // namespace braze::capture::aten

@@ -40,10 +40,7 @@ std::optional<Scalar> literal_of(Value x) {
   return literal != nullptr ? std::optional(literal->value) : std::nullopt;
 }
 
-bool is_literal(Value x, double number) {
-  const auto known = literal_of(x);
-  return known && to_double(*known) == number;
-}
+bool is_literal(Value x, double number) { return constant_of(x.node()) == number; }
 
 Value apply(Op op, std::initializer_list<Operand> operands) {
   const Value like = first_value(operands);
@@ -56,50 +53,15 @@ Value apply(Op op, std::initializer_list<Operand> operands) {
   return like.builder->pointwise(op, std::move(values));
 }
 
-Value operator+(Operand a, Operand b) { return apply(Op::Add, {a, b}); }
-Value operator-(Operand a, Operand b) { return apply(Op::Sub, {a, b}); }
-Value operator*(Operand a, Operand b) { return apply(Op::Mul, {a, b}); }
-Value operator/(Operand a, Operand b) { return apply(Op::Div, {a, b}); }
-Value operator<(Operand a, Operand b) { return apply(Op::Lt, {a, b}); }
-Value operator<=(Operand a, Operand b) { return apply(Op::Le, {a, b}); }
-Value operator>(Operand a, Operand b) { return b < a; }
-Value operator>=(Operand a, Operand b) { return b <= a; }
-Value operator&(Operand a, Operand b) { return apply(Op::And, {a, b}); }
-Value operator|(Operand a, Operand b) { return apply(Op::Or, {a, b}); }
-Value operator-(Value x) { return apply(Op::Neg, {x}); }
-Value operator!(Value x) { return apply(Op::Xor, {cast(x, DType::Bool), 1}); }
-Value eq(Operand a, Operand b) { return apply(Op::Eq, {a, b}); }
-Value ne(Operand a, Operand b) { return apply(Op::Ne, {a, b}); }
-
 Value where(Value condition, Operand a, Operand b) {
   const Value like = first_value({a, b});
   return like.builder->pointwise(Op::Where, {condition, a.beside(like), b.beside(like)});
 }
 
-Value maximum(Operand a, Operand b) { return apply(Op::Maximum, {a, b}); }
-Value minimum(Operand a, Operand b) { return apply(Op::Minimum, {a, b}); }
-Value at_least(Value x, Operand low) { return where(x < low, low, x); }
-Value at_most(Value x, Operand high) { return where(x > high, high, x); }
-Value clamp(Value x, Operand low, Operand high) { return at_most(at_least(x, low), high); }
-
-Value abs(Value x) { return apply(Op::Abs, {x}); }
-Value floor(Value x) { return apply(Op::Floor, {x}); }
-Value sqrt(Value x) { return apply(Op::Sqrt, {x}); }
-Value rsqrt(Value x) { return 1 / sqrt(x); }
-Value exp(Value x) { return apply(Op::Exp, {x}); }
-Value log(Value x) { return apply(Op::Log, {x}); }
-Value log1p(Value x) { return apply(Op::Log1p, {x}); }
-Value tanh(Value x) { return apply(Op::Tanh, {x}); }
-Value sigmoid(Value x) { return apply(Op::Sigmoid, {x}); }
-Value square(Value x) { return x * x; }
-Value is_nan(Value x) { return ne(x, x); }
-
 Value sign(Value x) {
   if (x.dtype() == DType::Bool) return x;
   return cast(x > 0, x.dtype()) - cast(x < 0, x.dtype());
 }
-
-Value is_inf(Value x) { return is_float(x.dtype()) ? eq(abs(x), kInfinity) : is_nan(x); }
 
 Value power(Value x, Operand exponent) {
   const Value y = exponent.beside(x);

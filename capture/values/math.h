@@ -48,41 +48,41 @@ bool is_literal(Value x, double number);
 /// At least one operand is a value.
 Value apply(Op op, std::initializer_list<Operand> operands);
 
-Value operator+(Operand a, Operand b);
-Value operator-(Operand a, Operand b);
-Value operator*(Operand a, Operand b);
-Value operator/(Operand a, Operand b);
-Value operator<(Operand a, Operand b);
-Value operator<=(Operand a, Operand b);
-Value operator>(Operand a, Operand b);
-Value operator>=(Operand a, Operand b);
-Value operator&(Operand a, Operand b);
-Value operator|(Operand a, Operand b);
-Value operator-(Value x);
-Value operator!(Value x);
-Value eq(Operand a, Operand b);
-Value ne(Operand a, Operand b);
+inline Value operator+(Operand a, Operand b) { return apply(Op::Add, {a, b}); }
+inline Value operator-(Operand a, Operand b) { return apply(Op::Sub, {a, b}); }
+inline Value operator*(Operand a, Operand b) { return apply(Op::Mul, {a, b}); }
+inline Value operator/(Operand a, Operand b) { return apply(Op::Div, {a, b}); }
+inline Value operator<(Operand a, Operand b) { return apply(Op::Lt, {a, b}); }
+inline Value operator<=(Operand a, Operand b) { return apply(Op::Le, {a, b}); }
+inline Value operator>(Operand a, Operand b) { return b < a; }
+inline Value operator>=(Operand a, Operand b) { return b <= a; }
+inline Value operator&(Operand a, Operand b) { return apply(Op::And, {a, b}); }
+inline Value operator|(Operand a, Operand b) { return apply(Op::Or, {a, b}); }
+inline Value operator-(Value x) { return apply(Op::Neg, {x}); }
+inline Value operator!(Value x) { return apply(Op::Xor, {cast(x, DType::Bool), 1}); }
+inline Value eq(Operand a, Operand b) { return apply(Op::Eq, {a, b}); }
+inline Value ne(Operand a, Operand b) { return apply(Op::Ne, {a, b}); }
 Value where(Value condition, Operand a, Operand b);
-Value maximum(Operand a, Operand b);
-Value minimum(Operand a, Operand b);
+inline Value maximum(Operand a, Operand b) { return apply(Op::Maximum, {a, b}); }
+inline Value minimum(Operand a, Operand b) { return apply(Op::Minimum, {a, b}); }
 /// These keep a NaN or a signed zero of `x`, and ignore a NaN bound.
-Value at_least(Value x, Operand low);
-Value at_most(Value x, Operand high);
-Value clamp(Value x, Operand low, Operand high);
+inline Value at_least(Value x, Operand low) { return where(x < low, low, x); }
+inline Value at_most(Value x, Operand high) { return where(x > high, high, x); }
+inline Value clamp(Value x, Operand low, Operand high) { return at_most(at_least(x, low), high); }
 
-Value abs(Value x);
-Value floor(Value x);
-Value sqrt(Value x);
-Value rsqrt(Value x);
-Value exp(Value x);
-Value log(Value x);
-Value log1p(Value x);
-Value tanh(Value x);
-Value sigmoid(Value x);
-Value square(Value x);
+inline Value abs(Value x) { return apply(Op::Abs, {x}); }
+inline Value floor(Value x) { return apply(Op::Floor, {x}); }
+inline Value sqrt(Value x) { return apply(Op::Sqrt, {x}); }
+inline Value rsqrt(Value x) { return 1 / sqrt(x); }
+inline Value exp(Value x) { return apply(Op::Exp, {x}); }
+inline Value log(Value x) { return apply(Op::Log, {x}); }
+inline Value log1p(Value x) { return apply(Op::Log1p, {x}); }
+inline Value tanh(Value x) { return apply(Op::Tanh, {x}); }
+inline Value sigmoid(Value x) { return apply(Op::Sigmoid, {x}); }
+inline Value square(Value x) { return x * x; }
 Value sign(Value x);
-Value is_nan(Value x);
-Value is_inf(Value x);
+inline Value is_nan(Value x) { return ne(x, x); }
+inline Value is_inf(Value x) { return is_float(x.dtype()) ? eq(abs(x), kInfinity) : is_nan(x); }
 /// x to a power, with eager's shortcuts for some constant exponents.
 Value power(Value x, Operand exponent);
 

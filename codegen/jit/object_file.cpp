@@ -1,5 +1,3 @@
-#include "codegen/jit/object_file.h"
-
 #include <llvm-c/Disassembler.h>
 #include <llvm-c/Target.h>
 #include <llvm/Object/ELFObjectFile.h>
@@ -8,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "codegen/jit/compiler.h"
 #include "codegen/jit/llvm_setup.h"
 
 namespace braze::codegen {

@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 
+#include "codegen/jit/loaded_code.h"
 #include "codegen_cpu/emit/entry_point.h"
 #include "codegen_cpu/emit/schedule.h"
+#include "runtime/step.h"
 
 namespace braze::codegen_cpu {
 
@@ -21,5 +24,9 @@ struct EmittedKernel {
 };
 
 EmittedKernel emit_kernel(const Schedule& schedule);
+
+/// The step that runs `code`, which was compiled from `emitted`.
+Step kernel_step(const Schedule& schedule, const EmittedKernel& emitted,
+                 std::shared_ptr<const LoadedCode> code, const Estimates& estimates);
 
 }  // namespace braze::codegen_cpu

@@ -6,8 +6,6 @@
 #include <unordered_map>
 
 #include "codegen/jit/compiler.h"
-#include "codegen_cpu/emit/prelude_source.h"
-#include "support/error.h"
 #include "support/fork_safe_mutex.h"
 #include "support/log.h"
 #include "support/worker_threads.h"

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cache/code_store.h"
@@ -12,6 +13,9 @@
 #include "codegen/jit/loaded_code.h"
 
 namespace braze::codegen_cpu {
+
+/// The text that precedes every kernel: prelude/prelude.h with its includes expanded.
+std::string_view prelude_source();
 
 struct KernelSource {
   std::string description;  ///< For logs and the cache's listing.

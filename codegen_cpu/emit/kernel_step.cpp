@@ -1,6 +1,6 @@
-#include "codegen_cpu/emit/kernel_step.h"
-
 #include <algorithm>
+
+#include "codegen_cpu/emit/kernel_emitter.h"
 
 namespace braze::codegen_cpu {
 
@@ -30,12 +30,12 @@ Step kernel_step(const Schedule& schedule, const EmittedKernel& emitted,
     double cycles = 0;
     for (const auto& [iterations, each] : costs)
       cycles += static_cast<double>(iterations.evaluate(symbols)) * each;
-    return make_bound_step({.units = units.evaluate(symbols),
-                            .cycles = as_cycles(cycles),
-                            .scratch_bytes = static_cast<std::size_t>(
-                                std::max<std::int64_t>(scratch.evaluate(symbols), 0)),
-                            .needs_long_ranges = needs_long_ranges},
-                           run);
+    return BoundStep{{.units = units.evaluate(symbols),
+                      .cycles = as_cycles(cycles),
+                      .scratch_bytes = static_cast<std::size_t>(
+                          std::max<std::int64_t>(scratch.evaluate(symbols), 0)),
+                      .needs_long_ranges = needs_long_ranges},
+                     run};
   };
 }
 

@@ -1,6 +1,6 @@
-#include "codegen_cpu/emit/prefetching.h"
-
 #include <algorithm>
+
+#include "codegen_cpu/emit/schedule.h"
 
 namespace braze::codegen_cpu {
 namespace {

@@ -7,7 +7,6 @@
 #include <ranges>
 
 #include "codegen/expression_printer.h"
-#include "codegen_cpu/emit/prefetching.h"
 #include "lowering/ir/loop_transforms.h"
 
 namespace braze::codegen_cpu {

@@ -72,4 +72,7 @@ bool is_transposed(const Instr& access, const Loop& along, const Loop& across);
 /// What was picked, for people.
 std::string describe(const Schedule& schedule);
 
+/// Makes a kernel that is too large for a core's caches fetch its memory ahead of time.
+void add_prefetches(Schedule& schedule, const Estimates& estimates);
+
 }  // namespace braze::codegen_cpu

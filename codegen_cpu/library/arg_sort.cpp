@@ -59,81 +59,56 @@ Operand with_axis_last(Operand operand, int axis) {
   return operand;
 }
 
-/// An Entry holds a key above a position. No two are equal, so any sort of them is stable.
+/// A unit is a row. An Entry holds a key above a position. No two are equal, so any sort is stable.
 template <class Bits, class Entry>
-class ArgSort final : public BoundStep {
- public:
-  ArgSort(Operand in, Operand out, bool descending)
-      : in_(std::move(in)), out_(std::move(out)), key_(in_.dtype, descending) {}
-
-  [[nodiscard]] Work work() const override {
-    if (out_.empty()) return {.units = 0};
-    const std::int64_t rows = out_.element_count() / count();
-    const double per_row = 6.0 * length() + 10.0 * count() * std::log2(count());
-    return {.units = rows,
-            .cycles = as_cycles(rows * per_row),
-            .scratch_bytes = length() * sizeof(Entry)};
-  }
-
-  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-           std::byte* scratch) const override {
-    const std::span entries(reinterpret_cast<Entry*>(scratch), length());
+BoundStep bind_entries(const Operand& in, const Operand& out, bool descending) {
+  constexpr int kPositionBits = 4 * sizeof(Entry);
+  // A heap of the best so far wins while few elements enter it.
+  constexpr std::int64_t kHeapRatio = 32;
+  if (out.empty()) return {{.units = 0}};
+  const std::int64_t length = in.sizes.back();
+  const std::int64_t count = out.sizes.back();
+  const std::int64_t rows = out.element_count() / count;
+  const auto sort_rows = [=, key = SortKey<Bits>(in.dtype, descending)](
+                             const Frame& frame, std::int64_t begin, std::int64_t end,
+                             std::byte* scratch) {
+    auto* entries = reinterpret_cast<Entry*>(scratch);
     for (std::int64_t row = begin; row < end; ++row) {
-      read(in_.data<Bits>(frame) + offset_of(row, in_, in_.rank() - 1), entries);
-      sort_first(entries);
-      auto* positions = out_.data<std::int64_t>(frame) + offset_of(row, out_, out_.rank() - 1);
-      const std::int64_t stride = out_.strides.back();
-      for (std::int64_t k = 0; k < count(); ++k) {
-        positions[k * stride] = static_cast<std::int64_t>(entries[k] & kPositionMask);
+      const Bits* values = in.data<Bits>(frame) + offset_of(row, in, in.rank() - 1);
+      for (std::int64_t k = 0, stride = in.strides.back(); k < length; ++k) {
+        Bits bits;
+        std::memcpy(&bits, values + k * stride, sizeof bits);
+        entries[k] = (Entry{key(bits)} << kPositionBits) | static_cast<Entry>(k);
       }
+      if (count <= length / kHeapRatio) {
+        std::partial_sort(entries, entries + count, entries + length);
+      } else {
+        std::nth_element(entries, entries + count, entries + length);
+        std::sort(entries, entries + count);
+      }
+      auto* positions = out.data<std::int64_t>(frame) + offset_of(row, out, out.rank() - 1);
+      for (std::int64_t k = 0, stride = out.strides.back(); k < count; ++k)
+        positions[k * stride] =
+            static_cast<std::int64_t>(entries[k] & ((Entry{1} << kPositionBits) - 1));
     }
-  }
-
- private:
-  static constexpr int kPositionBits = 4 * sizeof(Entry);
-  static constexpr Entry kPositionMask = (Entry{1} << kPositionBits) - 1;
-  /// A heap of the best so far wins while few elements enter it.
-  static constexpr std::int64_t kHeapRatio = 32;
-
-  [[nodiscard]] std::int64_t length() const { return in_.sizes.back(); }
-  [[nodiscard]] std::int64_t count() const { return out_.sizes.back(); }
-
-  void read(const Bits* values, std::span<Entry> entries) const {
-    const std::int64_t stride = in_.strides.back();
-    for (std::int64_t k = 0; k < std::ssize(entries); ++k) {
-      Bits bits;
-      std::memcpy(&bits, values + k * stride, sizeof bits);
-      entries[k] = (Entry{key_(bits)} << kPositionBits) | static_cast<Entry>(k);
-    }
-  }
-
-  void sort_first(std::span<Entry> entries) const {
-    Entry* first = entries.data();
-    if (count() <= length() / kHeapRatio) {
-      std::partial_sort(first, first + count(), first + length());
-    } else {
-      std::nth_element(first, first + count(), first + length());
-      std::sort(first, first + count());
-    }
-  }
-
-  Operand in_, out_;
-  SortKey<Bits> key_;
-};
-
-template <class Bits>
-std::unique_ptr<const BoundStep> bind_width(const Operand& in, const Operand& out,
-                                            bool descending) {
-  if constexpr (sizeof(Bits) <= sizeof(std::uint32_t)) {
-    if (in.sizes.back() <= std::numeric_limits<std::uint32_t>::max()) {
-      return std::make_unique<ArgSort<Bits, std::uint64_t>>(in, out, descending);
-    }
-  }
-  return std::make_unique<ArgSort<Bits, Uint128>>(in, out, descending);
+  };
+  return {{.units = rows,
+           .cycles = as_cycles(rows * (6.0 * length + 10.0 * count * std::log2(count))),
+           .scratch_bytes = length * sizeof(Entry)},
+          sort_rows};
 }
 
-std::unique_ptr<const BoundStep> bind_arg_sort(const Operand& in, const Operand& out,
-                                               bool descending) {
+template <class Bits>
+BoundStep bind_width(const Operand& in, const Operand& out, bool descending) {
+  if constexpr (sizeof(Bits) <= sizeof(std::uint32_t)) {
+    if (in.sizes.back() <= std::numeric_limits<std::uint32_t>::max()) {
+      return bind_entries<Bits, std::uint64_t>(in, out, descending);
+    }
+  }
+  return bind_entries<Bits, Uint128>(in, out, descending);
+}
+
+BoundStep bind_arg_sort(const Operand& in, const Operand& out, bool descending) {
   if (out.sizes.back() > in.sizes.back()) {
     fail(ErrorKind::Runtime, "cannot select {} of {} elements", out.sizes.back(), in.sizes.back());
   }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <optional>
 
 #include "codegen_cpu/kernels/kernels.h"
 #include "codegen_cpu/library/operand.h"
@@ -117,87 +116,51 @@ class Problem {
 };
 
 /// A unit is a block of queries of one head.
-class Attention final : public BoundStep {
- public:
-  Attention(Problem problem, const AttentionKernel& kernel, int threads)
-      : problem_(std::move(problem)),
-        kernel_(kernel),
-        method_(problem_.method(kernel)),
-        block_queries_(method_ == AttentionMethod::Short ? AttentionKernel::kMostShortKeys
-                                                         : AttentionKernel::kMostTiledQueries) {
-    // Smaller blocks are less efficient, but better than idle threads.
-    const auto leaves_threads_idle = [&] {
-      return 4 * divide_up(units(), threads) * threads > 5 * units();
-    };
-    while (block_queries_ > 2 * kernel.lanes && leaves_threads_idle()) block_queries_ /= 2;
-  }
-
-  [[nodiscard]] Work work() const override {
-    const double each = kSoftmaxMultiplyAdds + problem_.key_size() + problem_.value_size();
-    return {.units = units(),
-            .cycles = as_cycles(problem_.scores() * each / kernel_.lanes),
-            .scratch_bytes =
-                kernel_.scratch_bytes(method_, problem_.key_size(), problem_.value_size())};
-  }
-
-  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-           std::byte* scratch) const override {
-    const std::int64_t blocks = blocks_per_head();
-    for (std::int64_t unit = begin; unit < end; ++unit) {
-      std::int64_t block = unit % blocks;
-      // Later causal blocks see more keys: alternating the two ends gives threads equal shares.
-      block = block % 2 == 0 ? block / 2 : blocks - 1 - block / 2;
-      kernel_.run(method_,
-                  problem_.block(frame, unit / blocks, block * block_queries_, block_queries_),
-                  scratch);
-    }
-  }
-
- private:
-  [[nodiscard]] std::int64_t blocks_per_head() const {
-    return divide_up(problem_.queries(), block_queries_);
-  }
-  [[nodiscard]] std::int64_t units() const { return problem_.all_heads() * blocks_per_head(); }
-
-  Problem problem_;
-  AttentionKernel kernel_;
-  AttentionMethod method_;
-  std::int64_t block_queries_;
-};
+BoundStep bind_forward(const Problem& problem, const AttentionKernel& kernel, int threads) {
+  const AttentionMethod method = problem.method(kernel);
+  std::int64_t queries = method == AttentionMethod::Short ? AttentionKernel::kMostShortKeys
+                                                          : AttentionKernel::kMostTiledQueries;
+  const auto units = [&] { return problem.all_heads() * divide_up(problem.queries(), queries); };
+  // Smaller blocks are less efficient, but better than idle threads.
+  while (queries > 2 * kernel.lanes && 4 * divide_up(units(), threads) * threads > 5 * units())
+    queries /= 2;
+  const double each = kSoftmaxMultiplyAdds + problem.key_size() + problem.value_size();
+  return {{.units = units(),
+           .cycles = as_cycles(problem.scores() * each / kernel.lanes),
+           .scratch_bytes = kernel.scratch_bytes(method, problem.key_size(), problem.value_size())},
+          [=](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* scratch) {
+            const std::int64_t blocks = divide_up(problem.queries(), queries);
+            for (std::int64_t unit = begin; unit < end; ++unit) {
+              std::int64_t block = unit % blocks;
+              // Later causal blocks see more keys: alternating the two ends gives threads equal
+              // shares.
+              block = block % 2 == 0 ? block / 2 : blocks - 1 - block / 2;
+              kernel.run(method, problem.block(frame, unit / blocks, block * queries, queries),
+                         scratch);
+            }
+          }};
+}
 
 /// A unit is a head.
-class Gradient final : public BoundStep {
- public:
-  Gradient(Problem problem, const AttentionKernel& kernel)
-      : problem_(std::move(problem)), kernel_(kernel) {}
-
-  [[nodiscard]] Work work() const override {
-    const double each =
-        2 * kSoftmaxMultiplyAdds + 3 * problem_.key_size() + 2 * problem_.value_size();
-    return {.units = problem_.all_heads(),
-            .cycles = as_cycles(problem_.scores() * each / kernel_.lanes),
-            .scratch_bytes =
-                kernel_.gradient_scratch_bytes(problem_.key_size(), problem_.value_size())};
-  }
-
-  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-           std::byte* scratch) const override {
-    const Operand& of_result = problem_.arguments[3];
-    const Operand& of_k = problem_.results[1];
-    const Operand& of_v = problem_.results[2];
-    for (std::int64_t head = begin; head < end; ++head) {
-      kernel_.differentiate(
-          problem_.block(frame, head, 0, problem_.queries()),
-          {problem_.row(frame, of_result, head), problem_.row(frame, of_k, head),
-           problem_.row(frame, of_v, head), of_result.strides[2], of_k.strides[2], of_v.strides[2]},
-          scratch);
-    }
-  }
-
- private:
-  Problem problem_;
-  AttentionKernel kernel_;
-};
+BoundStep bind_gradient(const Problem& problem, const AttentionKernel& kernel) {
+  const double each = 2 * kSoftmaxMultiplyAdds + 3 * problem.key_size() + 2 * problem.value_size();
+  return {
+      {.units = problem.all_heads(),
+       .cycles = as_cycles(problem.scores() * each / kernel.lanes),
+       .scratch_bytes = kernel.gradient_scratch_bytes(problem.key_size(), problem.value_size())},
+      [=](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* scratch) {
+        const Operand& of_result = problem.arguments[3];
+        const Operand& of_k = problem.results[1];
+        const Operand& of_v = problem.results[2];
+        for (std::int64_t head = begin; head < end; ++head) {
+          kernel.differentiate(problem.block(frame, head, 0, problem.queries()),
+                               {problem.row(frame, of_result, head), problem.row(frame, of_k, head),
+                                problem.row(frame, of_v, head), of_result.strides[2],
+                                of_k.strides[2], of_v.strides[2]},
+                               scratch);
+        }
+      }};
+}
 
 }  // namespace
 
@@ -210,14 +173,13 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
 }
 
 Step attention_step(AttentionCall call, Isa isa) {
-  return
-      [call = std::move(call), kernel = kernels_for(isa).attention](
-          std::span<const std::int64_t> symbols, int threads) -> std::unique_ptr<const BoundStep> {
-        Problem problem(call, symbols);
-        problem.check();
-        if (call.settings.gradient) return std::make_unique<Gradient>(std::move(problem), kernel);
-        return std::make_unique<Attention>(std::move(problem), kernel, threads);
-      };
+  return [call = std::move(call), kernel = kernels_for(isa).attention](
+             std::span<const std::int64_t> symbols, int threads) {
+    Problem problem(call, symbols);
+    problem.check();
+    return call.settings.gradient ? bind_gradient(problem, kernel)
+                                  : bind_forward(problem, kernel, threads);
+  };
 }
 
 }  // namespace braze::codegen_cpu

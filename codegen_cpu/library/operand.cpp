@@ -18,12 +18,12 @@ std::int64_t offset_of(std::int64_t flat, const Layout& layout, int axes) {
   return offset;
 }
 
-std::unique_ptr<const BoundStep> bind_zeros(const Operand& out) {
-  return make_bound_step(
+BoundStep bind_zeros(const Operand& out) {
+  return BoundStep{
       {.units = out.element_count(), .cycles = out.element_count() / 4},
       [out](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
         std::fill(out.data(frame) + begin, out.data(frame) + end, 0.0F);
-      });
+      }};
 }
 
 }  // namespace braze::codegen_cpu

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <span>
 
 #include "runtime/step.h"
@@ -39,6 +38,6 @@ inline bool all_equal(std::span<const std::int64_t> values, std::int64_t value) 
 }
 
 /// Fills a dense float32 tensor, which may be empty, with zeros: the sum of no products.
-std::unique_ptr<const BoundStep> bind_zeros(const Operand& out);
+BoundStep bind_zeros(const Operand& out);
 
 }  // namespace braze::codegen_cpu

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 
 #include "codegen/jit/isa.h"
@@ -17,7 +16,7 @@ namespace braze::codegen_cpu {
 /// at least that axis's extent. `out` is row-major.
 Step matmul_step(TensorRef a, TensorRef b, TensorRef out);
 
-/// In oneDNN. `image` and `out` are dense and channels-last; `weight` has any strides.
+/// In oneDNN. `image` and `out` are dense and channels-last; `weight` is that or row-major.
 Step conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv settings);
 
 struct PackedConv {

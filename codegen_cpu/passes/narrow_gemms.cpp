@@ -1,9 +1,8 @@
-#include "codegen_cpu/passes/narrow_gemms.h"
-
 #include <algorithm>
 
 #include "codegen_cpu/library/gemm/problem.h"
 #include "codegen_cpu/library/onednn/onednn.h"
+#include "codegen_cpu/passes/passes.h"
 #include "graph/passes/frozen_nodes.h"
 #include "graph/passes/narrowing.h"
 #include "graph/passes/rewriting.h"

@@ -1,8 +1,7 @@
-#include "codegen_cpu/passes/transposed_convs.h"
-
 #include <algorithm>
 
 #include "codegen_cpu/kernels/gemm_kernel.h"
+#include "codegen_cpu/passes/passes.h"
 #include "graph/ir/conv_terms.h"
 #include "graph/passes/rewriting.h"
 #include "lowering/ir/layout.h"

@@ -1,8 +1,5 @@
 #pragma once
 
-// All that differs between HIP, CUDA and the emulator. Code above this interface sees only an
-// Architecture, so the same schedules and emitters serve every GPU.
-
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -14,6 +11,9 @@
 
 #include "codegen_gpu/driver/architecture.h"
 #include "runtime/device.h"
+
+// All that differs between HIP, CUDA and the emulator. Code above this interface sees only an
+// Architecture, so the same schedules and emitters serve every GPU.
 
 namespace braze::codegen_gpu {
 
@@ -109,5 +109,9 @@ std::span<const Driver* const> all_drivers();
 /// These two return null if there is none.
 const Driver* driver_named(std::string_view name);
 const Driver* driver_of(DLDevice gpu_memory);
+
+/// The texts of prelude/prelude.h and driver/emulator/builtins.h, with their includes expanded.
+std::string_view gpu_prelude_source();
+std::string_view emulated_builtins_source();
 
 }  // namespace braze::codegen_gpu

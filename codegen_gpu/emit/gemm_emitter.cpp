@@ -10,7 +10,7 @@
 #include "graph/ir/conv_terms.h"
 #include "lowering/ir/body_builder.h"
 #include "lowering/ir/layout.h"
-#include "lowering/passes/epilogue_fusion.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::codegen_gpu {
 namespace {

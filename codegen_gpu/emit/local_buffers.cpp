@@ -1,6 +1,6 @@
-#include "codegen_gpu/emit/local_buffers.h"
-
 #include <algorithm>
+
+#include "codegen_gpu/emit/schedule.h"
 
 namespace braze::codegen_gpu {
 namespace {

@@ -6,10 +6,8 @@
 #include <bit>
 #include <cmath>
 
-#include "codegen_gpu/emit/local_buffers.h"
-#include "codegen_gpu/emit/transposition.h"
 #include "lowering/ir/loop_transforms.h"
-#include "lowering/passes/long_scatters.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::codegen_gpu {
 namespace {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -74,5 +73,14 @@ int lanes_along(std::span<const Stage> stages, const Loop& loop);
 
 /// What was picked, for people.
 std::string describe(const GpuSchedule& schedule);
+
+/// Gives each buffer a home and its accesses the offsets there, and puts barriers between the
+/// stages whose threads use each other's results.
+void place_local_buffers(GpuSchedule& schedule);
+
+/// If a pointwise kernel walks some memory across its last outer loop, makes each row a square of
+/// two loops. Stages before and after it move those accesses through Local tiles, in memory's
+/// order.
+void transpose_through_tiles(GpuSchedule& schedule, const Estimates& estimates);
 
 }  // namespace braze::codegen_gpu

@@ -1,7 +1,7 @@
 #include "codegen_gpu/emit/stage_emitter.h"
 
 #include "codegen/expression_printer.h"
-#include "lowering/passes/long_scatters.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::codegen_gpu {
 namespace {

@@ -1,7 +1,6 @@
-#include "codegen_gpu/emit/transposition.h"
-
 #include <algorithm>
 
+#include "codegen_gpu/emit/schedule.h"
 #include "lowering/ir/loop_transforms.h"
 
 namespace braze::codegen_gpu {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graph/ir/folding.h"
 #include "graph/ir/printer.h"
 #include "graph/ir/verifier.h"
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -115,5 +116,8 @@ inline Expr index_operand(int k, const Expr& extent) {
 /// The shape that both broadcast to. Where neither extent is the constant 1 they must be equal at
 /// run time, which is the caller's promise.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
+
+/// A simpler value that equals `node` bit for bit, added to `builder`, if there is one.
+std::optional<Value> fold(Builder& builder, const Node& node);
 
 }  // namespace braze::graph

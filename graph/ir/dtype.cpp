@@ -10,24 +10,10 @@
 namespace braze::graph {
 namespace {
 
-struct DTypeInfo {
-  std::string_view name;
-  int bytes;
-};
-
-constexpr std::array<DTypeInfo, 13> kDTypes = {{{"bool", 1},
-                                                {"i8", 1},
-                                                {"i16", 2},
-                                                {"i32", 4},
-                                                {"i64", 8},
-                                                {"u8", 1},
-                                                {"u16", 2},
-                                                {"u32", 4},
-                                                {"u64", 8},
-                                                {"f16", 2},
-                                                {"bf16", 2},
-                                                {"f32", 4},
-                                                {"f64", 8}}};
+/// In the order of DType.
+constexpr std::array<std::string_view, 13> kNames = {
+    "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"};
+constexpr std::array<int, kNames.size()> kBytes = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// Rounds to nearest-even in a format with `digits` significant bits and the given exponent range.
@@ -47,15 +33,15 @@ std::int64_t truncate(double value) {
 
 }  // namespace
 
-std::string_view dtype_name(DType dtype) { return kDTypes.at(static_cast<int>(dtype)).name; }
+std::string_view dtype_name(DType dtype) { return kNames.at(static_cast<int>(dtype)); }
 
 std::optional<DType> parse_dtype(std::string_view name) {
-  const auto* found = std::ranges::find(kDTypes, name, &DTypeInfo::name);
-  if (found == kDTypes.end()) return std::nullopt;
-  return static_cast<DType>(found - kDTypes.begin());
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) return std::nullopt;
+  return static_cast<DType>(found - kNames.begin());
 }
 
-int byte_size(DType dtype) { return kDTypes.at(static_cast<int>(dtype)).bytes; }
+int byte_size(DType dtype) { return kBytes.at(static_cast<int>(dtype)); }
 bool is_float(DType dtype) { return dtype >= DType::F16; }
 bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
 bool is_unsigned(DType dtype) { return dtype >= DType::U8 && dtype <= DType::U64; }

@@ -1,8 +1,7 @@
-#include "graph/ir/folding.h"
-
 #include <algorithm>
 #include <cstdlib>
 
+#include "graph/ir/builder.h"
 #include "graph/ir/pattern.h"
 
 namespace braze::graph {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/ir/storage.h"
+
 namespace braze::graph {
 
 bool is_op(const Node& node, Op op) {
@@ -104,6 +106,15 @@ std::vector<Expr> at_position(std::span<const Expr> exprs, std::span<const Expr>
   std::vector<Expr> result;
   for (const Expr& expr : exprs) result.push_back(at_position(expr, position));
   return result;
+}
+
+Expr span_of(const Shape& shape, const Strides& strides) {
+  Expr span = 1;
+  for (std::size_t k = 0; k < shape.size(); ++k) {
+    if (shape[k] == 0) return 0;
+    span += (shape[k] - 1) * strides[k];
+  }
+  return span;
 }
 
 }  // namespace braze::graph

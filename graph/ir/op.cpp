@@ -16,61 +16,28 @@ constexpr std::array kOps = {
 
 template <class T>
 std::optional<Scalar> fold_comparison(Op op, T a, T b) {
-  switch (op) {
-    case Op::Eq:
-      return std::int64_t{a == b};
-    case Op::Ne:
-      return std::int64_t{a != b};
-    case Op::Lt:
-      return std::int64_t{a < b};
-    case Op::Le:
-      return std::int64_t{a <= b};
-    default:
-      return std::nullopt;
-  }
+  if (op == Op::Eq || op == Op::Ne) return std::int64_t{(a == b) == (op == Op::Eq)};
+  return std::int64_t{op == Op::Lt ? a < b : a <= b};
 }
 
-// A double has enough digits that rounding these once more, to float32, gives float32's result.
-std::optional<double> fold_floats(Op op, double a, double b) {
-  switch (op) {
-    case Op::Add:
-      return a + b;
-    case Op::Sub:
-      return a - b;
-    case Op::Mul:
-      return a * b;
-    case Op::Div:
-      return a / b;
-    case Op::Neg:
-      return -a;
-    case Op::Abs:
-      return std::abs(a);
-    case Op::Sqrt:
-      return std::sqrt(a);
-    default:
-      return std::nullopt;
+/// For the bits of any integer, or for a double. That has enough precision that rounding these
+/// once more, to float32, gives float32's result.
+template <class T>
+std::optional<T> fold_arithmetic(Op op, T a, T b) {
+  if (op == Op::Add) return a + b;
+  if (op == Op::Sub) return a - b;
+  if (op == Op::Mul) return a * b;
+  if (op == Op::Neg) return -a;
+  if constexpr (std::floating_point<T>) {
+    if (op == Op::Div) return a / b;
+    if (op == Op::Abs) return std::abs(a);
+    if (op == Op::Sqrt) return std::sqrt(a);
+  } else {
+    if (op == Op::And) return a & b;
+    if (op == Op::Or) return a | b;
+    if (op == Op::Xor) return a ^ b;
   }
-}
-
-std::optional<std::uint64_t> fold_bits(Op op, std::uint64_t a, std::uint64_t b) {
-  switch (op) {
-    case Op::Add:
-      return a + b;
-    case Op::Sub:
-      return a - b;
-    case Op::Mul:
-      return a * b;
-    case Op::Neg:
-      return -a;
-    case Op::And:
-      return a & b;
-    case Op::Or:
-      return a | b;
-    case Op::Xor:
-      return a ^ b;
-    default:
-      return std::nullopt;
-  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -126,7 +93,7 @@ std::optional<Scalar> fold(Op op, DType dtype, std::span<const Scalar> operands)
     const double a = to_double(operands.front());
     const double b = to_double(operands.back());
     if (compares) return fold_comparison(op, a, b);
-    const auto result = fold_floats(op, a, b);
+    const auto result = fold_arithmetic(op, a, b);
     return result ? std::optional(convert(*result, dtype)) : std::nullopt;
   }
   const auto a = std::get<std::int64_t>(operands.front());
@@ -135,7 +102,7 @@ std::optional<Scalar> fold(Op op, DType dtype, std::span<const Scalar> operands)
     return is_unsigned(dtype) ? fold_comparison<std::uint64_t>(op, a, b)
                               : fold_comparison(op, a, b);
   }
-  const auto bits = fold_bits(op, a, b);
+  const auto bits = fold_arithmetic<std::uint64_t>(op, a, b);
   return bits ? std::optional(convert(static_cast<std::int64_t>(*bits), dtype)) : std::nullopt;
 }
 

@@ -1,8 +1,7 @@
-#include "graph/passes/attention_expansion.h"
-
 #include <array>
 #include <limits>
 
+#include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
 namespace braze::graph {

@@ -1,8 +1,7 @@
-#include "graph/passes/attention_fusion.h"
-
 #include <cmath>
 #include <limits>
 
+#include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
 namespace braze::graph {

@@ -1,6 +1,5 @@
 #include "graph/passes/narrowing.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace braze::graph {

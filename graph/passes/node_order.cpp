@@ -1,6 +1,6 @@
-#include "graph/passes/node_order.h"
-
 #include <algorithm>
+
+#include "graph/passes/passes.h"
 
 namespace braze::graph {
 namespace {

@@ -1,10 +1,9 @@
-#include "graph/passes/quantization.h"
-
 #include <limits>
 #include <map>
 
 #include "graph/passes/frozen_nodes.h"
 #include "graph/passes/narrowing.h"
+#include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
 namespace braze::graph {

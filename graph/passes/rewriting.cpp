@@ -1,6 +1,6 @@
 #include "graph/passes/rewriting.h"
 
-#include "graph/passes/node_order.h"
+#include "graph/passes/passes.h"
 
 namespace braze::graph {
 

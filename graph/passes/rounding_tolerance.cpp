@@ -1,9 +1,8 @@
-#include "graph/passes/rounding_tolerance.h"
-
 #include <algorithm>
 #include <array>
 
 #include "graph/passes/frozen_nodes.h"
+#include "graph/passes/passes.h"
 
 namespace braze::graph {
 namespace {

@@ -195,8 +195,7 @@ class Lowerer {
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {
       if (call.as<node::Matmul>()) return is_matrix(tensor);
-      // Only braze's own kernels take narrow filters, and those only in these layouts.
-      if (call.as<node::Conv>() && weight_format(call.kind) != WeightFormat::F32) {
+      if (call.as<node::Conv>()) {
         return has_strides(tensor, row_major_strides(shape)) ||
                has_strides(tensor, dense_strides(shape, channels_last_order(shape.size())));
       }

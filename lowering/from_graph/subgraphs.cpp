@@ -1,4 +1,4 @@
-#include "lowering/from_graph/subgraphs.h"
+#include "lowering/from_graph/lower.h"
 
 namespace braze::lowering {
 

@@ -1,16 +1,11 @@
 #include "lowering/ir/layout.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 namespace braze::lowering {
 
-AxisOrder row_major_order(std::size_t rank) {
-  AxisOrder order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
+AxisOrder row_major_order(std::size_t rank) { return axis_range(0, static_cast<int>(rank)); }
 
 AxisOrder channels_last_order(std::size_t rank) {
   AxisOrder order = row_major_order(rank);

@@ -1,11 +1,10 @@
-#include "lowering/passes/epilogue_fusion.h"
-
 #include <algorithm>
 #include <iterator>
 
 #include "lowering/ir/loop_transforms.h"
 #include "lowering/ir/step_order.h"
-#include "lowering/passes/fusion_legality.h"
+#include "lowering/passes/fusion_rules.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

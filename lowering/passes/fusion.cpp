@@ -1,13 +1,11 @@
-#include "lowering/passes/fusion.h"
-
 #include <algorithm>
 #include <iterator>
 #include <set>
 
 #include "lowering/ir/loop_transforms.h"
 #include "lowering/ir/step_order.h"
-#include "lowering/passes/fusion_profit.h"
-#include "lowering/passes/small_kernels.h"
+#include "lowering/passes/fusion_rules.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

@@ -1,9 +1,8 @@
-#include "lowering/passes/fusion_legality.h"
-
 #include <algorithm>
 #include <ranges>
 
 #include "lowering/ir/loop_transforms.h"
+#include "lowering/passes/fusion_rules.h"
 
 namespace braze::lowering {
 namespace {

@@ -1,9 +1,7 @@
-#include "lowering/passes/fusion_profit.h"
-
 #include <algorithm>
 
-#include "lowering/passes/long_scatters.h"
-#include "lowering/passes/small_kernels.h"
+#include "lowering/passes/fusion_rules.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

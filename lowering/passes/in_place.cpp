@@ -1,9 +1,7 @@
-#include "lowering/passes/in_place.h"
-
 #include <algorithm>
 #include <numeric>
 
-#include "lowering/passes/memory_plan.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

@@ -1,9 +1,6 @@
-#include "lowering/passes/long_scatters.h"
-
-#include <algorithm>
-
 #include "lowering/ir/body_builder.h"
 #include "lowering/ir/loop_transforms.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

@@ -1,11 +1,9 @@
-#include "lowering/passes/memory_plan.h"
-
-#include <algorithm>
 #include <ranges>
 
 #include "lowering/ir/body_builder.h"
 #include "lowering/ir/estimates.h"
-#include "lowering/passes/fusion_legality.h"
+#include "lowering/passes/fusion_rules.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

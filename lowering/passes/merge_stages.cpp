@@ -1,9 +1,8 @@
-#include "lowering/passes/merge_stages.h"
-
 #include <algorithm>
 #include <ranges>
 
 #include "lowering/ir/body_builder.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

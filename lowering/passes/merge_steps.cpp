@@ -1,5 +1,3 @@
-#include "lowering/passes/merge_steps.h"
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -7,7 +5,7 @@
 #include "graph/ir/printer.h"
 #include "lowering/ir/estimates.h"
 #include "lowering/ir/step_order.h"
-#include "lowering/passes/epilogue_fusion.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

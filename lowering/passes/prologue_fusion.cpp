@@ -1,5 +1,3 @@
-#include "lowering/passes/prologue_fusion.h"
-
 #include <algorithm>
 #include <iterator>
 #include <set>
@@ -7,7 +5,8 @@
 #include "lowering/ir/estimates.h"
 #include "lowering/ir/loop_transforms.h"
 #include "lowering/ir/step_order.h"
-#include "lowering/passes/fusion_legality.h"
+#include "lowering/passes/fusion_rules.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

@@ -1,9 +1,8 @@
-#include "lowering/passes/small_kernels.h"
-
 #include <algorithm>
 
 #include "lowering/ir/estimates.h"
 #include "lowering/ir/step_order.h"
+#include "lowering/passes/passes.h"
 
 namespace braze::lowering {
 namespace {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "python/bindings/compiled_graph.h"
-#include "runtime/executable.h"
 
 namespace braze::python {
 namespace {

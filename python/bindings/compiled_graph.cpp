@@ -11,7 +11,7 @@
 #include "python/bindings/loan.h"
 #include "python/bindings/python_host.h"
 #include "runtime/executable.h"
-#include "runtime/file_pages.h"
+#include "runtime/pages.h"
 
 namespace braze::python {
 namespace {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "capture/aten/importer.h"
-#include "graph/passes/node_order.h"
+#include "graph/passes/passes.h"
 #include "python/bindings/compiled_graph.h"
 
 namespace braze::python {

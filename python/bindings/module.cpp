@@ -10,7 +10,6 @@
 #include "capture/aten/importer.h"
 #include "python/bindings/bindings.h"
 #include "runtime/scratch_pool.h"
-#include "support/error.h"
 #include "support/log.h"
 #include "support/version.h"
 
@@ -104,6 +103,7 @@ Settings settings_of(const nb::dict& encoded) {
 }  // namespace braze::python
 
 NB_MODULE(_core, module) {
+  using namespace braze::python;
   // Dynamo's caches keep compiled graphs alive past the end of the interpreter.
   nanobind::set_leak_warnings(false);
   module.attr("__version__") = braze::version();
@@ -111,17 +111,17 @@ NB_MODULE(_core, module) {
     braze::log_info(component, "{}", message);
   });
   module.def("lowered_ops", &braze::capture::lowered_ops);
-  module.def("free_idle_scratch", &braze::python::free_idle_scratch);
-  braze::python::bind_errors(module);
-  braze::python::bind_options(module);
-  braze::python::bind_cache(module);
-  braze::python::bind_stats(module);
-  braze::python::bind_expr(module);
-  braze::python::bind_framework(module);
-  braze::python::bind_compiled_graph(module);
-  braze::python::bind_call_description(module);
-  braze::python::bind_overlap_check(module);
-  braze::python::bind_graph_builder(module);
-  braze::python::bind_model(module);
-  braze::python::bind_cli(module);
+  module.def("free_idle_scratch", &free_idle_scratch);
+  bind_errors(module);
+  bind_options(module);
+  bind_cache(module);
+  bind_stats(module);
+  bind_expr(module);
+  bind_framework(module);
+  bind_compiled_graph(module);
+  bind_call_description(module);
+  bind_overlap_check(module);
+  bind_graph_builder(module);
+  bind_model(module);
+  bind_cli(module);
 }

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "runtime/file_pages.h"
+#include "runtime/pages.h"
 
 namespace braze::python {
 namespace {

@@ -3,7 +3,6 @@
 // The meaning of expressions and graphs, written for plainness and not for speed.
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 
 #include "graph/ir/graph.h"

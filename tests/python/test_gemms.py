@@ -1,4 +1,4 @@
-"""Matrix products and convolutions with their epilogues, against float64."""
+"""Matmuls and convolutions with their epilogues, against float64."""
 
 import copy
 import math
@@ -320,3 +320,75 @@ def test_max_autotune_is_autotune(tmp_path, monkeypatch):
     compiled = torch.compile(lambda a, b: a @ b, backend="braze", mode="max-autotune")
     torch.testing.assert_close(compiled(a, b), a @ b)
     assert any(b"timing" in entry.read_bytes() for entry in tmp_path.rglob("*") if entry.is_file())
+
+
+def dequantized(stored, scales):
+    groups = stored.unflatten(1, (scales.shape[1], -1)).to(scales.dtype)
+    return (groups * scales[..., None]).flatten(1)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 36))
+def test_a_prologue_dequantizes_an_operand_in_the_cache(seed):
+    choose = random.Random(seed).choice
+    few, many, depth = choose([1, 3, 7, 40, 100]), choose([1100, 2051]), choose([512, 1056])
+    stored = torch.randint(-128, 128, (many, depth), dtype=torch.int8)
+    on_left = seed % 3 == 2
+
+    def fn(x, scales, bias):
+        weights = dequantized(stored, scales)
+        return weights @ x.T + bias[:, None] if on_left else (x @ weights.T + bias).relu()
+
+    args = torch.randn(few, depth), torch.rand(many, depth // 32), torch.randn(many)
+    check(fn, args, HOST_ISAS[seed % len(HOST_ISAS)])
+    assert f"a prologue computes the {'left' if on_left else 'right'}" in schedules(fn, *args)
+
+
+def test_a_prologue_follows_dynamic_sizes_and_reads_what_its_epilogue_changes():
+    def fn(x, w):
+        y = (x.float() * 2) @ w
+        x[:, :8] = y
+        return y
+
+    compiled, w = braze.compile(fn, fallback=False, dynamic=True), torch.randint(-1, 2, (256, 8))
+    for rows in (3000, 2, 777):
+        x = torch.randint(-1, 2, (rows, 256), dtype=torch.int16)
+        ours, theirs = x.clone(), x.clone()
+        assert torch.equal(compiled(ours, w.float()), fn(theirs, w.float()))
+        assert torch.equal(ours, theirs)
+
+
+def test_a_depth_that_depends_on_data_may_be_zero():
+    def fn(x, w, keep):
+        chosen = keep.nonzero()[:, 0]
+        return (x[:, chosen] @ w[chosen] + 1).relu()
+
+    x, w = torch.randn(9, 6), torch.randn(6, 40)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = braze.compile(fn, fullgraph=True)
+        for count in (3, 0, 1):
+            keep = torch.arange(6) < count
+            torch.testing.assert_close(compiled(x, w, keep), fn(x, w, keep))
+
+
+@pytest.mark.parametrize("seed", seeds(12, 96))
+@torch.no_grad()
+def test_random_bfloat16_layer(seed):
+    """With AVX512-BF16, these multiply pairs. Small whole numbers make every sum exact."""
+    choose = random.Random(seed).choice
+    inputs, outputs = choose([2, 6, 7, 32, 90, 2200]), choose([1, 16, 50, 130])
+    if seed % 2:
+        layer, x = torch.nn.Linear(inputs, outputs), torch.empty(choose([5, 33, 100]), inputs + 2)
+    else:
+        groups, inputs = choose([1, 1, 2]), min(inputs, 90)
+        settings = choose([1, 3, (1, 5)]), choose([1, 2]), choose([0, 1, 2]), choose([1, 2]), groups
+        layer = torch.nn.Conv2d(inputs * groups, choose([16, 48]) * groups, *settings)
+        x = torch.empty(choose([1, 2]), inputs * groups + 2, 11, 13)
+    layer = layer.to(torch.bfloat16)
+    for weight in layer.parameters():
+        weight.random_(-2, 3)
+    x = x.to(torch.bfloat16).random_(-2, 3)[:, 1:-1]
+    x = choose([x, x.contiguous()])
+    expected = copy.deepcopy(layer).float()(x.float()).bfloat16()
+    torch.compiler.reset()
+    compiled = braze.compile(layer, fallback=False, freeze=choose([False, True]), dynamic=False)
+    assert torch.equal(compiled(x), expected)

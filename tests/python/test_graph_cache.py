@@ -2,6 +2,7 @@
 
 import copy
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import braze
+from braze._cache import graph_key
 from braze._torch.private import tracing
 from eager import assert_close_at_scale, assert_same, check_raises
 from small_models import batch, loss_and_gradients, loss_of, masked_bert
@@ -251,3 +253,11 @@ def test_a_folder_that_cannot_be_made_costs_one_warning(folder, capfd):
     for _ in range(2):
         assert not hits(scaled, torch.randn(4, 6), cache_dir=folder / "file" / "cache")
     assert capfd.readouterr().err.count("not cached") == 1
+
+
+def test_the_key_covers_every_python_file_of_the_package(monkeypatch):
+    read, read_bytes = [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or read_bytes(path))
+    graph_key._adapter_digest.__wrapped__()
+    assert set(read) == set(Path(braze.__file__).parent.rglob("*.py"))
+    assert Path(graph_key.__file__).parents[1] / "backend.py" in read

@@ -1,31 +1,17 @@
 #include "codegen_cpu/library/gemm/problem.h"
 
-#include <algorithm>
 #include <functional>
 #include <numeric>
 
 #include "codegen_cpu/kernels/kernels.h"
+#include "lowering/ir/layout.h"
 
 namespace braze::codegen_cpu {
 namespace {
 
-bool has_stride(const TensorRef& tensor, std::size_t axis, const Expr& stride) {
-  return tensor.type.shape[axis] == 1 || tensor.strides[axis] == stride;
-}
-
-/// True if a filter's taps are `tap_stride` apart and its channels `channel_stride`.
-bool has_filter_layout(const TensorRef& weight, Expr tap_stride, const Expr& channel_stride) {
-  for (std::size_t axis = weight.strides.size() - 1; axis >= 2; --axis) {
-    if (!has_stride(weight, axis, tap_stride)) return false;
-    tap_stride *= weight.type.shape[axis];
-  }
-  return has_stride(weight, 1, channel_stride);
-}
-
-Expr taps_of(const TensorRef& weight) { return numel(std::span(weight.type.shape).subspan(2)); }
-
+/// Otherwise the filters are channels-last.
 bool has_taps_innermost(const TensorRef& weight) {
-  return has_filter_layout(weight, 1, taps_of(weight));
+  return has_strides(weight, row_major_strides(weight.type.shape));
 }
 
 std::int64_t numel(std::span<const std::int64_t> factors) {
@@ -86,14 +72,11 @@ bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
 }
 
 bool has_gemm_kernel(const GemmCall& call, Isa isa) {
-  const Shape& right = call.right.type.shape;
   if (is_half(call.left.type.dtype) &&
       !(call.has_pairs() && host_has_fast_bf16(isa) && lies_in_pairs(call.left, 1) &&
         lies_in_pairs(call.right, call.conv ? 1 : 0)))
     return false;
-  if (!call.conv) return true;
-  return has_conv_kernel(*call.conv, right, isa) &&
-         (has_taps_innermost(call.right) || has_filter_layout(call.right, right[1], 1));
+  return !call.conv || has_conv_kernel(*call.conv, call.right.type.shape, isa);
 }
 
 int tile_side(GemmMethod method) {

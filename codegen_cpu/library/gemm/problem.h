@@ -11,7 +11,7 @@
 namespace braze::codegen_cpu {
 
 /// A Matmul or a Conv. A matmul's operands have any batch strides, and one stride of 1 in their
-/// last two axes. Images and results are dense, and channels-last or row-major.
+/// last two axes. Images are channels-last, and filters that or row-major.
 struct GemmCall {
   std::optional<node::Conv> conv;
   TensorRef left, right, out;

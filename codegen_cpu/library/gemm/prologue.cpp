@@ -17,7 +17,7 @@ BoundPrologue::BoundPrologue(const OperandKernel& prologue, const GemmProblem& p
     : prologue_(prologue),
       step_(prologue.kernel(symbols, 1)),
       buffer_((prologue.operand == 0 ? problem.operands.a : problem.operands.b).buffer),
-      own_bytes_(aligned_size(static_cast<std::int64_t>(step_->work().scratch_bytes))) {
+      own_bytes_(aligned_size(static_cast<std::int64_t>(step_.work.scratch_bytes))) {
   const bool has_tiles = method == GemmMethod::PackLeft || method == GemmMethod::PackRight;
   const bool is_packed = (prologue.operand == 0) == (method == GemmMethod::PackLeft);
   const std::int64_t granule = !has_tiles ? kernel.lanes : is_packed ? kernel.panel : kernel.strip;
@@ -45,7 +45,7 @@ void BoundPrologue::run(const GemmKernel& kernel, Gemm gemm, const Blocking& blo
     buffers[buffer_] = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(scratch) -
                                                skipped * sizeof(float));
     (is_left ? gemm.left : gemm.right) = buffers[buffer_];
-    step_->run(own, begin / per_unit, divide_up(end, per_unit), scratch + lines_bytes_);
+    step_.run(own, begin / per_unit, divide_up(end, per_unit), scratch + lines_bytes_);
     kernel.run(gemm, blocking, region, scratch + scratch_bytes());
   }
 }

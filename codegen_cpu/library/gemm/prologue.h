@@ -11,7 +11,7 @@ class BoundPrologue {
   BoundPrologue(const OperandKernel& prologue, const GemmProblem& problem, const GemmKernel& kernel,
                 GemmMethod method, std::span<const std::int64_t> symbols);
 
-  [[nodiscard]] double cycles() const { return static_cast<double>(step_->work().cycles); }
+  [[nodiscard]] double cycles() const { return static_cast<double>(step_.work.cycles); }
   /// It comes before the kernel's own scratch.
   [[nodiscard]] std::size_t scratch_bytes() const { return lines_bytes_ + own_bytes_; }
   void run(const GemmKernel& kernel, Gemm gemm, const Blocking& blocking, Region region,
@@ -19,7 +19,7 @@ class BoundPrologue {
 
  private:
   OperandKernel prologue_;
-  std::unique_ptr<const BoundStep> step_;
+  BoundStep step_;
   BufferId buffer_;
   std::int64_t lines_;  ///< At a time.
   std::size_t lines_bytes_, own_bytes_;

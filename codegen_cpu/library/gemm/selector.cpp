@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "codegen_cpu/library/gemm/timing.h"
 #include "graph/ir/printer.h"
 

@@ -65,7 +65,7 @@ class Prepared {
   BufferId packed_;
 };
 
-class BoundGemm final : public BoundStep {
+class BoundGemm {
  public:
   BoundGemm(const GemmCall& call, const GemmSettings& settings, std::optional<Epilogue> epilogue,
             const std::optional<OperandKernel>& prologue, std::span<const std::int64_t> symbols,
@@ -89,7 +89,7 @@ class BoundGemm final : public BoundStep {
         std::min<std::size_t>(epilogue_operands_.size(), EpilogueOperands::kMost));
   }
 
-  [[nodiscard]] Work work() const override {
+  [[nodiscard]] BoundStep::Work work() const {
     if (rows_ == 0) return {.units = 0};
     const GemmProblem& problem = prepared_.problem;
     const GemmPartition& choice = prepared_.choice;
@@ -99,20 +99,24 @@ class BoundGemm final : public BoundStep {
                                 (epilogue_ ? epilogue_->cycles_per_element * elements : 0)),
             .scratch_bytes = prepared_.kernel.scratch_bytes(problem.gemm, choice.blocking) +
                              (prologue_ ? prologue_->scratch_bytes() : 0),
-            .needs_long_ranges = choice.needs_long_ranges,
-            .streams_weights = streams_weights()};
+            .needs_long_ranges = choice.needs_long_ranges};
+  }
+
+  [[nodiscard]] bool streams_weights() const {
+    const GemmMethod method = prepared_.choice.blocking.method;
+    return rows_ > 0 && !prologue_ &&
+           (method == GemmMethod::PackLeft || method == GemmMethod::PackRight ||
+            tile_side(method) > 0);
   }
 
   [[nodiscard]] MemoryRuns first_weights(const Frame& frame, std::int64_t begin,
-                                         std::int64_t end) const override {
-    if (!streams_weights()) return {};
+                                         std::int64_t end) const {
     const Piece piece = piece_at(begin, end);
     return prepared_.kernel.first_weights(gemm_of(piece.batch, frame), prepared_.choice.blocking,
                                           piece.region);
   }
 
-  void run(const Frame& frame, std::int64_t begin, std::int64_t end,
-           std::byte* scratch) const override {
+  void run(const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* scratch) const {
     const GemmProblem& problem = prepared_.problem;
     for (std::int64_t unit = begin; unit < end;) {
       const auto [batch, region, units] = piece_at(unit, end);
@@ -120,7 +124,8 @@ class BoundGemm final : public BoundStep {
       const Destination destination{*this, frame, problem.first_row(batch),
                                     problem.first_column(batch)};
       Gemm gemm = gemm_of(batch, frame);
-      gemm.upcoming = unit < end ? first_weights(frame, unit, end) : frame.upcoming;
+      gemm.upcoming =
+          unit < end && streams_weights() ? first_weights(frame, unit, end) : frame.upcoming;
       gemm.finish = finish;
       gemm.context = &destination;
       if (!epilogue_ && gemm.columns % prepared_.kernel.lanes == 0) {
@@ -185,12 +190,6 @@ class BoundGemm final : public BoundStep {
     return gemm;
   }
 
-  [[nodiscard]] bool streams_weights() const {
-    const GemmMethod method = prepared_.choice.blocking.method;
-    return !prologue_ && (method == GemmMethod::PackLeft || method == GemmMethod::PackRight ||
-                          tile_side(method) > 0);
-  }
-
   [[nodiscard]] std::int64_t out_columns() const {
     const GemmProblem& problem = prepared_.problem;
     return problem.is_conv ? problem.operands.out.sizes[1] : problem.gemm.columns;
@@ -229,7 +228,12 @@ Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epi
                std::optional<OperandKernel> prologue) {
   return [call = std::move(call), settings, epilogue = std::move(epilogue),
           prologue = std::move(prologue)](std::span<const std::int64_t> symbols, int threads) {
-    return std::make_unique<BoundGemm>(call, settings, epilogue, prologue, symbols, threads);
+    const auto gemm =
+        std::make_shared<const BoundGemm>(call, settings, epilogue, prologue, symbols, threads);
+    BoundStep bound{gemm->work(), std::bind_front(&BoundGemm::run, gemm)};
+    if (gemm->streams_weights())
+      bound.first_weights = std::bind_front(&BoundGemm::first_weights, gemm);
+    return bound;
   };
 }
 
@@ -243,7 +247,7 @@ Step packing_step(GemmCall call, GemmSettings settings, std::vector<std::int64_t
     const auto prepared = std::make_shared<const Prepared>(call, settings, hints, 1);
     const std::int64_t batches = prepared->problem.is_conv ? prepared->problem.batches : 1;
     const std::int64_t panels = divide_up(prepared->problem.gemm.columns, prepared->kernel.panel);
-    return make_bound_step(
+    return BoundStep{
         {.units = batches * panels, .cycles = batches * prepared->packed_floats()},
         [=](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
           for (std::int64_t unit = begin; unit < end; ++unit) {
@@ -251,7 +255,7 @@ Step packing_step(GemmCall call, GemmSettings settings, std::vector<std::int64_t
                                   prepared->choice.blocking, unit % panels * prepared->kernel.panel,
                                   prepared->packed(unit / panels, frame));
           }
-        });
+        }};
   };
 }
 

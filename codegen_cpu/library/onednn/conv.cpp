@@ -67,53 +67,21 @@ Layout with_plain_unit_strides(Layout layout) {
 }
 
 /// Copies a weight to the layout that a primitive wants.
-class WeightPacker {
- public:
-  WeightPacker(const Operand& weight, const dnnl::memory::desc& wanted)
-      : weight_(weight), packed_bytes_(aligned_size(static_cast<std::int64_t>(wanted.get_size()))) {
-    std::optional<dnnl::memory::desc> given = onednn::describe(with_plain_unit_strides(weight));
-    if (!given) {
-      dense_bytes_ = aligned_size(row_major(weight.dtype, weight.sizes).byte_span());
-      given = onednn::describe(row_major(weight.dtype, weight.sizes));
-    }
-    const dnnl::reorder::primitive_desc description(onednn::engine(), given.value(),
-                                                    onednn::engine(), wanted, onednn::attributes());
-    reorder_.emplace(description, std::initializer_list<int>{DNNL_ARG_FROM, DNNL_ARG_TO});
-  }
-
-  [[nodiscard]] std::size_t packed_bytes() const { return packed_bytes_; }
-  [[nodiscard]] std::size_t scratch_bytes() const {
-    return dense_bytes_ + reorder_->scratch_bytes();
-  }
-
-  void pack(const Frame& frame, std::byte* packed, std::byte* scratch) const {
-    float* source = weight_.data(frame);
-    if (dense_bytes_ > 0) {
-      auto* dense = reinterpret_cast<float*>(scratch);
-      const std::int64_t count = weight_.element_count();
-      for (std::int64_t k = 0; k < count; ++k) {
-        dense[k] = source[offset_of(k, weight_, weight_.rank())];
-      }
-      source = dense;
-    }
-    reorder_->run({source, packed}, scratch + dense_bytes_);
-  }
-
- private:
-  Operand weight_;
-  std::size_t packed_bytes_;
-  std::size_t dense_bytes_ = 0;  ///< Of a first copy, for strides that oneDNN cannot express.
-  std::optional<onednn::Primitive> reorder_;
-};
+onednn::Primitive reorder(const Operand& weight, const dnnl::memory::desc& wanted) {
+  return {dnnl::reorder::primitive_desc(onednn::engine(),
+                                        onednn::describe(with_plain_unit_strides(weight)),
+                                        onednn::engine(), wanted, onednn::attributes()),
+          {DNNL_ARG_FROM, DNNL_ARG_TO}};
+}
 
 struct PackedWeight {
   BufferId buffer = 0;
   dnnl::memory::desc layout;
 };
 
-std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& given_weight,
-                                           const Operand& out, const node::Conv& settings,
-                                           const std::optional<PackedWeight>& packed, int threads) {
+BoundStep bind_conv(const Operand& image, const Operand& given_weight, const Operand& out,
+                    const node::Conv& settings, const std::optional<PackedWeight>& packed,
+                    int threads) {
   if (out.empty() || image.empty() || given_weight.empty()) return bind_zeros(out);
   const Operand weight = in_onednn_order(given_weight, settings);
 
@@ -130,22 +98,22 @@ std::unique_ptr<const BoundStep> bind_conv(const Operand& image, const Operand& 
            to_string(image), to_string(given_weight), description.impl_info_str(),
            slow ? ", which is slow" : "");
     const onednn::Primitive primitive(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
-    std::optional<WeightPacker> packer;
-    std::size_t scratch_bytes = primitive.scratch_bytes();
-    if (!packed || packed->layout != description.weights_desc(0)) {
-      packer.emplace(weight, description.weights_desc(0));
-      scratch_bytes = packer->packed_bytes() + std::max(packer->scratch_bytes(), scratch_bytes);
-    }
-    return make_bound_step(
-        {.scratch_bytes = scratch_bytes, .self_threaded = true},
+    const dnnl::memory::desc wanted = description.weights_desc(0);
+    const auto packer =
+        packed && packed->layout == wanted ? std::nullopt : std::optional(reorder(weight, wanted));
+    const std::size_t packed_bytes =
+        packer ? aligned_size(static_cast<std::int64_t>(wanted.get_size())) : 0;
+    const std::size_t own_bytes =
+        std::max(packer ? packer->scratch_bytes() : 0, primitive.scratch_bytes());
+    return {
+        {.scratch_bytes = packed_bytes + own_bytes, .self_threaded = true},
         [=](const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/, std::byte* scratch) {
           const onednn::ScopedThreads scope(threads);
-          std::byte* rest = scratch + (packer ? packer->packed_bytes() : 0);
-          if (packer) packer->pack(frame, scratch, rest);
+          if (packer) packer->run({weight.data(frame), scratch}, scratch + packed_bytes);
           primitive.run({image.data(frame), packer ? scratch : frame.buffers[packed->buffer],
                          out.data(frame)},
-                        rest);
-        });
+                        scratch + packed_bytes);
+        }};
   } catch (const dnnl::error& error) {
     fail(error.status == dnnl_out_of_memory ? ErrorKind::OutOfMemory : ErrorKind::Unsupported,
          "oneDNN cannot convolve {} by {}: {}", to_string(image), to_string(given_weight),
@@ -183,13 +151,13 @@ std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const Tensor
     return PackedConv{
         divide_up(static_cast<std::int64_t>(target.layout.get_size()), sizeof(float)),
         [filters, target](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
-          const WeightPacker packer(filters, target.layout);
-          return make_bound_step(
-              {.scratch_bytes = packer.scratch_bytes(), .self_threaded = true},
-              [=](const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
-                  std::byte* scratch) {
-                packer.pack(frame, static_cast<std::byte*>(frame.buffers[target.buffer]), scratch);
-              });
+          const onednn::Primitive packer = reorder(filters, target.layout);
+          return BoundStep{{.scratch_bytes = packer.scratch_bytes(), .self_threaded = true},
+                           [=](const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
+                               std::byte* scratch) {
+                             packer.run({filters.data(frame), frame.buffers[target.buffer]},
+                                        scratch);
+                           }};
         },
         make_conv_step(image, weight, out, settings, target)};
   } catch (const dnnl::error&) {

@@ -11,7 +11,7 @@ dnnl::memory::desc describe_matrix(Layout matrix) {
     if (matrix.sizes[axis] == 1)
       matrix.strides[axis] = matrix.strides[1 - axis] == 1 ? matrix.sizes[1 - axis] : 1;
   }
-  return onednn::describe(matrix).value();
+  return onednn::describe(matrix);
 }
 
 }  // namespace
@@ -32,13 +32,13 @@ Step matmul_step(TensorRef a, TensorRef b, TensorRef out) {
       fail(ErrorKind::Unsupported, "oneDNN cannot multiply {} by {}", to_string(left),
            to_string(right));
     const onednn::Primitive primitive(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
-    return make_bound_step(
+    return BoundStep{
         {.scratch_bytes = primitive.scratch_bytes(), .self_threaded = true},
         [=](const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/, std::byte* scratch) {
           const onednn::ScopedThreads scope(threads);
           primitive.run({left.address(frame), right.address(frame), result.address(frame)},
                         scratch);
-        });
+        }};
   };
 }
 

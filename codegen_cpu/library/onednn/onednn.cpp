@@ -7,7 +7,6 @@
 #include <memory>
 #include <string_view>
 
-#include "codegen_cpu/library/operand.h"
 #include "runtime/team.h"
 
 namespace braze::codegen_cpu::onednn {
@@ -24,14 +23,7 @@ struct DestroyMemory {
 
 dnnl::memory::data_type data_type_of(DType dtype) {
   using enum dnnl::memory::data_type;
-  switch (dtype) {
-    case DType::BF16:
-      return bf16;
-    case DType::F16:
-      return f16;
-    default:
-      return f32;
-  }
+  return dtype == DType::BF16 ? bf16 : dtype == DType::F16 ? f16 : f32;
 }
 
 bool has(dnnl::cpu_isa level) {
@@ -81,15 +73,8 @@ dnnl::primitive_attr attributes() {
   return result;
 }
 
-std::optional<dnnl::memory::desc> describe(const Layout& layout) {
-  if (layout.sizes.size() > DNNL_MAX_NDIMS) return std::nullopt;
-  for (std::size_t k = 0; k < layout.sizes.size(); ++k) {
-    if (layout.strides[k] <= 0) return std::nullopt;
-  }
-  dnnl::memory::desc result(layout.sizes, data_type_of(layout.dtype), layout.strides,
-                            /*allow_empty=*/true);
-  if (!result || result.is_zero()) return std::nullopt;
-  return result;
+dnnl::memory::desc describe(const Layout& layout) {
+  return {layout.sizes, data_type_of(layout.dtype), layout.strides};
 }
 
 bool is_reference(const dnnl::primitive_desc_base& description) {

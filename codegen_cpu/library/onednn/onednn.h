@@ -25,8 +25,7 @@ std::string_view half_instructions(Isa isa);
 /// Exact float32 arithmetic, and scratch memory from the caller, so that calls may overlap.
 dnnl::primitive_attr attributes();
 
-/// Nothing if oneDNN cannot express these strides, as when elements overlap.
-std::optional<dnnl::memory::desc> describe(const Layout& layout);
+dnnl::memory::desc describe(const Layout& layout);
 
 /// Whether this is one of oneDNN's plain loops, which are about a hundred times slower.
 bool is_reference(const dnnl::primitive_desc_base& description);

@@ -1,8 +1,8 @@
+#include "codegen_gpu/driver/driver.h"
+
 #include <cstring>
 
 #include "codegen/jit/compiler.h"
-#include "codegen/jit/object_file.h"
-#include "codegen_gpu/driver/embedded_sources.h"
 #include "codegen_gpu/driver/emulator/emulator.h"
 #include "runtime/scratch_pool.h"
 #include "support/error.h"
@@ -82,7 +82,8 @@ class EmulatorDriver final : public Driver {
     std::string source = fmt::format("{}\n#line 1\n{}", emulated_builtins_source(), program.text());
     for (int k = 0; k < std::ssize(program.kernels); ++k) {
       source += fmt::format(
-          "extern \"C\" void {}(void** arguments) {{ braze::codegen_gpu::emulated::call(bz::{}, arguments); "
+          "extern \"C\" void {}(void** arguments) {{ braze::codegen_gpu::emulated::call(bz::{}, "
+          "arguments); "
           "}}\n",
           emulated_entry_name(k), kernel_name(k));
     }

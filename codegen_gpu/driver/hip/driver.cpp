@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "codegen/jit/object_file.h"
+#include "codegen/jit/compiler.h"
 #include "codegen_gpu/driver/hip/hip.h"
 #include "codegen_gpu/driver/runtime_compiler.h"
 #include "support/error.h"

@@ -103,10 +103,6 @@ struct GuardedHost : Host {
   void* allocate_output(int index, const Layout& layout) override {
     return outputs.try_emplace(index, layout, at_end).first->second.view().data;
   }
-  void call(const Call& /*call*/) override { ADD_FAILURE() << "a host call"; }
-  DLTensor result(int /*id*/, int /*index*/, const Layout& /*layout*/) override { return {}; }
-  void release(int /*id*/, int /*index*/) override {}
-
   bool at_end = true;
   std::map<int, GuardedTensor> outputs;
 };
@@ -152,8 +148,10 @@ void check_run(const Executable& executable, const Trial& trial, int threads, bo
   std::map<int, GuardedTensor> inputs;
   std::vector<DLTensor> views;
   for (int k = 0; k < executable.input_count(); ++k) {
+    const Buffer& buffer = executable.plan().buffers[k];
     GuardedTensor& input =
-        inputs.try_emplace(k, executable.input_layout(k, trial.symbols), at_end).first->second;
+        inputs.try_emplace(k, evaluate_layout(buffer.type, buffer.strides, trial.symbols), at_end)
+            .first->second;
     input.fill(trial.inputs[k]);
     views.push_back(input.view());
   }

@@ -234,7 +234,7 @@ TEST(AttentionStep, ScratchDoesNotGrowWithLength) {
   const auto scratch_bytes = [](std::int64_t length) {
     const TensorRef ref{0, 0, {DType::F32, {1, 1, length, 64}}, {0, 0, 64, 1}};
     const auto step = attention_step({{}, {ref, ref, ref}, {ref}}, host_isa());
-    return step({}, 1)->work().scratch_bytes;
+    return step({}, 1).work.scratch_bytes;
   };
   EXPECT_EQ(scratch_bytes(8192), scratch_bytes(512));
 }

@@ -150,14 +150,6 @@ void expect_convolution(Tensor& image, Tensor& weight, Tensor& out, const node::
   });
 }
 
-Tensor random_weight(const Sizes& sizes, Random& random) {
-  std::vector<int> order = in_order(sizes.size());
-  if (random.one_in(2)) std::ranges::shuffle(order, random);
-  Sizes strides = strides_for(sizes, order, random.one_in(4) ? 1 : 0);
-  if (random.one_in(5)) strides[random() % sizes.size()] = random.pick({0, 1});
-  return {DType::F32, sizes, strides};
-}
-
 void check_convolution(Random& random) {
   node::Conv conv;
   conv.groups = random.pick({1, 1, 2, 5});
@@ -190,7 +182,7 @@ void check_convolution(Random& random) {
     conv.output_padding.push_back(extra);
   }
   Tensor image = channels_last(image_sizes);
-  Tensor weight = random_weight(filters, random);
+  Tensor weight = random.one_in(2) ? dense(filters) : channels_last(filters);
   Tensor out = channels_last(out_sizes);
   SCOPED_TRACE(to_string(image.layout) + " by " + to_string(weight.layout) + " to " +
                testing::PrintToString(std::tuple(out_sizes, conv.stride, conv.padding,

@@ -17,7 +17,7 @@
 
 #include "codegen/jit/compiler.h"
 #include "codegen/jit/loaded_code.h"
-#include "codegen_cpu/emit/prelude_source.h"
+#include "codegen_cpu/emit/kernel_loader.h"
 #include "support/namespaces.h"
 
 namespace braze::codegen_cpu::prelude_test {

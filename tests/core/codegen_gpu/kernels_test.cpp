@@ -8,9 +8,7 @@
 #include "codegen_gpu/launch_step.h"
 #include "graph/ir/builder.h"
 #include "lowering/from_graph/lower.h"
-#include "lowering/passes/fusion.h"
-#include "lowering/passes/memory_plan.h"
-#include "lowering/passes/merge_stages.h"
+#include "lowering/passes/passes.h"
 #include "runtime/scratch_pool.h"
 #include "runtime/tensor.h"
 #include "tests/core/codegen_gpu/emulation.h"
@@ -82,8 +80,8 @@ class Kernels : public testing::TestWithParam<const char*> {
       addresses.push_back(values.data());
     }
     for (int k = 0; k < std::ssize(kernels); ++k) {
-      const auto step = launch_step(kernels[k], {module, k})->bind({}, 1);
-      step->run({addresses.data()}, 0, 1, Scratch(step->work().scratch_bytes).data());
+      const auto step = launch_step(kernels[k], {module, k})({}, 1);
+      step.run({addresses.data()}, 0, 1, Scratch(step.work.scratch_bytes).data());
     }
     std::vector<float> outputs;
     for (std::size_t k = 0; k < buffers.size(); ++k) {

@@ -1,5 +1,6 @@
 #include "tests/core/gpu_double/gpu_double.h"
 
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <deque>

@@ -3,7 +3,6 @@
 // What the stand-ins for libamdhip64 and libcuda share. They run no kernel, but record what they
 // are asked, refuse what the real ones would, and can be made to fail.
 
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>

@@ -1,9 +1,7 @@
 #include "graph/ir/builder.h"
 
-#include <cmath>
-
 #include "graph/ir/printer.h"
-#include "graph/passes/node_order.h"
+#include "graph/passes/passes.h"
 #include "tests/core/text_checks.h"
 
 namespace braze::graph {

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "runtime/phase.h"
-#include "runtime/side_by_side.h"
+#include "runtime/step.h"
 #include "tests/core/runtime/test_plan.h"
 
 namespace braze::runtime {
@@ -57,27 +57,18 @@ TEST_P(Team, StepsSideBySideDoEachUnitOnceAndInOrder) {
 }
 
 /// Its weights are named by their length, and it notes which ones it was told to fetch.
-struct Streaming final : BoundStep {
-  Streaming(std::int64_t name, Numbers& fetched) : name(name), fetched(&fetched) {}
-  [[nodiscard]] Work work() const override { return {.streams_weights = name > 0}; }
-  void run(const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/,
-           std::byte* /*scratch*/) const override {
-    fetched->push_back(frame.upcoming.length);
-  }
-  [[nodiscard]] MemoryRuns first_weights(const Frame& /*frame*/, std::int64_t /*begin*/,
-                                         std::int64_t /*end*/) const override {
-    return {nullptr, 1, name, name};
-  }
-
-  std::int64_t name;
-  Numbers* fetched;
-};
+BoundStep streaming_step(std::int64_t name, Numbers& fetched) {
+  BoundStep step{
+      {}, [&fetched](const Frame& frame, auto...) { fetched.push_back(frame.upcoming.length); }};
+  if (name > 0) step.first_weights = [name](auto...) { return MemoryRuns{nullptr, 1, name, name}; };
+  return step;
+}
 
 TEST_P(Team, AStepIsToldTheWeightsThatItsThreadNeedsNext) {
   Numbers fetched;
   const auto streaming = [&](std::int64_t name) -> Step {
     return [&fetched, name](std::span<const std::int64_t> /*symbols*/, int /*threads*/) {
-      return std::make_unique<Streaming>(name, fetched);
+      return streaming_step(name, fetched);
     };
   };
   std::vector<Task> tasks;

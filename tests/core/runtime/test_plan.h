@@ -25,15 +25,15 @@ inline std::int64_t* numbers(const Frame& frame, BufferId id) {
 
 /// Calls `body` for each unit.
 struct TestStep {
-  std::unique_ptr<const BoundStep> operator()(std::span<const std::int64_t> symbols,
-                                              int /*threads*/) const {
+  BoundStep operator()(std::span<const std::int64_t> symbols, int /*threads*/) const {
     ++*binds;
     BoundStep::Work own = work;
     own.units = units.evaluate(symbols);
-    return make_bound_step(own, [body = body](const Frame& frame, std::int64_t begin,
-                                              std::int64_t end, std::byte* scratch) {
-      for (std::int64_t unit = begin; unit < end; ++unit) body(frame, unit, scratch);
-    });
+    return BoundStep{own, [body = body](const Frame& frame, std::int64_t begin, std::int64_t end,
+                                        std::byte* scratch) {
+                       for (std::int64_t unit = begin; unit < end; ++unit)
+                         body(frame, unit, scratch);
+                     }};
   }
 
   Expr units;

@@ -3,7 +3,11 @@
 #include <optional>
 #include <string>
 
+#include "lowering/ir/estimates.h"
 #include "lowering/ir/loop_ir.h"
+#include "lowering/ir/tuning.h"
+
+// Whether two kernels may be fused, and whether that pays, are separate questions.
 
 namespace braze::lowering {
 
@@ -23,5 +27,12 @@ bool selects_slice(const Expr& offset, const Expr& stride, const Loop& loop);
 
 /// The stride of `loop` in `offset`, if it is a size.
 std::optional<Expr> slice_stride(const Expr& offset, const Loop& loop);
+
+/// A quick test, before the work of joining them.
+std::optional<Refusal> too_large_together(const Kernel& first, const Kernel& second);
+
+/// Nothing if `joined` should be faster than `first` followed by `second`.
+std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, const Kernel& joined,
+                                    const Estimates& estimates, const Tuning& tuning);
 
 }  // namespace braze::lowering

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/ir/graph.h"
+
+// The passes on graphs that any target may use. Each gives a graph that computes the same, unless
+// it says otherwise. To write one, see rewriting.h.
+
+namespace braze::graph {
+
+/// Removes the nodes that no output, update or effect depends on. Inputs stay.
+Graph eliminate_dead_code(Graph graph);
+
+/// Moves each Assert up to its condition, though not past another effect. It then comes before the
+/// write that it guards.
+Graph hoist_checks(Graph graph);
+
+/// Moves the checks that only look at inputs, such as of indices, ahead of all other work.
+Graph check_inputs_first(Graph graph);
+
+/// Finds attention that a model has written out, softmax(q @ k * scale + mask) @ v, and makes it an
+/// Attention node, whose kernels never store the scores. Nothing else may use those. There may be
+/// any number of constant factors, and one mask, added or filled in.
+Graph fuse_attention(Graph graph);
+
+/// Writes out each Attention whose subgraphs no kernel has built in: a matmul, those subgraphs, a
+/// softmax and a second matmul.
+Graph expand_attention(Graph graph);
+
+struct Quantization {
+  std::optional<WeightTraits> weights = {};
+  bool activations = false;
+};
+
+/// Rounds the frozen right operand of each Matmul as its format says, and with `activations` the
+/// left one to 8 bits, with a scale and a zero point for each row. The rounding is ordinary nodes
+/// around a float32 matmul, as in a model that came quantized, so backends treat both alike.
+Graph quantize_layers(Graph graph, const Quantization& quantization);
+
+/// Sets `may_spread_error` on each Conv whose result only reaches ops that keep a small error
+/// small. Otherwise a count of 0 could become 1e-7, and flip a comparison here or in the caller.
+Graph allow_spread_error(Graph graph);
+
+}  // namespace braze::graph
