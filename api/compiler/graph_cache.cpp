@@ -44,6 +44,7 @@ GraphEntry::GraphEntry(std::string name, Parts parts, const Options& options)
   parts_["braze"] = fmt::format("{} {}", version(), build_id());
   parts_["compiler"] = compiler_version();
   parts_["16-bit instructions"] = codegen_cpu::onednn::half_instructions(options.isa);
+  parts_["fast bfloat16"] = codegen::host_has_fast_bf16(options.isa) ? "yes" : "no";
   for (const OptionSpec& spec : option_table()) {
     if (spec.effect == OptionSpec::Effect::OnCode)
       parts_[fmt::format("option {}", spec.key)] = spec.print(options);

@@ -27,7 +27,7 @@ def traced(fn, *args):
 
 def translated(module):
     fallbacks = []
-    translator = Translator(module, fallbacks.append, sys.exit, lambda *_: False)
+    translator = Translator(module, fallbacks.append, sys.exit, lambda *_: False, sys.exit)
     return translator.compile(module.graph, parse_options({}), False), fallbacks
 
 

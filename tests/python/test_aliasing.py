@@ -273,7 +273,7 @@ def test_changed_weights_are_seen():
 def unguarded(fn, *args):
     """The boxed function itself, which no guard protects."""
     module = make_fx(torch.func.functionalize(fn), tracing_mode="fake")(*args)
-    return Translator(module, pytest.fail, pytest.fail, lambda *_: False).compile(
+    return Translator(module, pytest.fail, pytest.fail, lambda *_: False, pytest.fail).compile(
         module.graph, parse_options({}), inputs_may_be_lazy=True
     )
 

@@ -288,7 +288,7 @@ def test_the_attention_ops_of_a_gpu_have_their_arguments_read_right(causal):
     args = [*randn(3, 1, 2, 40, 16), randn(1, 2, 40, 40)]
     module = make_fx(fn, tracing_mode="fake")(*args)
     module.graph.eliminate_dead_code()
-    translator = Translator(module, pytest.fail, pytest.fail, lambda *_: False)
+    translator = Translator(module, pytest.fail, pytest.fail, lambda *_: False, pytest.fail)
     compiled = translator.compile(module.graph, parse_options({"target": "hip-emu"}), False)
     q, k, v, bias = args
     hidden = torch.full((40, 40), -torch.inf).triu(1) if causal else 0

@@ -37,7 +37,8 @@ HalfUnit half_unit(Isa isa) {
   if (isa != Isa::Avx512) return HalfUnit::None;
   if (has(dnnl::cpu_isa::avx512_core_amx_fp16)) return HalfUnit::AmxF16;
   if (has(dnnl::cpu_isa::avx512_core_amx)) return HalfUnit::AmxBf16;
-  return host_has_fast_bf16(isa) ? HalfUnit::AmdBf16 : HalfUnit::None;
+  const bool is_fast = host_has_fast_bf16(isa) && has(dnnl::cpu_isa::avx512_core_bf16);
+  return is_fast ? HalfUnit::AmdBf16 : HalfUnit::None;
 }
 
 }  // namespace

@@ -84,6 +84,10 @@ class Program:
                 call.model, call.args, call.kwargs, dynamic_shapes=call.dynamic_shapes, strict=False
             )
         self.module = self._exported.graph_module
+        for subgraph in self.module.modules():
+            # As buffers, a subgraph's constants would become inputs that it cannot reach.
+            vars(subgraph).update(subgraph._buffers)
+            subgraph._buffers.clear()
         for node in self.module.graph.nodes:
             node.meta["example_value"] = node.meta.get("val")
             _guard_squeezed_axes(node)
