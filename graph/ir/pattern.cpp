@@ -7,8 +7,12 @@ namespace braze::graph::pattern {
 bool Matcher::match(NodeId id, const Pattern& pattern) {
   const std::size_t before = bound_.size();
   if (pattern(*this, id)) return true;
-  for (; bound_.size() > before; bound_.pop_back()) *bound_.back() = kUnbound;
+  unbind(before);
   return false;
+}
+
+void Matcher::unbind(std::size_t kept) {
+  for (; bound_.size() > kept; bound_.pop_back()) *bound_.back() = kUnbound;
 }
 
 int Matcher::uses(NodeId id) {

@@ -23,6 +23,8 @@ class Matcher {
 
   /// On a match, the variables of the pattern are bound. Otherwise they are as they were.
   bool match(NodeId id, const Pattern& pattern);
+  /// Unbinds the variables of earlier matches, but for the first `kept`. They must still exist.
+  void unbind(std::size_t kept = 0);
   /// How many operands, outputs and updates are this node.
   int uses(NodeId id);
 

@@ -7,7 +7,11 @@ namespace braze::graph {
 Graph rewrite(Graph graph, const pattern::Pattern& root,
               const std::function<std::optional<Value>(const Site&)>& replace) {
   pattern::Matcher matcher(graph);
-  const auto is_root = [&](NodeId id) { return matcher.match(id, root); };
+  pattern::Matcher roots(graph);
+  const auto is_root = [&](NodeId id) {
+    roots.unbind();
+    return roots.match(id, root);
+  };
   if (std::ranges::none_of(axis_range(0, static_cast<int>(graph.nodes.size())), is_root))
     return graph;
   Builder builder;

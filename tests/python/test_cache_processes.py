@@ -3,6 +3,7 @@
 import json
 import sys
 
+from manual import ROOT
 from processes import run, run_python
 
 PROGRAM = """
@@ -58,6 +59,13 @@ def test_a_bundle_warms_another_folder(tmp_path):
     warm = run_python(ONCE, BRAZE_CACHE_DIR=second, TORCHINDUCTOR_CACHE_DIR=inductor)
     assert (warm["kernels_compiled"], warm["cache_misses"], warm["graph_cache_hits"]) == (0, 0, 1)
     assert not list(inductor.iterdir())
+
+
+def test_a_bundle_from_an_earlier_release_opens_and_is_not_misread(tmp_path):
+    cache_command(tmp_path, "import", ROOT / "tests/core/cache/version_1_release.bundle")
+    assert {entry["kind"] for entry in cache_command(tmp_path, "ls")} >= {"graph"}
+    assert cache_command(tmp_path, "verify")["damaged"] == []
+    assert run_python(ONCE, BRAZE_CACHE_DIR=tmp_path)["graph_cache_hits"] == 0
 
 
 def test_a_graph_is_kept_for_processors_with_the_same_16_bit_instructions(tmp_path):

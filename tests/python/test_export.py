@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch._higher_order_ops import while_loop
 from torch.export import Dim
 
 import braze
@@ -306,6 +307,37 @@ def test_a_file_of_version_1_opens_whole():
     torch.testing.assert_close(ours, theirs)
     with pytest.raises(ValueError, match="<= 100"):
         loaded(torch.ones(101, 7, 4), ids, ours)
+
+
+def with_masked_attention(q, allowed, bias):
+    """As tests/python/version_1_masks.braze has it, with flags where there are now subgraphs."""
+    scores = (q @ q.mT * 0.5).masked_fill(~allowed, -1e9)
+    return (
+        F.scaled_dot_product_attention(q, q, q, allowed),
+        F.scaled_dot_product_attention(q, q, q, bias, scale=0.25),
+        scores.softmax(-1) @ q,
+    )
+
+
+def with_subgraphs(q, allowed, bias):
+    """As tests/python/version_2.braze has it."""
+    masked = with_masked_attention(q, allowed, bias)
+    (doubled,) = while_loop(lambda x: x.abs().sum() < 1000, lambda x: (x * 2,), (masked[0] + 1,))
+    return *masked, torch.cond(bias.sum() > 0, torch.sin, torch.cos, (doubled,))
+
+
+@pytest.mark.parametrize(
+    ("name", "fn"), [("version_1_masks", with_masked_attention), ("version_2", with_subgraphs)]
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_stored_files_with_attention_open_whole(name, fn, sign):
+    args = (
+        torch.randn(2, 3, 5, 8),
+        torch.ones(5, 5, dtype=torch.bool).tril(1),
+        torch.rand(5, 5) * sign,
+    )
+    loaded = braze.load(ROOT / f"tests/python/{name}.braze")
+    torch.testing.assert_close(loaded(*args), fn(*args), rtol=1e-4, atol=1e-4)
 
 
 def test_the_command_reads_and_writes_tensor_files(path, tmp_path, monkeypatch):

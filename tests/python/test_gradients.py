@@ -13,7 +13,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch._functorch._aot_autograd import graph_compile
 from torch.autograd import forward_ad
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._pytree import tree_leaves
 
 import braze
@@ -80,6 +83,32 @@ def test_unused_results_leave_gradients_as_in_eager(fn, dynamic):
                 gradients(functools.partial(loss_of, f), *args) for f in (compiled, fn)
             )
             torch.testing.assert_close(got, expected, equal_nan=True)
+
+
+@pytest.fixture
+def mesh():
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    yield init_device_mesh("cpu", (1,))
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_unused_results_add_nothing_to_the_gradient_of_a_dtensor(mesh, dynamic):
+    def fn(x, y, z):
+        return x * 2, (x.sqrt() + y.log()).to_local(), z.sqrt()
+
+    def gradients_from(run, used):
+        x, y = (DTensor.from_local(torch.arange(3.0), mesh).requires_grad_() for _ in "xy")
+        z = torch.arange(3.0).requires_grad_()
+        results = run(x, y, z)
+        torch.autograd.backward([results[k].sum() for k in used])
+        return [None if t.grad is None else t.grad.to_local() for t in (x, y)], z.grad
+
+    compiled = natively(fn, dynamic=dynamic)
+    # PyTorch refuses a backward pass that leaves a DTensor result unused.
+    for used in [(0,), (0, 1), (0, 2), (0, 1, 2)]:
+        got, expected = gradients_from(compiled, used), gradients_from(fn, used)
+        torch.testing.assert_close(got, expected, equal_nan=True)
 
 
 def test_a_gradient_that_a_custom_backward_makes_up_is_kept():

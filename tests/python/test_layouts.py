@@ -160,3 +160,20 @@ def test_every_error_input_raises(part):
 def test_operands_with_equal_strides_give_eagers_layout():
     windows = torch.randn(7, 68)[:, 1:].unfold(0, 3, 1)
     check(torch.maximum, windows, torch.ones(3, 1, 5, dtype=torch.int64).permute(2, 1, 0))
+
+
+@pytest.mark.parametrize("part", [lambda x: x[3:15].view(3, 4), lambda x: x.view(5, 4)[:3, ::2]])
+@pytest.mark.parametrize(
+    "scatter",
+    [
+        lambda x: torch.slice_scatter(x, -x[:1], 0, 0, 1),
+        lambda x: torch.select_scatter(x, -x[0], 0, 1),
+        lambda x: torch.diagonal_scatter(x, -x.diagonal()),
+    ],
+)
+def test_as_strided_sees_the_whole_storage_that_a_scatter_copies(part, scatter):
+    def fn(x):
+        return scatter(x).as_strided((12,), (1,), 0) + 1
+
+    x = part(torch.arange(20.0))
+    torch.testing.assert_close(braze.compile(fn)(x), fn(x))

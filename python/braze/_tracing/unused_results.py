@@ -32,6 +32,7 @@ class MaskedBackward:
     compiled: Boxed
     masks: list[tuple[Sources, torch.device]]  # Each is an added input: whether none is used.
     gradients: list[Sources]
+    wrapped: set[int]  # These become parts of a tensor subclass, which None cannot.
     _last: tuple[tuple[int, ...] | None, list[torch.Tensor], list[int]] = (None, [], [])
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -42,8 +43,11 @@ class MaskedBackward:
         _, masks, absent = last
         arguments += masks
         results = list(self.compiled(arguments))
+        if parts := [results[k] for k in absent if k in self.wrapped]:
+            autograd.drop_subclasses_of(parts)
         for position in absent:
-            results[position] = None
+            if position not in self.wrapped:
+                results[position] = None
         return results
 
     def _without(self, unused: Sources) -> tuple[list[torch.Tensor], list[int]]:
@@ -96,7 +100,8 @@ def compile_masked(
         backward.recompile()
     results = private.leaves(graph.output_node().args[0])
     gradients = [sources.get(result, frozenset()) for result in results]
-    return MaskedBackward(compile_graph(backward), list(masks), gradients)
+    wrapped = autograd.parts_of_subclasses(graph)
+    return MaskedBackward(compile_graph(backward), list(masks), gradients, wrapped)
 
 
 def _reads_values(node: Node) -> bool:

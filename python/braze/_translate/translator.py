@@ -15,7 +15,7 @@ from braze._translate import collectives
 from braze._translate.boundary import NUMBERS, SIZE_QUERIES, Boundary
 from braze._translate.control_flow import ControlFlow, attribute, is_control_flow
 from braze._translate.records import Fallback
-from braze._translate.sizes import Sizes, UnknownSizeError
+from braze._translate.sizes import Sizes, UnknownSizeError, hint
 from braze._translate.slots import EPILOGUE, Boxed, ScriptBuilder, Slot
 from braze._translate.steering import STEERING
 
@@ -42,6 +42,12 @@ _QUICKER: dict[Any, Callable[..., Any]] = {
 _ONLY_PYTHON = "only Python can run it"
 _IGNORED = _core.Argument.ignored()
 _DTYPE_ARGUMENTS = {dtype: _core.Argument.dtype(name) for dtype, name in tensors.DTYPES.items()}
+
+_VIEW_SCATTERS = (
+    aten.slice_scatter.default,
+    aten.select_scatter.default,
+    aten.diagonal_scatter.default,
+)
 
 
 class Translator:
@@ -145,7 +151,7 @@ class Translator:
         elif self._prefers_library(node):
             self.library_calls.append(nodes.op_name(node))
             self._values.define(node, self._values.call_library(node, _QUICKER.get(target, target)))
-        elif reason := self._lower(node):
+        elif reason := _why_storage_matters(node) or self._lower(node):
             self._report(node, reason)
             self._run_in_python(node, target, node.args)
 
@@ -307,3 +313,16 @@ def _float_tensor(number: float, device: torch.device) -> torch.Tensor:
 
 def _draw_seed(device: torch.device) -> torch.Tensor:
     return torch.empty((), dtype=torch.int64, device=device).random_()
+
+
+def _why_storage_matters(node: Node) -> str | None:
+    """In eager, `slice_scatter` and its like copy all of their base's storage."""
+    if node.target not in _VIEW_SCATTERS:
+        return None
+    base = nodes.traced_value(nodes.first_input(node))
+    if hint(base.untyped_storage().nbytes()) <= hint(base.numel()) * base.element_size():
+        return None
+    readers = node.graph.find_nodes(op="call_function", target=aten.as_strided.default)
+    if node in map(nodes.storage_owner, readers):
+        return "as_strided may read the rest of the storage that it copies"
+    return None

@@ -52,5 +52,21 @@ TEST(Rewrite, ReplacesWhatMatchesAndDropsWhatThatLeavesUnused) {
               AllOf(HasSubstr("add %1 %1"), HasSubstr("mul %0 %0"), Not(HasSubstr("literal"))));
 }
 
+TEST(Rewrite, BindsTheVariablesOfTheRootForEachNode) {
+  const Graph graph = parse_graph(R"(
+    %0 = f32[4] input 0 [1]
+    %1 = f32[4] input 1 [1]
+    %2 = f32[4] neg %0
+    %3 = f32[4] neg %2
+    %4 = f32[4] neg %1
+    %5 = f32[4] neg %4
+    %6 = f32[4] sub %3 %5
+    output %6 [1])");
+  NodeId x = kUnbound;
+  const Graph plain = rewrite(graph, op(Op::Neg, {op(Op::Neg, {bind(x)})}),
+                              [&](const Site& site) { return site.copies[x]; });
+  EXPECT_THAT(to_string(plain), AllOf(HasSubstr("sub %0 %1"), Not(HasSubstr("neg"))));
+}
+
 }  // namespace
 }  // namespace braze::graph::pattern

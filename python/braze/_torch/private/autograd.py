@@ -7,6 +7,7 @@ import torch
 from torch._functorch._aot_autograd import descriptors
 from torch.autograd import forward_ad
 from torch.fx import Graph
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 _sequence_number = torch._C._autograd._get_sequence_nr
 running_node: Callable[[], Any] = torch._C._current_autograd_node
@@ -31,22 +32,36 @@ def _is_dual(value: object) -> bool:
 
 
 def results_behind_tangents(forward: Graph, backward: Graph) -> dict[str, int]:
-    """For each tangent's name, a position among the results of the call's node in autograd.
-
-    It is empty for tensor subclasses, which have several tensors in one position.
-    """
+    """For each tangent's name, a position among the results of the call's node in autograd."""
     results = [
         result
-        for result in forward.output_node().meta["desc"]
+        for result in dict.fromkeys(map(_whole, forward.output_node().meta["desc"]))
         if not isinstance(result, descriptors.ForwardTokenAOTOutput)
     ]
-    if any(isinstance(result, descriptors.SubclassGetAttrAOTOutput) for result in results):
-        return {}
     return {
         node.name: results.index(source.output)
         for node in backward.find_nodes(op="placeholder")
-        if isinstance(source := node.meta.get("desc"), descriptors.TangentAOTInput)
+        if isinstance(source := _whole(node.meta.get("desc")), descriptors.TangentAOTInput)
+        and isinstance(node.meta.get("val"), torch.Tensor)
     }
+
+
+def parts_of_subclasses(graph: Graph) -> set[int]:
+    """The positions of the results that AOTAutograd wraps in a tensor subclass."""
+    described = graph.output_node().meta.get("desc", ())
+    return {k for k, result in enumerate(described) if _whole(result) is not result}
+
+
+def _whole(description: Any) -> Any:
+    """A graph has the inner tensors and the sizes of a subclass, where autograd has one tensor."""
+    while type(description).__name__.startswith("Subclass"):
+        description = description.base
+    return description
+
+
+def drop_subclasses_of(parts: Sequence[torch.Tensor]) -> None:
+    """Each gradient that wraps one of these tensors will be None."""
+    running_node().braze_dropped = parts
 
 
 def with_hooks(
@@ -79,6 +94,23 @@ def unused_results() -> tuple[int, ...]:
 def _note_unused(gradients: Sequence[torch.Tensor | None]) -> None:
     if not torch.compiler.is_compiling() and (node := running_node()) is not None:
         node.braze_unused = tuple(k for k, gradient in enumerate(gradients) if gradient is None)
+        if node.braze_unused:
+            if not hasattr(node, "braze_dropped"):
+                node.register_hook(_without_dropped)
+            node.braze_dropped = ()
+
+
+def _without_dropped(gradients: Sequence[Any], _tangents: object) -> tuple[Any, ...]:
+    node = running_node()
+    parts, node.braze_dropped = node.braze_dropped, ()
+    dropped = set(map(id, parts))
+
+    def is_dropped(tensor: Any) -> bool:
+        if not is_traceable_wrapper_subclass(tensor):
+            return id(tensor) in dropped
+        return any(is_dropped(getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0])
+
+    return tuple(None if is_dropped(gradient) else gradient for gradient in gradients)
 
 
 def _find_node(values: Iterable[Any], first: int) -> Any:
