@@ -1,5 +1,6 @@
 """Compiles a sentence encoder with braze, and compares it with eager PyTorch."""
 
+import logging
 import statistics
 import sys
 import time
@@ -80,6 +81,7 @@ def print_nearest(embeddings: Tensor) -> None:
 @torch.no_grad()
 def main() -> None:
     transformers.logging.disable_progress_bar()
+    logging.disable(logging.WARNING)  # transformers imports torchao, which warns of its GPU parts.
     pretrained = load_pretrained()
     if not pretrained:
         print(f"Cannot download {MODEL}: using its architecture with seeded random weights.")

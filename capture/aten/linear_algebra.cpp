@@ -6,7 +6,7 @@
 namespace braze::capture::aten {
 namespace {
 
-/// The product of arguments `first` and `first + 1`, either of which may be a vector.
+/// The matmul of arguments `first` and `first + 1`, either of which may be a vector.
 Value matmul(Call& c, int first) {
   const DType dtype = c.tensor(first).dtype();
   refuse_if(dtype != c.tensor(first + 1).dtype(), "the dtypes differ");
@@ -18,7 +18,7 @@ Value matmul(Call& c, int first) {
   return c.builder().matmul(a, b);
 }
 
-/// alpha * product + beta * argument 0. A beta of 0 hides even a NaN there.
+/// alpha * matmul + beta * argument 0. A beta of 0 hides even a NaN there.
 Value accumulate(Call& c, Value product) {
   refuse_if(c.tensor(0).dtype() != c.tensor(1).dtype(), "the dtypes differ");
   const Value beta = c.unrounded(3);

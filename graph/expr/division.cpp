@@ -60,7 +60,7 @@ std::optional<Expr> known_quotient(const Division& division, const Expr& b) {
   return std::nullopt;
 }
 
-/// Factors of b that might split a dividend into high and low digits.
+/// Factors of b by which a dividend might split into a multiple and a smaller rest.
 std::vector<Expr> slice_candidates(const Expr& a, const Expr& b) {
   std::vector<Expr> candidates;
   if (b.terms().size() + (b.constant_term() != 0 ? 1 : 0) == 1) {

@@ -19,8 +19,8 @@ struct Site {
 };
 
 /// Offers each node that matches `root` to `replace`, which may add nodes and return the one that
-/// takes its place. The variables of `root` are bound anew for each node. Dead code is then removed,
-/// such as what a failed attempt has added.
+/// takes its place. The variables of `root` are bound anew for each node. Dead code is then
+/// removed, such as what a failed attempt has added.
 Graph rewrite(Graph graph, const pattern::Pattern& root,
               const std::function<std::optional<Value>(const Site&)>& replace);
 
