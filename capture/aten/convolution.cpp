@@ -100,7 +100,8 @@ Value image_gradient(Value gradient, Value weight, node::Conv settings, const Sh
   return reindex(convolve(gradient, weight, settings, shape), image, {axes_of(image)});
 }
 
-Value weight_gradient(Value gradient, Value image, node::Conv settings, const Shape& weight) {
+Value weight_gradient(Value gradient, Value image, const node::Conv& settings,
+                      const Shape& weight) {
   if (settings.transposed) std::swap(gradient, image);
   const Value columns = patches(image, pixels_of(gradient.shape()), pixels_of(weight), settings);
   const Value rows =

@@ -82,10 +82,10 @@ BZ_INLINE Vec<T, N> with_nans_of(Vec<T, N> source, Vec<T, N> x) {
   if constexpr (!kIsFloat<T>) {
     return x;
   } else if constexpr (kAvx512) {
-    return where(source == source, x, kNan);
+    return where(~is_nan(source), x, kNan);
   } else {
     // All ones is a NaN, and cheaper than a blend.
-    return reinterpret<T>(bits_of(x) | bits_of(source != source));
+    return reinterpret<T>(bits_of(x) | bits_of(is_nan(source)));
   }
 }
 
@@ -144,7 +144,7 @@ BZ_INLINE Vec<T, N> next_after(Vec<T, N> from, Vec<T, N> to) {
   const auto bits = bits_of(from);
   Vec<T, N> next = reinterpret<T>(where((from < to) == (from > 0), bits + 1, bits - 1));
   next = where(from == 0, copy_sign(reinterpret<T>(Vec<Unsigned<T>, N>(1)), to), next);
-  return where((from != from) | (to != to), from + to, where(from == to, to, next));
+  return where(is_nan(from) | is_nan(to), from + to, where(from == to, to, next));
 }
 
 template <class T, int N>

@@ -36,7 +36,7 @@ BZ_INLINE Vec<Reg<T>, N> widen(Vec<Stored<T>, N> v) {
 template <int N>
 BZ_INLINE Vec<u32, N> round_to_bf16(Vec<f32, N> v) {
   const Vec<u32, N> bits = bits_of(v);
-  return where(v == v, bits + 0x7fff + (bits >> 16 & 1), bits | 0x400000);
+  return where(~is_nan(v), bits + 0x7fff + (bits >> 16 & 1), bits | 0x400000);
 }
 
 // The inverse of widen. Rounds to nearest even.
@@ -55,7 +55,7 @@ BZ_INLINE Vec<Stored<T>, N> narrow(Vec<Reg<T>, N> v) {
     // The last place of 0.5 is the smallest f16, so the addition does the rounding.
     const Vec<u32, N> denormal = bits_of(magnitude + 0.5f) & 0x7ff;
     Vec<u32, N> half = where(magnitude < 0x1p-14f, denormal, at_most(normal, 0x7c00));
-    half = where(v == v, half, (bits >> 13 & 0x1ff) | 0x7e00);
+    half = where(~is_nan(v), half, (bits >> 13 & 0x1ff) | 0x7e00);
     return convert<u16>(half | (bits_of(v) ^ bits) >> 16);
   }
 }

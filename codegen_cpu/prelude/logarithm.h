@@ -111,7 +111,7 @@ BZ_INLINE Vec<T, N> pow(Vec<T, N> x, Vec<T, N> y) {
                       r = z - (rounded - Format<f64>::kRounder);
     const Vec<f64, N> power = add_to_exponent(Vec<f64, N>(1), bits_of(rounded));
     Vec<T, N> result = convert<T>(fma(polynomial(r, Fit<f64>::kShortExp2), r, 1) * power);
-    result = where((y != 0) & (x != 1) & ((x != -1) | (y != y)), result, 1);
+    result = where((y != 0) & (x != 1) & ((x != -1) | is_nan(y)), result, 1);
     const auto whole = trunc(y) == y, odd = whole & (trunc(y * 0.5f) != y * 0.5f);
     result = where(odd, copy_sign(result, x), result);
     return where(whole | ~((x < 0) & (x > -kInfinity)), result, kNan);

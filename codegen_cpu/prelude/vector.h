@@ -107,6 +107,9 @@ BZ_INLINE Vec<Unsigned<T>, N> bits_of(Vec<T, N> v) {
   return __builtin_bit_cast(Vec<Unsigned<T>, N>, v);
 }
 
+// NOLINTNEXTLINE(misc-redundant-expression)
+BZ_INLINE auto is_nan(auto x) { return x != x; }
+
 // A condition is any vector of integers: a bool, or the 0 and -1 of a comparison operator.
 template <class C, class T, int N>
 BZ_INLINE Vec<T, N> where(Vec<C, N> condition, Vec<T, N> a, Operand<T, N> b) {

@@ -42,7 +42,7 @@ Pattern node_if(std::function<bool(const Node&)> test, std::vector<Pattern> oper
 Pattern any();
 Pattern op(Op op, std::vector<Pattern> operands);
 /// With its two operands in either order.
-Pattern commuted(Op op, const Pattern& a, const Pattern& b);
+Pattern commuted(Op own, const Pattern& a, const Pattern& b);
 Pattern literal(double value);
 
 template <class Kind>

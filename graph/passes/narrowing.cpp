@@ -67,7 +67,8 @@ std::optional<Quantized> as_quantized(Value x, int steps) {
   return std::nullopt;
 }
 
-bool varies_along(Value x, int axis, int steps) {
+/// False only if it is sure that all positions along the axis hold the same.
+bool varies_along(Value x, int axis, int steps = kMostSteps) {
   const Node& node = x.node();
   if (node.type.shape[axis] == 1 || node.as<node::Literal>()) return false;
   if (steps > 0 && is_op(node, Op::Cast)) return varies_along(input_of(x), axis, steps - 1);
@@ -102,8 +103,6 @@ Quantized Quantized::stored_as(DType dtype) const {
 }
 
 std::optional<Quantized> as_quantized(Value x) { return as_quantized(x, kMostSteps); }
-
-bool varies_along(Value x, int axis) { return varies_along(x, axis, kMostSteps); }
 
 Value compacted(Value x, int kept) {
   for (int axis = 0; axis < x.rank() - kept; ++axis) {

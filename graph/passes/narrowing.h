@@ -26,8 +26,6 @@ struct Quantized {
 
 std::optional<Quantized> as_quantized(Value x);
 
-/// False only if it is sure that all positions along the axis hold the same.
-bool varies_along(Value x, int axis);
 /// `x` with an extent of 1 on each axis along which it does not vary, but for the last `kept`.
 Value compacted(Value x, int kept = 0);
 

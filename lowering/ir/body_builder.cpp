@@ -15,6 +15,14 @@ Instr renumbered(Instr instr, const std::vector<InstrId>& ids) {
   return instr;
 }
 
+void for_each_use(const Instr& instr, const std::function<void(InstrId)>& visit) {
+  for (const InstrId operand : instr.operands) visit(operand);
+  if (instr.predicate != kAlways) visit(instr.predicate);
+  instr.expr.for_each_variable([&](const Atom& atom) {
+    if (atom.kind == AtomKind::Value) visit(atom.id);
+  });
+}
+
 }  // namespace
 
 InstrId BodyBuilder::add(Instr instr) {
@@ -57,14 +65,6 @@ InstrId BodyBuilder::guard(InstrId predicate, std::span<const Expr> conditions) 
 void BodyBuilder::append(const std::vector<Instr>& other) {
   std::vector<InstrId> ids;
   for (const Instr& instr : other) ids.push_back(add(renumbered(instr, ids)));
-}
-
-void for_each_use(const Instr& instr, const std::function<void(InstrId)>& visit) {
-  for (const InstrId operand : instr.operands) visit(operand);
-  if (instr.predicate != kAlways) visit(instr.predicate);
-  instr.expr.for_each_variable([&](const Atom& atom) {
-    if (atom.kind == AtomKind::Value) visit(atom.id);
-  });
 }
 
 std::vector<Instr> without_dead_code(const std::vector<Instr>& body) {

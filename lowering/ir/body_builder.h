@@ -32,7 +32,4 @@ class BodyBuilder {
 /// The body without instructions that no effect needs.
 std::vector<Instr> without_dead_code(const std::vector<Instr>& body);
 
-/// Calls `visit` on each instruction that `instr` uses.
-void for_each_use(const Instr& instr, const std::function<void(InstrId)>& visit);
-
 }  // namespace braze::lowering

@@ -211,7 +211,8 @@ class BlockedGemm {
 
   void run_strip(Range packed, Channels channels, Index row, bool prefetches_epilogue, float* sums,
                  Index stride) {
-    const auto multiply = gemm_.has_pairs ? multiply_strip < kLanes == 16 > : multiply_strip<false>;
+    auto multiply = multiply_strip<false>;
+    if constexpr (kLanes == 16) multiply = gemm_.has_pairs ? multiply_strip<true> : multiply;
     for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
       const Panel panel = panel_in(packed, at, channels);
       multiply(strip_, gemm_.packed != nullptr ? packed_at(gemm_, panel, channels) : panel.data,

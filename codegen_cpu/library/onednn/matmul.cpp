@@ -16,7 +16,7 @@ dnnl::memory::desc describe_matrix(Layout matrix) {
 
 }  // namespace
 
-Step matmul_step(TensorRef a, TensorRef b, TensorRef out) {
+Step matmul_step(const TensorRef& a, const TensorRef& b, const TensorRef& out) {
   return [=](std::span<const std::int64_t> symbols, int threads) {
     const Operand left(a, symbols), right(b, symbols), result(out, symbols);
     if (result.empty() || left.empty()) return bind_zeros(result);
