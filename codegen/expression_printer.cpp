@@ -7,6 +7,13 @@
 #include <cmath>
 
 namespace braze::codegen {
+namespace {
+
+std::string stride_text(const Expr& stride) {
+  return stride.is_constant() ? fmt::format("kStride<{}>", to_string(stride)) : to_string(stride);
+}
+
+}  // namespace
 
 Variation::Variation(const Stage& stage, Expr variable) : variable_(std::move(variable)) {
   for (const Instr& instr : stage.body) {
@@ -99,7 +106,7 @@ std::string ExpressionPrinter::load(InstrId id) const {
   } else if (*stride == 1) {
     text = fmt::format("load<{}>({}, {})", lanes_, address, active);
   } else {
-    text = fmt::format("load_strided<{}>({}, {}, {})", lanes_, address, to_string(*stride), active);
+    text = fmt::format("load_strided<{}>({}, {}, {})", lanes_, address, stride_text(*stride), active);
   }
   if (instr.predicate == kAlways || variation_.varies(instr.predicate)) return text;
   return fmt::format(
@@ -116,7 +123,7 @@ std::string ExpressionPrinter::store(const Instr& instr, const std::string& valu
     text = fmt::format("store({}, {}, {});", address, value, active);
   } else if (stride) {
     text =
-        fmt::format("store_strided({}, {}, {}, {});", address, to_string(*stride), value, active);
+        fmt::format("store_strided({}, {}, {}, {});", address, stride_text(*stride), value, active);
   } else {
     text = fmt::format("scatter(b{}, {}, {}, {});", instr.buffer, index(instr.expr, true), value,
                        active);

@@ -152,10 +152,14 @@ class Generator {
       notes = {"attention", describe_attention(own, program_.hints, isa_)};
       return ready(attention_step(own, isa_));
     }
+    if (std::holds_alternative<node::EmbeddingBag>(call.callee)) {
+      notes = {"embedding_bag", "bag by bag, with the sums in registers"};
+      return ready(embedding_bag_step(call.arguments, call.results[0], isa_));
+    }
     const auto* sort = std::get_if<node::ArgSort>(&call.callee);
     if (sort == nullptr) return {};
-    notes = {"sort", "stable, row by row"};
-    return ready(arg_sort_step(call.arguments[0], call.results[0], *sort));
+    notes = {"sort", sort->only_last ? "radix selection" : "stable radix sort"};
+    return ready(arg_sort_step(call.arguments[0], call.results[0], *sort, isa_));
   }
 
   /// Adds a step, and the buffer that it fills.
@@ -234,13 +238,13 @@ class Generator {
 
 Graph CpuBackend::adapt_graph(Graph graph) const {
   graph = quantize_layers(std::move(graph), quantization_);
-  graph = allow_spread_error(rewrite_transposed_convs(std::move(graph)));
-  return narrow_gemms(std::move(graph), isa_);
+  graph = allow_spread_error(rewrite_convs(std::move(graph), isa_));
+  return reshape_matmuls(narrow_gemms(std::move(graph), isa_));
 }
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
   const std::optional<GemmCall> gemm = as_gemm(call);
-  return gemm && selector_.select(*gemm, program, false).is_ours;
+  return gemm && !gemm->is_weight_gradient && selector_.select(*gemm, program, false).is_ours;
 }
 
 Code CpuBackend::generate(const Program& program, std::span<const std::string> names) {

@@ -4,7 +4,7 @@
 
 #include "codegen_gpu/autotuner.h"
 #include "codegen_gpu/launch_step.h"
-#include "codegen_gpu/passes/gemm_rewrites.h"
+#include "codegen_gpu/passes/passes.h"
 #include "graph/passes/passes.h"
 #include "lowering/ir/printer.h"
 #include "lowering/passes/passes.h"
@@ -35,7 +35,7 @@ Graph GpuBackend::adapt_graph(Graph graph) const {
   // There is no kernel for 8-bit activations, so rounding them would only lose accuracy.
   graph = quantize_layers(std::move(graph), {settings_.quantize.weights});
   // A call waits for its checks, so it should have the rest of its kernels queued behind them.
-  return check_inputs_first(rewrite_gemms(std::move(graph)));
+  return check_inputs_first(rewrite_gemms(expand_cpu_calls(std::move(graph))));
 }
 
 Tuning GpuBackend::tuning() const {

@@ -58,7 +58,7 @@ class Pipeline {
 
   Program to_loops(Graph graph) {
     graph = eliminate_dead_code(std::move(graph));
-    if (options_.fuse) graph = fuse_attention(std::move(graph));
+    if (options_.fuse) graph = delay_broadcasts(fuse_attention(std::move(graph)));
     graph = hoist_checks(expand_attention(std::move(graph)));
     verify(graph);
     dump_.write("1_graph.txt", [&] { return to_string(graph); });

@@ -60,6 +60,9 @@ class Meter {
   }
 
   [[nodiscard]] double multiply_adds(const Call& call) const {
+    if (std::holds_alternative<node::ConvWeightGradient>(call.callee))
+      return elements(call.arguments[1].type.shape) *
+             elements(std::span(call.results[0].type.shape).subspan(1));
     if (!is_gemm(call.callee) && attention_settings(call.callee) == nullptr) return 0;
     const Shape& first = call.arguments[0].type.shape;
     const Shape& second = call.arguments[1].type.shape;

@@ -105,6 +105,14 @@ Value Call::as(int i, DType dtype) const {
   return builder().literal(convert(value, dtype), dtype);
 }
 
+Complex Call::as_complex(int i, DType dtype) const {
+  if (const auto* number = find<std::complex<double>>(i))
+    return {builder().literal(number->real(), dtype), builder().literal(number->imag(), dtype)};
+  const Value real = as(i, dtype);
+  const std::optional<Value> imag = is_tensor(i) ? placed(i).imag : std::nullopt;
+  return {real, imag ? cast(*imag, dtype) : constant(real, 0.0, real.shape())};
+}
+
 Value Call::fitting(int i) const {
   refuse_if(is_constant(i) && !fits(real(i), dtype()), "a number overflows the dtype");
   return as(i, dtype());

@@ -1,5 +1,4 @@
 #include "capture/aten/lowering.h"
-#include "capture/aten/windows.h"
 #include "graph/ir/conv_terms.h"
 
 namespace braze::capture::aten {
@@ -21,22 +20,6 @@ node::Conv settings_of(Call& c, int first) {
                       .transposed = c.flag(first + 3)};
   if (!settings.transposed) settings.output_padding.assign(spatial, 0);
   return settings;
-}
-
-/// The windows of `image` that make up `pixels` of a result, as a matrix for each group:
-/// [groups, channels of a group * taps, batch * pixels].
-Value patches(Value image, const Shape& pixels, const Shape& kernel, const node::Conv& settings) {
-  Windows windows(image.shape(), pixels, kernel);
-  for (int i = 0; i < windows.spatial; ++i) {
-    const Expr reach = windows.tap(i) * settings.dilation[i] - settings.padding[i];
-    windows.place(i, windows.window(i) * settings.stride[i] + reach);
-  }
-  Axes order = windows.tap_axes();
-  order.insert(order.begin(), 1);
-  for (const int axis : axes_except(image, 1)) order.push_back(axis);
-  return reshape(permute(windows.read(image), order),
-                 {settings.groups, floor_div(image.size(1), settings.groups) * numel(kernel),
-                  image.size(0) * numel(pixels)});
 }
 
 /// Large windows that tile the image, as at the start of a vision transformer.
@@ -68,7 +51,7 @@ Value embed_patches(Value image, Value weight, const Shape& shape) {
 }
 
 Value convolve(Value image, Value weight, const node::Conv& settings, const Shape& shape) {
-  if (image.dtype() != DType::F32) return conv_as_reduction(settings, image, weight, shape);
+  if (!is_float(image.dtype())) return conv_as_reduction(settings, image, weight, shape);
   return embeds_patches(pixels_of(weight.shape()), settings)
              ? embed_patches(image, weight, shape)
              : image.builder->conv(image, weight, settings, shape);
@@ -100,19 +83,17 @@ Value image_gradient(Value gradient, Value weight, node::Conv settings, const Sh
   return reindex(convolve(gradient, weight, settings, shape), image, {axes_of(image)});
 }
 
-Value weight_gradient(Value gradient, Value image, const node::Conv& settings,
-                      const Shape& weight) {
-  if (settings.transposed) std::swap(gradient, image);
-  const Value columns = patches(image, pixels_of(gradient.shape()), pixels_of(weight), settings);
-  const Value rows =
-      reshape(transpose(gradient, 0, 1),
-              {settings.groups, floor_div(weight[0], settings.groups), columns.size(2)});
-  return reshape(image.builder->matmul(rows, transposed(columns)), weight);
+Value weight_gradient(Value gradient, Value image, node::Conv settings, const Shape& weight) {
+  if (std::exchange(settings.transposed, false)) std::swap(gradient, image);
+  settings.output_padding.assign(settings.stride.size(), 0);
+  return image.builder->add(node::ConvWeightGradient{std::move(settings)}, {image, gradient},
+                            {image.dtype(), weight});
 }
 
 Values convolution_backward(Call& c) {
   const node::Conv settings = settings_of(c, 4);
   const Value gradient = c.wide(0);
+  refuse_if(!is_float(gradient.dtype()), "it takes only floats");
   return {image_gradient(gradient, c.wide(2), settings, c.tensor(1).shape()),
           weight_gradient(gradient, c.wide(1), settings, c.tensor(2).shape()),
           sum(gradient, axes_except(gradient, 1))};

@@ -59,9 +59,13 @@ class Bags {
               "offsets must not decrease");
     const Value starts = sum_by(offsets, constant(offsets, 1.0, offsets.shape()), entries + 1);
     bag_of_ = slice(c.builder().scan(Op::Add, starts, 0), 0, 0, entries) - 1;
+    const Value ended = c.builder().concat({offsets, c.builder().index(entries, {1})}, 0);
+    bounds_ = slice(ended, 0, 0, bags + 1);
   }
 
   [[nodiscard]] Value bag_of() const { return bag_of_; }
+  /// Where each bag starts and the last ends, unless they are evenly spaced.
+  [[nodiscard]] std::optional<Value> bounds() const { return bounds_; }
 
   /// Combines the rows of each bag.
   [[nodiscard]] Value combine(Op op, Value rows) const {
@@ -77,6 +81,7 @@ class Bags {
   Expr bags_;
   std::optional<Expr> size_;  ///< Of every bag, if the offsets are evenly spaced.
   Value bag_of_;
+  std::optional<Value> bounds_;
 };
 
 /// A per-bag or per-entry result, cut or padded to the length that eager promises.
@@ -95,7 +100,11 @@ Values embedding_bag(Call& c) {
   const Value counted = provably_lt(c.expr(8), 0)
                             ? c.builder().literal(std::int64_t{1}, DType::Bool, {index.size(0), 1})
                             : unsqueeze(ne(index, c.as(8, DType::I64)), 1);
-  const Value sizes = bags.combine(Op::Add, cast(counted, DType::I64));
+  const Expr bag_count = c.shape()[0];
+  const auto bounds = provably_lt(c.expr(8), 0) ? bags.bounds() : std::nullopt;
+  const Value sizes =
+      bounds ? unsqueeze(slice(*bounds, 0, 1, bag_count) - slice(*bounds, 0, 0, bag_count), 1)
+             : bags.combine(Op::Add, cast(counted, DType::I64));
   Value rows = index_select(c[0], 0, index);
   if (c.has(6)) rows = rows * unsqueeze(c[6], 1);
 
@@ -108,7 +117,12 @@ Values embedding_bag(Call& c) {
     return {where(sizes > 0, best, 0), bag_of, resized(c, 2, sizes),
             where(sizes > 0, index_select(index, 0, first), c.on_gpu() ? -1 : 0)};
   }
-  const Value sums = bags.combine(Op::Add, where(counted, rows, 0));
+  Value sums = bags.combine(Op::Add, where(counted, rows, 0));
+  if (bounds && c.tensor(0).dtype() == DType::F32) {
+    Values inputs{c[0], index, *bounds};
+    if (c.has(6)) inputs.push_back(c[6]);
+    sums = c.builder().add(node::EmbeddingBag{}, inputs, sums.node().type);
+  }
   if (mode == BagMode::Sum) {
     return {sums, bag_of, c.on_gpu() ? resized(c, 2, sizes) : c.filled(0, 2), c.filled(0, 3)};
   }

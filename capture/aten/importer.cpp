@@ -50,6 +50,38 @@ const Table& table() {
   return ops;
 }
 
+const Table& complex_table() {
+  static const Table ops = [] {
+    Table all;
+    enter(all, aten::complex_ops());
+    enter(all, aten::fourier_ops());
+    return all;
+  }();
+  return ops;
+}
+
+bool holds_complex(const Argument& argument) {
+  if (const auto* list = std::get_if<Argument::List>(&argument.value))
+    return std::ranges::any_of(*list, holds_complex);
+  const auto* tensor = std::get_if<AtenTensor>(&argument.value);
+  return tensor != nullptr ? tensor->imag.has_value()
+                           : std::holds_alternative<std::complex<double>>(argument.value);
+}
+
+bool is_complex(const AtenCall& call) {
+  return std::ranges::any_of(call.arguments, holds_complex) ||
+         std::ranges::any_of(call.results,
+                             [](const auto& result) { return result && result->is_complex; });
+}
+
+void keep_one_part(Argument& argument, bool imaginary) {
+  if (auto* list = std::get_if<Argument::List>(&argument.value)) {
+    for (Argument& item : *list) keep_one_part(item, imaginary);
+  } else if (auto* tensor = std::get_if<AtenTensor>(&argument.value); tensor && tensor->imag) {
+    *tensor = AtenTensor::owning(imaginary ? *tensor->imag : tensor->value, tensor->strides);
+  }
+}
+
 /// Gives `x` the shape that eager promised, which may spell a symbolic extent differently.
 Value with_shape(Value x, const Shape& promised, const std::string& op) {
   const Shape shape = x.shape();
@@ -97,9 +129,12 @@ Importer::Importer(Builder& builder, std::function<Value()> make_seed)
     : builder_(&builder), make_seed_(std::move(make_seed)) {}
 
 std::optional<AtenResults> Importer::lower(const AtenCall& call) {
-  const auto found = table().find(call.op);
-  if (found == table().end()) {
-    refusal_ = "it has no lowering";
+  const bool has_complex = is_complex(call);
+  if (has_complex && aten::treats_parts_alike(call)) return lower_each_part(call);
+  const Table& ops = has_complex ? complex_table() : table();
+  const auto found = ops.find(call.op);
+  if (found == ops.end()) {
+    refusal_ = has_complex ? "it has no lowering for complex numbers" : "it has no lowering";
     return std::nullopt;
   }
   aten::Call view(*this, call);
@@ -113,17 +148,39 @@ std::optional<AtenResults> Importer::lower(const AtenCall& call) {
   }
   view.commit();
 
-  values.resize(call.results.size());
+  values.resize(2 * call.results.size());
+  auto next = values.begin();
   AtenResults results(call.results.size());
   for (int i = 0; i < view.result_count(); ++i) {
-    if (!view.wants(i)) continue;
-    const auto& [type, strides, offset] = view.result(i);
-    const Value value = is_empty(type.shape) ? view.filled(0, i) : values[i];
-    ensure(value.builder != nullptr, "{} gave no result {}", call.op, i);
-    results[i] = AtenTensor::owning(with_shape(aten::cast(value, type.dtype), type.shape, call.op),
-                                    strides, offset);
+    if (!view.wants(i)) {
+      ++next;
+      continue;
+    }
+    const ResultInfo& info = view.result(i);
+    const auto take = [&] {
+      const Value given = *next++;
+      const Value value = is_empty(info.type.shape) ? view.filled(0, i) : given;
+      ensure(value.builder != nullptr, "{} gave no result {}", call.op, i);
+      return with_shape(aten::cast(value, info.type.dtype), info.type.shape, call.op);
+    };
+    results[i] = AtenTensor::owning(take(), info.strides, info.offset);
+    if (info.is_complex) results[i]->imag = take();
     if (found->second.is_view) results[i]->owner = view.placed(0).owner;
   }
+  return results;
+}
+
+std::optional<AtenResults> Importer::lower_each_part(const AtenCall& call) {
+  const auto lower_part = [&](bool imaginary) {
+    AtenCall part = call;
+    for (Argument& argument : part.arguments) keep_one_part(argument, imaginary);
+    for (auto& result : part.results) result->is_complex = false;
+    return lower(part);
+  };
+  std::optional<AtenResults> results = lower_part(false);
+  const std::optional<AtenResults> imaginary = results ? lower_part(true) : std::nullopt;
+  if (!imaginary) return std::nullopt;
+  for (std::size_t k = 0; k < results->size(); ++k) (*results)[k]->imag = (*imaginary)[k]->value;
   return results;
 }
 
@@ -139,7 +196,11 @@ Value Importer::random_bits(const Shape& shape) {
 
 std::vector<std::string> lowered_ops() {
   std::vector<std::string> names;
-  for (const auto& [name, entry] : table()) names.push_back(name);
+  for (const Table* ops : {&table(), &complex_table()}) {
+    for (const auto& [name, entry] : *ops) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
   return names;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <variant>
 #include <vector>
+#include <complex>
 
 #include "graph/ir/builder.h"
 
@@ -21,6 +22,8 @@ struct Placed {
 /// A tensor of the host's program. Layout matters to the few ops that expose it, like as_strided.
 struct AtenTensor : Placed {
   Placed owner;  ///< The tensor that this one is a view of, or itself.
+  /// Of a complex tensor, whose `value` is then its real part.
+  std::optional<Value> imag = {};
 
   /// A tensor that is not a view of another in the graph: an input, or the result of a host call.
   static AtenTensor owning(Value value, Strides strides, Expr offset = 0);
@@ -28,7 +31,7 @@ struct AtenTensor : Placed {
 
 /// An argument that has no bearing on values: a device, a layout or a memory format.
 struct IgnoredArgument {};
-/// An argument that the host cannot express, such as a generator or a complex number.
+/// An argument that the host cannot express, such as a generator.
 struct OpaqueArgument {};
 /// A Python float that is known only at run time, as a 0-d float64 value.
 struct RuntimeFloat {
@@ -38,7 +41,7 @@ struct RuntimeFloat {
 /// One argument of an op. std::monostate is None, and Expr is any integer, constant or symbolic.
 struct Argument {
   using List = std::vector<Argument>;
-  std::variant<std::monostate, bool, Expr, double, RuntimeFloat, std::string, DType, AtenTensor,
+  std::variant<std::monostate, bool, Expr, double, std::complex<double>, RuntimeFloat, std::string, DType, AtenTensor,
                List, IgnoredArgument, OpaqueArgument>
       value;
 };
@@ -48,6 +51,7 @@ struct ResultInfo {
   TensorType type;
   Strides strides;
   Expr offset;
+  bool is_complex = false;  ///< The dtype is then that of each part.
 };
 
 /// Where the results of PyTorch's releases differ. The defaults are those of 2.13.
@@ -89,6 +93,8 @@ class Importer {
   Value random_bits(const Shape& shape);
 
  private:
+  std::optional<AtenResults> lower_each_part(const AtenCall& call);
+
   Builder* builder_;
   std::function<Value()> make_seed_;
   std::optional<Value> seed_;

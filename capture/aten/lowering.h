@@ -50,4 +50,10 @@ Lowerings view_ops();
 /// The ops that write into a view.
 Lowerings view_update_ops();
 
+/// The ops that take or give a complex tensor. A complex result is two values: its parts.
+Lowerings complex_ops();
+Lowerings fourier_ops();
+/// Whether the call does to each part of complex tensors what it does to real ones.
+bool treats_parts_alike(const AtenCall& call);
+
 }  // namespace braze::capture::aten

@@ -63,14 +63,14 @@ Value divided(Value pooled, const Expr& divisor) {
   return apply(is_float(pooled.dtype()) ? Op::Div : Op::TruncDivide, {pooled, by});
 }
 
-Value average(Call& c, const Pooling& pooling) {
+Value summands(Call& c) {
   refuse_if(!is_float(c.dtype()) && c.dtype() != DType::I64, "it takes only floats and int64");
-  return divided(sum(pooling.windows.read(c[0]), pooling.windows.tap_axes()), pooling.divisor);
+  return c[0];
 }
 
-Value average_backward(Call& c, const Pooling& pooling) {
-  const int rank = c.rank() + pooling.windows.spatial;
-  return pooling.windows.accumulate(placed_at(divided(c[0], pooling.divisor), 0, rank));
+Value average(Call& c, const Pooling& pooling) {
+  return divided(sum(pooling.windows.read(summands(c)), pooling.windows.tap_axes()),
+                 pooling.divisor);
 }
 
 template <int spatial>
@@ -80,18 +80,46 @@ Value average_pool(Call& c) {
 
 template <int spatial>
 Value average_pool_backward(Call& c) {
-  return average_backward(c, sliding_average(c, 2, spatial, c.shape(), c[0].shape()));
+  const auto [windows, divisor] = sliding_average(c, 2, spatial, c.shape(), c[0].shape());
+  const Value shares = placed_at(divided(c[0], divisor), 0, c.rank() + spatial);
+  return sum_of_taps(broadcast(shares, windows.shape), c.shape(), sliding_of(c, 2, spatial));
 }
 
 template <int spatial>
 Value adaptive_average_pool(Call& c) {
-  return average(c, adaptive(spatial, c[0].shape(), c.shape()));
+  constexpr std::int64_t kWideWindow = 4;
+  const Pooling pooling = adaptive(spatial, c[0].shape(), c.shape());
+  if (c.builder().hint(pooling.windows.shape.back()) < kWideWindow) return average(c, pooling);
+  // Axis by axis, so that the pass over the whole image adds contiguous rows.
+  Value x = summands(c);
+  for (int axis = c.rank() - spatial; axis < c.rank(); ++axis) {
+    x = transpose(x, axis, c.rank() - 1);
+    const Value taps = adaptive(1, x.shape(), {c.shape()[axis]}).windows.read(x);
+    x = transpose(c.builder().reduce(Op::Add, taps, {c.rank()}), axis, c.rank() - 1);
+  }
+  return divided(x, pooling.divisor);
+}
+
+/// For each of `extent` positions along `axis`, the sum of the adaptive windows that hold it.
+Value sum_of_adaptive_windows(Value x, int axis, const Expr& extent) {
+  const Expr windows = x.size(axis);
+  const int rank = x.rank();
+  const Expr most = exact_div(extent, windows) ? 1 : ceil_div(windows, extent) + 1;
+  const Shape shape = joined(with_extent(x.shape(), axis, extent), {most});
+  const std::vector<Expr> at = axes_of(shape);
+  const Expr window = floor_div(at[axis] * windows, extent) + at[rank];
+  IndexMap map{with_extent(part(at, 0, rank), axis, window)};
+  if (most != 1) map.conditions.push_back((at[axis] + 1) * windows - 1 - window * extent);
+  return x.builder->reduce(Op::Add, reindex(x, shape, map), {rank});
 }
 
 template <int spatial>
 Value adaptive_average_pool_backward(Call& c) {
   refuse_if(is_empty(c[0].shape()), "the gradient is empty");
-  return average_backward(c, adaptive(spatial, c.shape(), c[0].shape()));
+  Value x = divided(c[0], adaptive(spatial, c.shape(), c[0].shape()).divisor);
+  for (int axis = c.rank() - 1; axis >= c.rank() - spatial; --axis)
+    x = sum_of_adaptive_windows(x, axis, c.shape()[axis]);
+  return x;
 }
 
 /// Each window's maximum and its position in the image: the first, but the last of several NaNs.
@@ -142,10 +170,12 @@ Value max_unpool(Call& c) {
   return unpool(c, spatial, c.checked_index(c.tensor(1), pixels, ErrorKind::Runtime), std::nullopt);
 }
 
-/// The windows of im2col, whose kernel, dilation, padding and stride start at argument `first`.
-Windows columns(Call& c, int first, const Shape& image) {
-  const Sliding sliding{c.exprs(first, 2), c.exprs(first + 3, 2), c.exprs(first + 2, 2),
-                        c.exprs(first + 1, 2)};
+/// That of im2col, whose kernel, dilation, padding and stride start at argument `first`.
+Sliding column_sliding(Call& c, int first) {
+  return {c.exprs(first, 2), c.exprs(first + 3, 2), c.exprs(first + 2, 2), c.exprs(first + 1, 2)};
+}
+
+Windows columns(const Sliding& sliding, const Shape& image) {
   Shape counts = last(image, 2);
   for (int i = 0; i < 2; ++i) {
     const Expr reach = sliding.dilation[i] * (sliding.kernel[i] - 1) + 1;
@@ -160,15 +190,16 @@ Value swap_windows_and_taps(Value x) {
 
 Value im2col(Call& c) {
   const Value x = c.tensor(0);
-  return reshape(swap_windows_and_taps(columns(c, 1, x.shape()).read(x)), c.shape());
+  return reshape(swap_windows_and_taps(columns(column_sliding(c, 1), x.shape()).read(x)), c.shape());
 }
 
 Value col2im(Call& c) {
-  const Windows windows = columns(c, 2, c.shape());
+  const Sliding sliding = column_sliding(c, 2);
+  const Windows windows = columns(sliding, c.shape());
   const int batch = windows.batch_rank();
   const Shape shape = joined(joined(part(windows.shape, 0, batch), last(windows.shape, 2)),
                              part(windows.shape, batch, batch + 2));
-  return windows.accumulate(swap_windows_and_taps(reshape(c[0], shape)));
+  return sum_of_taps(swap_windows_and_taps(reshape(c[0], shape)), c.shape(), sliding);
 }
 
 }  // namespace

@@ -91,14 +91,66 @@ IndexMap edge_map(Edge edge, const Shape& original, const Shape& padded,
 
 template <Edge edge>
 Value edge_pad(Call& c) {
-  return reindex(c.tensor(0), c.shape(),
-                 edge_map(edge, c.tensor(0).shape(), c.shape(), c.exprs(1)));
+  const Value x = c.tensor(0);
+  std::vector<Expr> padding = c.exprs(1);
+  const Expr before = padding.at(0);
+  const Expr after = padding.at(1);
+  if (!provably_le(0, before) || !provably_le(0, after))
+    return reindex(x, c.shape(), edge_map(edge, x.shape(), c.shape(), padding));
+  // In three parts, so that the middle of each row is a plain copy.
+  const int last = c.rank() - 1;
+  const auto columns = [&](const Expr& first, const Expr& count) {
+    const Shape shape = with_extent(c.shape(), last, count);
+    padding[0] = -first;
+    IndexMap map = edge_map(edge, x.shape(), shape, padding);
+    if (first == 0) map.indices.back() = Expr::axis(last, count);
+    return reindex(x, shape, map);
+  };
+  return c.builder().concat(
+      {columns(-before, before), columns(0, x.size(last)), columns(x.size(last), after)}, last);
 }
 
-template <Edge edge>
+/// The gradient of padding one axis, which had `extent` elements, with `before` ahead of them.
+using EdgeGradient = Value (*)(Value gradient, int axis, const Expr& extent, const Expr& before);
+
+/// The gradient at `position` along `axis`, and 0 where that is outside or `margin` is negative.
+Value gradient_at(Value gradient, int axis, const Shape& shape, const Expr& position,
+                  const Expr& margin = 0) {
+  return reindex(gradient, shape,
+                 {with_extent(axes_of(shape), axis, position),
+                  {position, gradient.size(axis) - 1 - position, margin}});
+}
+
+Value reflection_gradient(Value gradient, int axis, const Expr& extent, const Expr& before) {
+  const Shape shape = with_extent(gradient.shape(), axis, extent);
+  const Expr at = Expr::axis(axis, extent);
+  return gradient_at(gradient, axis, shape, before - at, at - 1) +
+         gradient_at(gradient, axis, shape, before + at) +
+         gradient_at(gradient, axis, shape, before + 2 * (extent - 1) - at, extent - 2 - at);
+}
+
+Value replication_gradient(Value gradient, int axis, const Expr& extent, const Expr& before) {
+  const Shape shape = with_extent(gradient.shape(), axis, extent);
+  const Expr at = Expr::axis(axis, extent);
+  const Expr padded = gradient.size(axis);
+  const auto edge = [&](const Expr& first, const Expr& end, const Expr& margin) {
+    const Value total = sum(slice(gradient, axis, first, end - first), {axis});
+    return gradient_at(total, axis, shape, 0, margin);
+  };
+  const auto within = [&](const Expr& position) { return max(min(position, padded), 0); };
+  return edge(0, within(before), -at) + gradient_at(gradient, axis, shape, before + at) +
+         edge(within(before + extent), padded, at + 1 - extent);
+}
+
+template <EdgeGradient along_axis>
 Value edge_pad_backward(Call& c) {
-  return c.builder().scatter(widen(c.filled(0)), c[0],
-                             edge_map(edge, c.shape(), c[0].shape(), c.exprs(2)), {}, Op::Add);
+  const std::vector<Expr> padding = c.exprs(2);
+  Value gradient = c[0];
+  for (int i = static_cast<int>(padding.size()) / 2 - 1; i >= 0; --i) {
+    const int axis = c.rank() - 1 - i;
+    gradient = along_axis(gradient, axis, c.shape().at(axis), padding[2 * i]);
+  }
+  return gradient;
 }
 
 template <bool upper>
@@ -147,9 +199,9 @@ Lowerings rearranging_ops() {
       {"reflection_pad1d reflection_pad2d reflection_pad3d", edge_pad<reflected>},
       {"replication_pad1d replication_pad2d replication_pad3d", edge_pad<replicated>},
       {"reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward",
-       edge_pad_backward<reflected>},
+       edge_pad_backward<reflection_gradient>},
       {"replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward",
-       edge_pad_backward<replicated>},
+       edge_pad_backward<replication_gradient>},
   };
 }
 

@@ -113,11 +113,25 @@ Value antialias_filter(Mode mode, Value distance) {
                where(distance < 2, cubic_far(distance, kA), 0));
 }
 
+/// result[..., i, j, ...] = x[..., first[i, 0] + j, ...] along `axis`, or 0 past the end.
+Value runs_from(Value x, int axis, Value first, const Expr& length) {
+  Shape shape = with_extent(x.shape(), axis, first.size(0));
+  shape.insert(shape.begin() + axis + 1, length);
+  std::vector<Expr> at = axes_of(shape);
+  const Expr position = index_operand(0, x.size(axis)) + at[axis + 1];
+  at.erase(at.begin() + axis + 1);
+  return x.builder->reindex(x, shape,
+                            {with_extent(at, axis, position), {x.size(axis) - 1 - position}},
+                            {placed_at(cast(first, DType::I64), axis, x.rank() + 1)});
+}
+
 /// Shrinking widens the filter, so that every source element counts.
 template <Mode mode>
 Value upsample_antialiased(Call& c) {
   Value x = c[0];
-  for (int axis = c.rank() - 1; axis >= 2; --axis) {
+  // Filtering within rows is the slower pass, so it gets the image with fewer of them.
+  const bool loses_rows = c.builder().hint(c.shape()[2] - x.size(2)) < 0;
+  for (const int axis : loses_rows ? Axes{2, 3} : Axes{3, 2}) {
     const Resize resize = resize_of(c, mode, 2, axis, x.size(axis), c.shape()[axis]);
     if (resize.from == resize.to) continue;
     const Value step = resize.step(x);
@@ -126,12 +140,12 @@ Value upsample_antialiased(Call& c) {
     const double reach = stretch * (mode == Mode::Linear ? 1 : 2);
     const Expr taps = 2 * static_cast<std::int64_t>(std::ceil(reach)) + 1;
     const Value centre = unsqueeze(step * (cast(iota(c.builder(), resize.to), x.dtype()) + 0.5), 1);
-    const Value position =
-        at_least(floor(centre - reach + 0.5), 0) + cast(iota(c.builder(), taps), x.dtype());
+    const Value first = at_least(floor(centre - reach + 0.5), 0);
+    const Value position = first + cast(iota(c.builder(), taps), x.dtype());
     const Value inside = position < at_most(floor(centre + reach + 0.5), number(x, resize.from));
     Value weight = where(inside, antialias_filter(mode, abs(position - centre + 0.5) / stretch), 0);
     weight = weight / sum(weight, {1});
-    const Value terms = index_select(x, axis, position) * placed_at(weight, axis, c.rank() + 1);
+    const Value terms = runs_from(x, axis, first, taps) * placed_at(weight, axis, c.rank() + 1);
     x = c.builder().reduce(Op::Add, where(placed_at(inside, axis, c.rank() + 1), terms, 0),
                            {axis + 1});
   }

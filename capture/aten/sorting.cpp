@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "capture/aten/lowering.h"
+#include "capture/aten/layers.h"
 
 namespace braze::capture::aten {
 namespace {
@@ -13,18 +14,22 @@ Values sorted(Call& c, int axis, const std::optional<Expr>& extent, bool descend
   return {gather(x, axis, order), order};
 }
 
-/// The element of each row whose place in sorted order is `place`, and where it was.
-Values at_place(Value x, int axis, Value place) {
-  const Value order = x.builder->arg_sort(x, axis, x.size(axis), false);
-  const Value position = gather(order, axis, broadcast(place, with_extent(x.shape(), axis, 1)));
-  return {gather(x, axis, position), position};
+/// Where the element of each row is that sorting would put at `place`, among the first `count`.
+Value position_at(Value x, int axis, Value place, const Expr& count, bool is_last) {
+  const Value order = x.builder->arg_sort(x, axis, count, false, is_last);
+  return gather(order, axis, broadcast(place, with_extent(x.shape(), axis, 1)));
+}
+
+Value position_of_nth(Value x, int axis, const Expr& count) {
+  return position_at(x, axis, x.builder->index(count - 1), count, true);
 }
 
 Values kth_value(Call& c) {
   const Value x = at_least_1d(c[0]);
-  const Value place =
-      c.checked_index(c.as(1, DType::I64) - 1, x.size(c.axis(2)), ErrorKind::Runtime);
-  return at_place(x, c.axis(2), place);
+  const int axis = c.axis(2);
+  c.checked_index(c.as(1, DType::I64) - 1, x.size(axis), ErrorKind::Runtime);
+  const Value position = position_of_nth(x, axis, min(max(c.expr(1), 1), x.size(axis)));
+  return {gather(x, axis, position), position};
 }
 
 /// The lower middle element. Unless NaNs are skipped, the first NaN wins.
@@ -33,11 +38,19 @@ Values median(Call& c) {
   const Value x = c.has(1) ? at_least_1d(c[0]) : flatten(c[0]);
   const int axis = c.has(1) ? c.axis(1) : 0;
   refuse_if(is_empty(x.shape()) || x.dtype() == DType::Bool, "the tensor is empty or bool");
-  const Value numbers = sum(cast(!is_nan(x), DType::I64), {axis});
-  const Value middle = apply(Op::ShiftRight, {maximum(numbers - 1, 0), 1});
-  return at_place(
-      x, axis,
-      skips_nan ? middle : where(numbers < number(numbers, x.size(axis)), numbers, middle));
+  const Expr half = ceil_div(x.size(axis), 2);
+  Value position;
+  if (!is_float(x.dtype())) {
+    position = position_of_nth(x, axis, half);
+  } else if (skips_nan) {
+    const Value numbers = sum(cast(!is_nan(x), DType::I64), {axis});
+    position = position_at(x, axis, apply(Op::ShiftRight, {maximum(numbers - 1, 0), 1}), half, false);
+  } else {
+    const Value first_nan = position_of(x, constant(x, kNan), {axis});
+    position = where(first_nan < number(first_nan, x.size(axis)), first_nan,
+                     position_of_nth(x, axis, half));
+  }
+  return {gather(x, axis, position), position};
 }
 
 /// A binary search of each row of `sequence`, unrolled for the longest that it can be.

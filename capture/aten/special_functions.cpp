@@ -1,5 +1,7 @@
 #include <array>
 #include <numbers>
+#include <ranges>
+#include <span>
 
 #include "capture/aten/lowering.h"
 
@@ -38,7 +40,25 @@ Value inverse_erf(Value head, Value tail) {
   return where(eq(tail, 0), kInfinity, x);
 }
 
+/// The lowest power comes first.
+Value polynomial(Value x, std::span<const double> coefficients) {
+  Value sum = constant(x, coefficients.back());
+  for (const double coefficient : coefficients | std::views::reverse | std::views::drop(1))
+    sum = apply(Op::Fma, {sum, x, coefficient});
+  return sum;
+}
+
+/// erfinv(y) / y is smooth in the logarithm of 1 - y^2. tools/scripts/fit_polynomials.py fits it.
+Value short_erfinv(Value y) {
+  constexpr std::array kCentre{1.5014094, 0.24664028, -0.0041776616, -0.0012527236, 0.0002185709, -4.9744167e-06, -3.5219332e-06, 4.684624e-07, 2.8046522e-08, -8.944159e-09};
+  constexpr std::array kTail{2.832977, 1.0016752, 0.009434551, -0.0076384065, 0.005762693, -0.003625374, 0.0012992957, 6.000163e-05, -0.00016151354};
+  const Value w = -log((1 - y) * (1 + y));
+  const Value ratio = where(w < 5, polynomial(w - 2.5, kCentre), polynomial(sqrt(w) - 3, kTail));
+  return y * where(eq(w, kInfinity), w, ratio);
+}
+
 Value erfinv(Call& c) {
+  if (c[0].dtype() == DType::F32) return short_erfinv(c[0]);
   const Value y = precise(c);
   return apply(Op::CopySign, {inverse_erf(abs(y), 1 - abs(y)), y});
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "capture/aten/lowering.h"
+#include "capture/aten/windows.h"
 
 namespace braze::capture::aten {
 namespace {
@@ -62,9 +63,9 @@ Value view(Call& c) {
 }
 
 template <ViewMap map>
-Value write(Call& c, Value base, Value update, std::optional<Op> combine = std::nullopt) {
+Value write(Call& c, Value base, Value update) {
   if (is_empty(update.shape())) return base;
-  return c.builder().scatter(base, update, map(c, 2, base.shape(), update.shape()), {}, combine);
+  return c.builder().scatter(base, update, map(c, 2, base.shape(), update.shape()));
 }
 
 template <ViewMap map>
@@ -84,6 +85,16 @@ Value slice_backward(Call& c) {
   std::vector<Expr> at = axes_of(c.shape());
   at[axis] = at[axis] - max(from_start(c.expr(3), c.shape()[axis]), 0);
   return reindex(c.tensor(0), c.shape(), {at, {at[axis], c.tensor(0).size(axis) - 1 - at[axis]}});
+}
+
+Value unfold_backward(Call& c) {
+  if (c.rank() == 0 || is_empty(c.tensor(0).shape())) return gradient<unfold_map>(c);
+  const int axis = c.axis(2, c.rank());
+  const int last = c.rank() - 1;
+  Shape source = c.shape();
+  std::swap(source[axis], source[last]);
+  const Sliding sliding{{c.expr(3)}, {c.expr(4)}, {0}, {1}};
+  return transpose(sum_of_taps(transpose(c[0], axis, last), source, sliding), axis, last);
 }
 
 Value diag_embed(Call& c) {
@@ -213,8 +224,7 @@ Lowerings view_update_ops() {
       {"slice_backward", slice_backward},
       {"select_backward", gradient<select_map>},
       {"diagonal_backward", gradient<diagonal_map>},
-      {"unfold_backward",
-       [](Call& c) { return write<unfold_map>(c, widen(c.filled(0)), c[0], Op::Add); }},
+      {"unfold_backward", unfold_backward},
       {"diag_embed", diag_embed},
   };
 }

@@ -38,9 +38,39 @@ void Windows::restrict(const Expr& margin) {
 
 Value Windows::read(Value x, Scalar fill) const { return reindex(x, shape, map, fill); }
 
-Value Windows::accumulate(Value taps) const {
-  return taps.builder->scatter(constant(taps, 0.0, source), broadcast(taps, shape), map, {},
-                               Op::Add);
+Value sum_of_taps(Value taps, const Shape& source, const Sliding& sliding) {
+  const int spatial = static_cast<int>(sliding.kernel.size());
+  const int rank = static_cast<int>(source.size());
+  const int batch = rank - spatial;
+  Shape shape = source;
+  for (int i = 0; i < spatial; ++i) {
+    const Expr& stride = sliding.stride[i];
+    // With whole strides, the loop splits in two and no index is divided.
+    shape[batch + i] = ceil_div(source[batch + i], stride) * stride;
+    shape.push_back(sliding.dilation[i] == 1 ? ceil_div(sliding.kernel[i], stride)
+                                             : sliding.kernel[i]);
+  }
+  const std::vector<Expr> at = axes_of(shape);
+  IndexMap map{at};
+  for (int i = 0; i < spatial; ++i) {
+    const Expr& stride = sliding.stride[i];
+    const Expr position = at[batch + i] + sliding.padding[i];
+    Expr& window = map.indices[batch + i];
+    Expr& tap = map.indices[rank + i];
+    if (sliding.dilation[i] == 1) {
+      window = floor_div(position, stride) - at[rank + i];
+      tap = mod(position, stride) + at[rank + i] * stride;
+      map.conditions.push_back(sliding.kernel[i] - 1 - tap);
+    } else {
+      const Expr start = position - tap * sliding.dilation[i];
+      window = floor_div(start, stride);
+      map.conditions.push_back(-mod(start, stride));
+    }
+    map.conditions.insert(map.conditions.end(), {window, taps.size(batch + i) - 1 - window});
+  }
+  const Value sums =
+      taps.builder->reduce(Op::Add, reindex(taps, shape, map), axis_range(rank, rank + spatial));
+  return reindex(sums, source, {axes_of(source)});
 }
 
 }  // namespace braze::capture::aten

@@ -33,8 +33,10 @@ struct Windows {
   void restrict(const Expr& margin);
 
   [[nodiscard]] Value read(Value x, Scalar fill = std::int64_t{0}) const;
-  /// The gradient of read(): adds each tap to the element it came from.
-  [[nodiscard]] Value accumulate(Value taps) const;
-};
+  };
+
+/// The gradient of reading sliding windows: each element of `source` is the sum of the taps that
+/// lie on it. It gathers those, as a scatter could use neither vectors nor threads.
+Value sum_of_taps(Value taps, const Shape& source, const Sliding& sliding);
 
 }  // namespace braze::capture::aten

@@ -67,11 +67,12 @@ EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa)
     const bool is_tile = detached.buffer_ids[k] == call.results[0].buffer;
     entry.add_buffer(k, is_tile ? std::optional<std::string>("values") : std::nullopt);
   }
-  const int lanes = vector_bytes(isa) / 4;
+  // Regions start at multiples of the GEMM's lanes.
+  const int lanes = vector_bytes(isa) / byte_size(call.results[0].type.dtype);
   StageSchedule& plan = schedule.stages.emplace_back(StageSchedule{loops.size() - 1, lanes});
   plan.together =
       vectors_together(detached.kernel.stages[0], plan, Estimates(program.hints).iterations(loops));
-  return {entry.source("const i64* region, const f32* values, i64 stride",
+  return {entry.source("const i64* region, const void* values, i64 stride",
                        [&](CodeWriter& out) { emit_stage(schedule, 0, out); }),
           detached.buffer_ids, instructions / (2 * lanes), streamed_operands(call)};
 }

@@ -37,6 +37,28 @@ bool is_plain(const Stage& stage) {
   return !stage.accumulates() && !stage.has_loop(Loop::Kind::Serial);
 }
 
+/// As in prelude/memory.h, a short stride takes whole vectors and shuffles.
+double strided_cost(const Instr& access, const Expr& stride, int lanes) {
+  const std::int64_t step = stride.as_constant().value_or(lanes);
+  if (step == -1) return 2;
+  const bool shuffles = step >= 2 && step <= lanes / 2 + 1 && (!access.writes() || lanes == 16);
+  return shuffles ? 2.0 * static_cast<double>(step) : 1.5 * lanes;
+}
+
+/// Whether lanes may hold neighbours along a scan. That regroups its operations, which a float
+/// result must not show: a sum of float32 in float64 has bits to spare.
+bool scans_in_lanes(const Stage& stage) {
+  const auto may_regroup = [&](const Instr& instr) {
+    if (instr.kind != Instr::Kind::Scan || !is_float(instr.dtype)) return true;
+    if (instr.op == Op::Maximum || instr.op == Op::Minimum) return true;
+    const Instr& term = stage.body[instr.operands[0]];
+    return instr.op != Op::Mul && term.kind == Instr::Kind::Apply && term.op == Op::Cast &&
+           stage.body[term.operands[0]].dtype == DType::F32;
+  };
+  return stage.accumulates() && std::ranges::all_of(stage.body, may_regroup) &&
+         std::ranges::count(stage.loops, Loop::Kind::Serial, &Loop::kind) == 1;
+}
+
 std::optional<std::size_t> tile_loop_for(const Stage& stage, const Loop& along,
                                          std::span<const Loop> candidates) {
   if (!is_plain(stage)) return std::nullopt;
@@ -90,7 +112,9 @@ class Scheduler {
     best.cycles *= kRowAdvantage;
     const std::vector<Loop>& outer = detached.kernel.outer;
     for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop) {
-      consider(best, with_runs(detached, {*loop}));
+      const std::span<const Loop> inner(loop.base(), outer.end());
+      consider(best, with_runs(are_unrolled(inner) ? with_loops_inside(detached, inner) : detached,
+                               {*loop}));
       for (const Stage& stage : detached.kernel.stages) {
         if (const auto across = tile_loop_for(stage, *loop, outer)) {
           consider(best, with_runs(detached, {outer[*across], *loop}));
@@ -123,6 +147,9 @@ class Scheduler {
       const auto stride = variation.stride(instr.expr);
       if (instr.kind == Instr::Kind::Apply) {
         count += op_info(instr.op).cost;
+      } else if (instr.kind == Instr::Kind::Scan) {
+        const bool in_lanes = along != nullptr && along->kind == Loop::Kind::Serial;
+        count += (op_info(instr.op).cost + 2) * (in_lanes ? std::log2(plan.lanes) + 1 : 1);
       } else if (!instr.accesses()) {
         count += variation.varies(instr.expr) ? 4 : 1;  // Indices are 64 bits wide.
       } else if (stride == Expr(0) || stride == Expr(1)) {
@@ -133,7 +160,7 @@ class Scheduler {
         const bool is_full = std::min(across, estimates_.size(along->extent())) >= plan.lanes;
         count += is_full ? kTransposeCost : 3 * plan.lanes;
       } else {
-        count += (stride ? 1.5 : 2.5) * plan.lanes;
+        count += stride ? strided_cost(instr, *stride, plan.lanes) : 2.5 * plan.lanes;
       }
     }
     return count;
@@ -161,7 +188,7 @@ class Scheduler {
     }
     StageSchedule best = priced(stage, scalar);
     for (std::size_t k = stage.loops.size(); k-- > 0;) {
-      if (stage.loops[k].kind == Loop::Kind::Serial) continue;
+      if (stage.loops[k].kind == Loop::Kind::Serial && !scans_in_lanes(stage)) continue;
       for (const auto across :
            {std::optional<std::size_t>(), tile_loop_for(stage, stage.loops[k], stage.loops)}) {
         StageSchedule candidate = priced(stage, {k, lanes_, across});
@@ -200,7 +227,15 @@ class Scheduler {
     }
   }
 
-  /// Only the last of `loops` has runs longer than a granule.
+  static DetachedKernel with_loops_inside(DetachedKernel detached, std::span<const Loop> loops) {
+    for (const Loop& loop : std::views::reverse(loops)) {
+      widen_locals(detached, {loop, 0, loop.extent().constant_term()});
+      push_loop_inward(detached.kernel, loop.variable);
+    }
+    return detached;
+  }
+
+/// Only the last of `loops` has runs longer than a granule.
   [[nodiscard]] Schedule with_runs(const DetachedKernel& detached,
                                    const std::vector<Loop>& loops) const {
     Schedule schedule{detached, {}, {}, 0};
@@ -236,6 +271,17 @@ bool is_transposed(const Instr& access, const Loop& along, const Loop& across) {
   const auto stride = access.expr.stride_along(along.variable);
   return stride && *stride != 0 && *stride != 1 && !stride->uses(AtomKind::Loop) &&
          access.expr.stride_along(across.variable) == Expr(1);
+}
+
+bool are_unrolled(std::span<const Loop> loops) {
+  constexpr int kLongest = 4;
+  constexpr int kMostIterations = 16;
+  Expr iterations = 1;
+  for (const Loop& loop : loops) {
+    if (!loop.extent().is_constant() || !provably_le(loop.extent(), kLongest)) return false;
+    iterations *= loop.extent();
+  }
+  return provably_le(1, iterations) && provably_le(iterations, kMostIterations);
 }
 
 int vectors_together(const Stage& stage, const StageSchedule& plan, double elements) {
@@ -277,7 +323,8 @@ std::string describe(const Schedule& schedule) {
     }
     const Loop& loop = stage.loops[*plan.vector_loop];
     const char* column_form = stage.accumulates() ? "column reduction" : "map";
-    const char* form = loop.kind == Loop::Kind::Reduce ? "row reduction" : column_form;
+    const char* row_form = loop.kind == Loop::Kind::Reduce ? "row reduction" : "row scan";
+    const char* form = loop.kind == Loop::Kind::Parallel ? column_form : row_form;
     parts.push_back(fmt::format("{}, {} lanes along {}", plan.tile_loop ? "tiled transpose" : form,
                                 plan.lanes, to_string(loop.extent())));
   }

@@ -63,6 +63,10 @@ struct Schedule {
 
 Schedule schedule_kernel(const DetachedKernel& detached, Isa isa, const Estimates& estimates);
 
+/// Whether these loops are so short that they run inside a vector loop, and not around it. The
+/// coordinates of points, for example, are then read and written in one pass.
+bool are_unrolled(std::span<const Loop> loops);
+
 /// StageSchedule::together for a stage with `plan`'s vector loop, which runs `elements` times.
 int vectors_together(const Stage& stage, const StageSchedule& plan, double elements);
 

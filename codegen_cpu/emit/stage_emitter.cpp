@@ -17,6 +17,7 @@ constexpr int kChains = kVectorsTogether;
 /// A column reduction reads this many rows side by side, few enough for hardware prefetchers.
 constexpr std::int64_t kBlockRows = 16;
 constexpr std::int64_t kStripColumns = 1024;
+constexpr std::int64_t kLongestUnrolledBody = 48;
 
 using Contents = std::function<void()>;
 
@@ -49,6 +50,9 @@ class StageEmitter {
         (is_inner ? accumulated_ : enclosing_).push_back(loop);
       }
     }
+    if (vector_ && vector_->kind == Loop::Kind::Parallel && !plan_.tile_loop &&
+        (!stage_.accumulates() || has_short_columns()))
+      unroll_inner_loops();
   }
 
   void emit() {
@@ -59,11 +63,13 @@ class StageEmitter {
       if (plan_.tile_loop) {
         emit_tiles(vector_.value(), stage_.loops[*plan_.tile_loop]);
       } else if (!stage_.accumulates()) {
-        sweep([&] { emit_body(); });
+        sweep([&] { nest(unrolled_, [&] { emit_body(); }, true); });
       } else if (vector_ && vector_->kind == Loop::Kind::Reduce) {
         emit_row_reduction();
-      } else if (stage_.has_loop(Loop::Kind::Serial) ||
-                 is_short(accumulated_, accumulated_.size() == 1 ? kBlockRows : kLongestChain)) {
+      } else if (scans_in_lanes()) {
+        start_accumulators(1);
+        sweep([&] { emit_body(); });
+      } else if (has_short_columns()) {
         emit_short_columns();
       } else {
         emit_long_columns();
@@ -82,7 +88,27 @@ class StageEmitter {
     return provably_le(count, limit);
   }
 
-  [[nodiscard]] ExpressionPrinter printer() const {
+  [[nodiscard]] bool has_short_columns() const {
+    return stage_.has_loop(Loop::Kind::Serial) ||
+           is_short(accumulated_, accumulated_.size() == 1 ? kBlockRows : kLongestChain);
+  }
+
+  [[nodiscard]] bool scans_in_lanes() const { return vector_ && vector_->kind == Loop::Kind::Serial; }
+
+  /// Takes the short loops that come after the vector loop from around it.
+  void unroll_inner_loops() {
+    std::vector<Loop> inner;
+    for (const Loop& loop : std::span(stage_.loops).subspan(plan_.vector_loop.value() + 1)) {
+      if (loop.kind == Loop::Kind::Parallel) inner.push_back(loop);
+    }
+    if (!are_unrolled(inner)) return;
+    std::erase_if(enclosing_, [&](const Loop& loop) {
+      return std::ranges::count(inner, loop.variable, &Loop::variable) > 0;
+    });
+    unrolled_ = std::move(inner);
+  }
+
+[[nodiscard]] ExpressionPrinter printer() const {
     return {stage_, vector_ ? vector_->variable : Expr(), lanes_};
   }
 
@@ -109,12 +135,13 @@ class StageEmitter {
                contents);
   }
 
-  void nest(std::span<const Loop> loops, const Contents& contents) {
+  void nest(std::span<const Loop> loops, const Contents& contents, bool unrolls = false) {
     if (loops.empty()) {
       contents();
-    } else {
-      loop(range_of(loops.front()), [&] { nest(loops.subspan(1), contents); });
+      return;
     }
+    if (unrolls && std::ssize(stage_.body) <= kLongestUnrolledBody) out_.line("#pragma unroll");
+    loop(range_of(loops.front()), [&] { nest(loops.subspan(1), contents, unrolls); });
   }
 
   /// Cuts `range` into pieces of `size` that start at the variable `name`.
@@ -183,10 +210,12 @@ class StageEmitter {
     contents();
   }
 
+  static std::string combiner(Op op) {
+    return fmt::format("[](auto a, auto b) {{ return {}(a, b); }}", op_info(op).name);
+  }
+
   [[nodiscard]] std::string folded(Op op, const std::string& vector) const {
-    if (lanes_ == 1) return vector;
-    return fmt::format("fold_lanes({}, [](auto a, auto b) {{ return {}(a, b); }})", vector,
-                       op_info(op).name);
+    return lanes_ == 1 ? vector : fmt::format("fold_lanes({}, {})", vector, combiner(op));
   }
 
   [[nodiscard]] std::string identity_of(const Instr& instr, DType dtype) const {
@@ -229,6 +258,11 @@ class StageEmitter {
       if (instr.kind == Instr::Kind::Assert) {
         out_.line("holds{0} = keep(active, bit_and(holds{0}, {1}), holds{0});", id,
                   print.wide(instr.operands[0]));
+      } else if (instr.accumulates() && scans_in_lanes()) {
+        out_.line("const auto x{0} = {1}(sofar{0}_0, scan_lanes({2}, {3}, {4}));", id,
+                  op_info(instr.op).name, print.wide(instr.operands[0]),
+                  identity_of(instr, instr.dtype), combiner(instr.op));
+        out_.line("sofar{0}_0 = x{0}[{1}];", id, lanes_ - 1);
       } else if (instr.accumulates() && lanes_ > plan_.lanes) {
         out_.line("wide{} = {};", id, combined(fmt::format("wide{}", id), instr, print));
       } else if (instr.accumulates()) {
@@ -253,32 +287,33 @@ class StageEmitter {
   /// The lanes hold parts of one result.
   void emit_row_reduction() {
     const Range whole = range_of(*vector_);
-    const int chains = whole.extent && *whole.extent <= 2 * kChains * lanes_ ? 1 : kChains;
+    // The innermost loops whose vectors all fit in the chains, with no total between them.
+    Expr vectors = ceil_div(vector_->extent(), lanes_);
+    std::size_t outer = accumulated_.size();
+    const auto fits = [](const Expr& count) { return provably_le(count, kLongestChain * kChains); };
+    for (; outer > 0 && fits(vectors * accumulated_[outer - 1].extent()); --outer)
+      vectors *= accumulated_[outer - 1].extent();
+    const int chains = provably_le(vectors, 2 * kChains) ? 1 : kChains;
     if (chains == 1) plan_.together = 1;
-    const std::int64_t chunk = kLongestChain * chains * lanes_;
-    std::vector<Loop> all = accumulated_;
-    all.push_back(*vector_);
-    const bool is_long = !is_short(all, whole.extent < lanes_ ? kLongestChain : chunk);
     const auto has_total = [&](const Instr& instr) {
-      return is_long && instr.kind == Instr::Kind::Reduce && needs_wide_total(instr);
+      return (outer > 0 || !fits(vectors)) && instr.kind == Instr::Kind::Reduce &&
+             needs_wide_total(instr);
     };
     start_accumulators(chains);
     each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
       if (has_total(instr)) out_.line("auto total{} = {};", id, identity_of(instr, DType::F64));
     });
-    nest(accumulated_, [&] {
-      if (std::ranges::none_of(stage_.body, has_total)) {
-        sweep(whole, [&] { emit_body(chains); });
-        return;
-      }
-      in_pieces(whole, "chunk", chunk, [&](const Range& piece) {
-        sweep(piece, [&] { emit_body(chains); });
-        each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
-          if (!has_total(instr)) return;
-          out_.line("total{} += cast<f64>({});", id, joined_chains(id, instr, 0, chains));
-          for (int k = 0; k < chains; ++k) out_.line("sofar{}_{} = 0;", id, k);
-        });
+    const auto add_up = [&](const Range& piece) {
+      nest(std::span(accumulated_).subspan(outer), [&] { sweep(piece, [&] { emit_body(chains); }); });
+      each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
+        if (!has_total(instr)) return;
+        out_.line("total{} += cast<f64>({});", id, joined_chains(id, instr, 0, chains));
+        for (int k = 0; k < chains; ++k) out_.line("sofar{}_{} = 0;", id, k);
       });
+    };
+    nest(std::span(accumulated_).first(outer), [&] {
+      if (fits(vectors) || std::ranges::none_of(stage_.body, has_total)) return add_up(whole);
+      in_pieces(whole, "chunk", kLongestChain * chains * lanes_, add_up);
     });
     out_.line("const All active;");
     each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
@@ -292,13 +327,14 @@ class StageEmitter {
 
   /// Each lane has a result of its own, which stays in a register.
   void emit_short_columns() {
-    sweep([&] {
+    const auto emit_columns = [&] {
       start_accumulators(1);
-      nest(accumulated_, [&] { emit_body(); });
+      nest(accumulated_, [&] { emit_body(); }, !unrolled_.empty() && are_unrolled(accumulated_));
       each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
         out_.line("{}", printer().store(instr, fmt::format("sofar{}_0", id)));
       });
-    });
+    };
+    sweep([&] { nest(unrolled_, emit_columns, true); });
   }
 
   /// Each lane has a result of its own, kept in an array while blocks of rows stream by.
@@ -391,6 +427,7 @@ class StageEmitter {
   CodeWriter& out_;
   std::optional<Loop> vector_;
   std::vector<Loop> enclosing_;
+  std::vector<Loop> unrolled_;  ///< Inside the vector loop.
   std::vector<Loop> accumulated_;  ///< The other loops that accumulators live across.
 };
 

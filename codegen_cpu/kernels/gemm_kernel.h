@@ -44,17 +44,21 @@ struct EpilogueOperands {
 /// Channels are contiguous in `left`, or else the rows of a matmul are. Strides are in
 /// elements.
 ///
-/// The integer kernels take uint8 and int8. Their int32 accumulators are passed as `float*`.
+/// The integer kernels take uint8 and int8, and give int32.
 struct Gemm {
   const void* left;
   std::int64_t left_row_stride;  ///< With windows, the usual distance between them.
   std::int64_t left_channel_stride;
   const Windows* windows;  ///< Null if rows are evenly spaced and have one tap.
   const Windows* tiles;    ///< For Winograd: the windows of its tiles.
+  /// For a weight's gradient, whose depth runs over windows. A row is then one tap of one of the
+  /// image's channels, which vary fastest.
+  const Windows* depth_windows;
+  std::int64_t image_channels;
   const void* right;
   graph::WeightFormat right_format;
   std::int64_t right_tap_stride, right_channel_stride, right_column_stride;
-  const float* packed;  ///< What GemmKernel::pack made of `right`, or null.
+  const void* packed;  ///< What GemmKernel::pack made of `right`, or null.
   std::int64_t taps, channels, columns;
   /// Each "float" of both operands is two neighbouring channels in bfloat16, and counts as one
   /// channel. Only for PackRight and PackLeft, with AVX512-BF16.
@@ -63,13 +67,13 @@ struct Gemm {
   const std::int32_t* right_zeros;  ///< To subtract from each column of integers, or null.
 
   /// Takes each finished part of the result, which starts at a multiple of a vector's lanes.
-  void (*finish)(const void* context, const Region& region, const float* values,
+  void (*finish)(const void* context, const Region& region, const void* values,
                  std::int64_t stride);
   const void* context;
   EpilogueOperands epilogue_operands;
   MemoryRuns upcoming;  ///< To fetch while the region ends.
   /// Unless it is null, whole vectors of the result may be written here instead.
-  float* out;
+  void* out;
   std::int64_t out_stride;
 };
 
@@ -103,7 +107,7 @@ struct GemmKernel {
   void (*run)(const Gemm& gemm, const Blocking& blocking, const Region& region, std::byte* scratch);
   /// Packs the panel of `right` that starts at `column`. A panel that starts at column c lies c
   /// times the depth into `packed`, and the last is padded to whole vectors.
-  void (*pack)(const Gemm& gemm, const Blocking& blocking, std::int64_t column, float* packed);
+  void (*pack)(const Gemm& gemm, const Blocking& blocking, std::int64_t column, void* packed);
   /// The part of `right` or `packed` that `run` starts with. Only for the float kernels, and
   /// methods with register tiles.
   MemoryRuns (*first_weights)(const Gemm& gemm, const Blocking& blocking, const Region& region);

@@ -3,12 +3,16 @@
 #include "codegen_cpu/kernels/attention/attention.h"
 #include "codegen_cpu/kernels/gemm/gemm.h"
 #include "codegen_cpu/kernels/int8/gemm.h"
+#include "codegen_cpu/kernels/rows/embedding_bag.h"
+#include "codegen_cpu/kernels/rows/sort.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
 constinit const Kernels kKernels{
     .gemm = kGemm,
+    .gemm_float64 = &float64::kKernel,
     .attention = kAttention,
+    .rows = {sort_row, sum_bags},
     .int8 = kInteger<PairDot>,
 #if defined(__AVX2__)
     .int8_vnni = kInteger<QuadDot>,

@@ -3,6 +3,7 @@
 #include "codegen/jit/isa.h"
 #include "codegen_cpu/kernels/attention_kernel.h"
 #include "codegen_cpu/kernels/gemm_kernel.h"
+#include "codegen_cpu/kernels/row_kernels.h"
 
 // Hand-written kernels that take any size at run time. They are built ahead of time, once for each
 // x86 level, so that a new model has only its pointwise code and reductions to compile.
@@ -11,15 +12,17 @@ namespace braze::codegen_cpu {
 
 struct Kernels {
   GemmKernel gemm;
+  const GemmKernel* gemm_float64;
   AttentionKernel attention;
+  RowKernels rows;
   /// Their `lanes` are a whole panel. The last two need that extension too.
   GemmKernel int8, int8_vnni = {}, int8_amx = {};
 };
 
 // clang-format off
-namespace sse42 { extern const Kernels kKernels; }
-namespace avx2 { extern const Kernels kKernels; }
-namespace avx512 { extern const Kernels kKernels; }
+namespace sse42 { extern const Kernels kKernels; namespace float64 { extern const GemmKernel kKernel; } }
+namespace avx2 { extern const Kernels kKernels; namespace float64 { extern const GemmKernel kKernel; } }
+namespace avx512 { extern const Kernels kKernels; namespace float64 { extern const GemmKernel kKernel; } }
 // clang-format on
 
 inline const Kernels& kernels_for(codegen::Isa isa) {

@@ -27,7 +27,7 @@ BZ_INLINE void load_transposed(const T* const (&lines)[kLanes], Index at, Floats
 template <class T>
 BZ_INLINE Floats part_of_words(Floats words, int part) {
   if constexpr (sizeof(T) == 1)
-    return bz::convert<float>(Ints(Bits(words) << (24 - 8 * part)) >> 24);
+    return bz::convert<Real>(Ints(Bits(words) << (24 - 8 * part)) >> 24);
   return Floats(part == 0 ? Bits(words) << 16 : Bits(words) & 0xffff0000);
 }
 
@@ -93,7 +93,7 @@ BZ_INLINE void for_transposed(Index rows, Index columns, const Read& read, const
 
 /// Copies one vector of each of `rows` rows, padding its `lanes` lanes with zeros.
 template <class T>
-BZ_INLINE void copy_column(const T* from, Index from_stride, Index rows, Index lanes, float* to,
+BZ_INLINE void copy_column(const T* from, Index from_stride, Index rows, Index lanes, Real* to,
                            Index to_stride) {
   const auto copy = [&](Index count) __attribute__((always_inline)) {
 #pragma unroll 4

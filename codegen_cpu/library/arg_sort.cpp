@@ -1,16 +1,17 @@
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
+#include "codegen_cpu/kernels/kernels.h"
 
 namespace braze::codegen_cpu {
 namespace {
 
-__extension__ using Uint128 = unsigned __int128;
+/// A part of a row costs a few passes over all of it, so only a long row is cut, and only so often.
+constexpr std::int64_t kShortestPart = 1 << 14;
+constexpr std::int64_t kMostParts = 8;
 
 std::uint64_t infinity_bits(DType dtype) {
   switch (dtype) {
@@ -20,37 +21,12 @@ std::uint64_t infinity_bits(DType dtype) {
       return 0x7F80;
     case DType::F32:
       return std::bit_cast<std::uint32_t>(std::numeric_limits<float>::infinity());
-    default:
+    case DType::F64:
       return std::bit_cast<std::uint64_t>(std::numeric_limits<double>::infinity());
+    default:
+      return 0;
   }
 }
-
-/// Maps the bits of a value to an unsigned number that sorts to where the value belongs.
-template <class Bits>
-class SortKey {
- public:
-  SortKey(DType dtype, bool descending)
-      : is_float_(is_float(dtype)),
-        infinity_(static_cast<Bits>(infinity_bits(dtype))),
-        flip_((descending ? kOnes : 0) ^ (is_integer(dtype) && !is_unsigned(dtype) ? kSign : 0)) {}
-
-  Bits operator()(Bits bits) const { return (is_float_ ? float_rank(bits) : bits) ^ flip_; }
-
- private:
-  static constexpr Bits kOnes = std::numeric_limits<Bits>::max();
-  static constexpr Bits kSign = kOnes / 2 + 1;
-
-  /// Both zeros get one rank, and so do all NaNs.
-  [[nodiscard]] Bits float_rank(Bits bits) const {
-    const Bits magnitude = bits & (kSign - 1);
-    if (magnitude > infinity_) return kOnes;
-    return (bits & kSign) != 0 ? kSign - magnitude : kSign + magnitude;
-  }
-
-  bool is_float_;
-  Bits infinity_;
-  Bits flip_;
-};
 
 Operand with_axis_last(Operand operand, int axis) {
   for (auto* list : {&operand.sizes, &operand.strides}) {
@@ -59,78 +35,56 @@ Operand with_axis_last(Operand operand, int axis) {
   return operand;
 }
 
-/// A unit is a row. An Entry holds a key above a position. No two are equal, so any sort is stable.
-template <class Bits, class Entry>
-BoundStep bind_entries(const Operand& in, const Operand& out, bool descending) {
-  constexpr int kPositionBits = 4 * sizeof(Entry);
-  // A heap of the best so far wins while few elements enter it.
-  constexpr std::int64_t kHeapRatio = 32;
-  if (out.empty()) return {{.units = 0}};
-  const std::int64_t length = in.sizes.back();
+Sort describe_sort(const Operand& in, const Operand& out, bool descending) {
+  const int bytes = byte_size(in.dtype);
+  const std::uint64_t sign = std::uint64_t{1} << (8 * bytes - 1);
+  const bool is_signed = is_integer(in.dtype) && !is_unsigned(in.dtype);
+  const bool is_narrow = bytes <= 4 && in.sizes.back() <= std::numeric_limits<std::int32_t>::max();
+  return {.length = in.sizes.back(),
+          .value_stride = in.strides.back(),
+          .position_stride = out.strides.back(),
+          .value_bytes = bytes,
+          .word_bytes = is_narrow ? 4 : 8,
+          .infinity = infinity_bits(in.dtype),
+          .flip = (descending ? sign | (sign - 1) : 0) ^ (is_signed ? sign : 0)};
+}
+
+/// A unit is a row. If there are too few of those, it is a range of the places in one.
+BoundStep bind_arg_sort(const Operand& in, const Operand& out, const node::ArgSort& settings, Isa isa,
+                        int threads) {
   const std::int64_t count = out.sizes.back();
+  if (count > in.sizes.back())
+    fail(ErrorKind::Runtime, "cannot select {} of {} elements", count, in.sizes.back());
+  if (out.empty()) return {{.units = 0}};
+  const Sort sort = describe_sort(in, out, settings.descending);
   const std::int64_t rows = out.element_count() / count;
-  const auto sort_rows = [=, key = SortKey<Bits>(in.dtype, descending)](
-                             const Frame& frame, std::int64_t begin, std::int64_t end,
-                             std::byte* scratch) {
-    auto* entries = reinterpret_cast<Entry*>(scratch);
-    for (std::int64_t row = begin; row < end; ++row) {
-      const Bits* values = in.data<Bits>(frame) + offset_of(row, in, in.rank() - 1);
-      for (std::int64_t k = 0, stride = in.strides.back(); k < length; ++k) {
-        Bits bits;
-        std::memcpy(&bits, values + k * stride, sizeof bits);
-        entries[k] = (Entry{key(bits)} << kPositionBits) | static_cast<Entry>(k);
-      }
-      if (count <= length / kHeapRatio) {
-        std::partial_sort(entries, entries + count, entries + length);
-      } else {
-        std::nth_element(entries, entries + count, entries + length);
-        std::sort(entries, entries + count);
-      }
-      auto* positions = out.data<std::int64_t>(frame) + offset_of(row, out, out.rank() - 1);
-      for (std::int64_t k = 0, stride = out.strides.back(); k < count; ++k)
-        positions[k * stride] =
-            static_cast<std::int64_t>(entries[k] & ((Entry{1} << kPositionBits) - 1));
+  const std::int64_t wanted = settings.only_last ? 1 : count;
+  const std::int64_t parts =
+      std::clamp(std::min(threads / rows, wanted / kShortestPart), std::int64_t{1}, kMostParts);
+  const auto sort_units = [=, kernel = kernels_for(isa).rows.sort](
+                              const Frame& frame, std::int64_t begin, std::int64_t end,
+                              std::byte* scratch) {
+    for (std::int64_t unit = begin; unit < end; ++unit) {
+      const std::int64_t row = unit / parts;
+      const auto place = [&](std::int64_t part) { return count - wanted + wanted * part / parts; };
+      kernel(sort, in.address(frame, offset_of(row, in, in.rank() - 1)),
+             out.data<std::int64_t>(frame) + offset_of(row, out, out.rank() - 1),
+             place(unit % parts), place(unit % parts + 1), scratch);
     }
   };
-  return {{.units = rows,
-           .cycles = as_cycles(rows * (6.0 * length + 10.0 * count * std::log2(count))),
-           .scratch_bytes = length * sizeof(Entry)},
-          sort_rows};
-}
-
-template <class Bits>
-BoundStep bind_width(const Operand& in, const Operand& out, bool descending) {
-  if constexpr (sizeof(Bits) <= sizeof(std::uint32_t)) {
-    if (in.sizes.back() <= std::numeric_limits<std::uint32_t>::max()) {
-      return bind_entries<Bits, std::uint64_t>(in, out, descending);
-    }
-  }
-  return bind_entries<Bits, Uint128>(in, out, descending);
-}
-
-BoundStep bind_arg_sort(const Operand& in, const Operand& out, bool descending) {
-  if (out.sizes.back() > in.sizes.back()) {
-    fail(ErrorKind::Runtime, "cannot select {} of {} elements", out.sizes.back(), in.sizes.back());
-  }
-  switch (byte_size(in.dtype)) {
-    case 1:
-      return bind_width<std::uint8_t>(in, out, descending);
-    case 2:
-      return bind_width<std::uint16_t>(in, out, descending);
-    case 4:
-      return bind_width<std::uint32_t>(in, out, descending);
-    default:
-      return bind_width<std::uint64_t>(in, out, descending);
-  }
+  return {{.units = rows * parts,
+           .cycles = as_cycles(rows * (50 + 3.0 * sort.length + 20.0 * wanted)),
+           .scratch_bytes = static_cast<std::size_t>(4 * (sort.length + Sort::kPadding) * sort.word_bytes)},
+          sort_units};
 }
 
 }  // namespace
 
-Step arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings) {
-  return [in = std::move(in), out = std::move(out), settings](std::span<const std::int64_t> symbols,
-                                                              int /*threads*/) {
+Step arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings, Isa isa) {
+  return [in = std::move(in), out = std::move(out), settings, isa](
+             std::span<const std::int64_t> symbols, int threads) {
     return bind_arg_sort(with_axis_last({in, symbols}, settings.axis),
-                         with_axis_last({out, symbols}, settings.axis), settings.descending);
+                         with_axis_last({out, symbols}, settings.axis), settings, isa, threads);
   };
 }
 

@@ -6,6 +6,7 @@
 #include "graph/ir/standard_attention.h"
 #include "graph/ir/storage.h"
 #include "runtime/step.h"
+#include "runtime/tensor.h"
 
 // The steps that are not generated. Each computes the node of the same name in graph/ir/graph.h.
 // Any extent may be 0 or 1 at run time, and an axis of extent 1 may have any stride.
@@ -18,6 +19,9 @@ Step matmul_step(const TensorRef& a, const TensorRef& b, const TensorRef& out);
 
 /// In oneDNN. `image` and `out` are dense and channels-last; `weight` is that or row-major.
 Step conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv settings);
+
+/// False where oneDNN has only its reference code for dense operands of these sizes, or none.
+bool has_fast_conv(std::span<const Layout, 3> image_weight_and_out, const node::Conv& settings);
 
 struct PackedConv {
   std::int64_t floats = 0;  ///< Of the packed weight.
@@ -44,6 +48,9 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
                                Isa isa);
 
 /// Any dtype and any strides.
-Step arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings);
+Step arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings, Isa isa);
+
+/// Each argument is contiguous along its last axis, and `out` is row-major.
+Step embedding_bag_step(std::vector<TensorRef> arguments, TensorRef out, Isa isa);
 
 }  // namespace braze::codegen_cpu

@@ -5,9 +5,13 @@
 
 namespace braze::codegen_cpu {
 
-/// Turns transposed convolutions, such as the gradients of images, into GEMMs that braze has
-/// kernels for, where that pays.
-Graph rewrite_transposed_convs(Graph graph);
+/// Gives each convolution and each weight's gradient the form with the fastest kernel: its own, a
+/// usual convolution for a transposed one, a matmul, or a reduction.
+Graph rewrite_convs(Graph graph, Isa isa);
+
+/// Rewrites the matmuls whose shapes leave register tiles or threads idle. Tiny matrices become
+/// reductions, a few columns become a few rows, and a long depth is cut into a batch (split-K).
+Graph reshape_matmuls(Graph graph);
 
 /// Lets matmuls and convolutions read the 8 or 16 bits that their operands were widened from.
 /// Those of two quantized operands become integer ones, of uint8 by int8.

@@ -52,6 +52,21 @@ BZ_INLINE Vec<T, N> fma(Vec<T, N> a, Operand<T, N> b, Operand<T, N> c) {
   }
 }
 
+// The upper half of the digits of x, so that the product of two such numbers is exact.
+template <class T, int N>
+BZ_INLINE Vec<T, N> upper_half(Vec<T, N> x) {
+  constexpr int kDropped = sizeof(T) == 4 ? 12 : 27;
+  return reinterpret<T>((bits_of(x) + (1 << (kDropped - 1))) >> kDropped << kDropped);
+}
+
+// What rounding has taken from `product`, which is a * b.
+template <int N>
+BZ_INLINE Vec<f64, N> product_error(Vec<f64, N> a, Operand<f64, N> b, Vec<f64, N> product) {
+  if constexpr (kAvx2) return fma(a, b, -product);
+  const Vec<f64, N> a1 = upper_half(a), a2 = a - a1, b1 = upper_half(b), b2 = b - b1;
+  return a1 * b1 - product + a1 * b2 + a2 * b1 + a2 * b2;
+}
+
 template <class T, int N>
 BZ_INLINE Vec<T, N> neg(Vec<T, N> x) {
   return -x;
@@ -149,13 +164,14 @@ BZ_INLINE Vec<T, N> next_after(Vec<T, N> from, Vec<T, N> to) {
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> hypot(Vec<T, N> a, Vec<T, N> b) {
+  const auto finite = (abs(a) != kInfinity) & (abs(b) != kInfinity);
+  Vec<f64, N> x = convert<f64>(a), y = convert<f64>(b), scale = 1;
   if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(hypot), a, b);
-  } else {
-    const Vec<f64, N> x = convert<f64>(a), y = convert<f64>(b);
-    const auto finite = (abs(a) != kInfinity) & (abs(b) != kInfinity);
-    return where(finite, convert<T>(sqrt(fma(x, x, y * y))), kInfinity);
+    const Vec<T, N> size = abs(a) + abs(b);
+    const auto power = [&](T of_large) { return where(size > 0x1p400, Vec<T, N>(of_large), where(size < 0x1p-400, Vec<T, N>(1 / of_large), 1)); };
+    x *= power(0x1p-600), y *= power(0x1p-600), scale = power(0x1p600);
   }
+  return where(finite, convert<T>(sqrt(fma(x, x, y * y)) * scale), kInfinity);
 }
 
 template <int N>

@@ -39,7 +39,11 @@ BZ_INLINE Vec<T, N> fmod(Vec<T, N> a, Vec<T, N> b) {
   if constexpr (!kIsFloat<T>) {
     return where(b != 0, a - trunc_divide(a, b) * b, 0);
   } else if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(fmod), a, b);
+    if (!kAvx2 || any_lane(~((abs(a) < abs(b) * 0x1p50) & (abs(b) < kInfinity))))
+      return per_lane(BZ_LIBM(fmod), a, b);
+    // A quotient that was rounded up to a whole number leaves a negative rest.
+    const Vec<T, N> rest = fma(trunc(abs(a / b)), -abs(b), abs(a));
+    return copy_sign(where(rest < 0, rest + abs(b), rest), a);
   } else {
     // Each step is exact in f64 while the quotient has at most 28 bits.
     if (any_lane(~((abs(a) < abs(b) * 0x1p28f) & (abs(b) < kInfinity)))) [[unlikely]] {

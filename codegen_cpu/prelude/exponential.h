@@ -5,9 +5,6 @@
 #include "codegen_cpu/prelude/arithmetic.h"
 #include "codegen_cpu/prelude/coefficients.h"
 
-extern "C" float lgammaf_r(float, int*);
-extern "C" double lgamma_r(double, int*);
-
 namespace bz {
 
 constexpr f64 kLn2 = 0x1.62e42fefa39efp-1;
@@ -72,6 +69,19 @@ BZ_INLINE Vec<T, N> exp(Vec<T, N> x) {
     slope = exp_slope(r);
   }
   return scale(fma(slope, r, 1), rounded, x, kLn2);
+}
+
+// exp(high + low), with the digits that their sum would lose. `low` is below 1.
+template <class T, int N>
+BZ_INLINE Vec<T, N> exp_of_sum(Vec<T, N> high, Vec<T, N> low) {
+  const Vec<T, N> limited = limit_for_scale(high, kLn2);
+  const Vec<T, N> rounded = fma(limited + low, kLog2E, Format<T>::kRounder);
+  const Vec<T, N> n = rounded - Format<T>::kRounder;
+  const Vec<T, N> large = fma(n, -Format<T>::kLn2High, limited);
+  const Vec<T, N> small = fma(n, -Format<T>::kLn2Low, low);
+  const Vec<T, N> r = large + small, lost = large - r + small, linear = 1 + r;
+  const Vec<T, N> rest = fma(polynomial(r, Fit<T>::kExpm1), r * r, fma(lost, linear, 1 - linear + r));
+  return scale(linear + rest, rounded, high, kLn2);
 }
 
 // For x <= 0, one power of two that is 2^64 too large covers all results, denormal ones too. The
@@ -173,35 +183,29 @@ BZ_INLINE Vec<T, N> normal_cdf(Vec<T, N> x) {
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> erfc(Vec<T, N> x) {
-  return per_lane(BZ_LIBM(erfc), x);
+  const Vec<T, N> a = at_most(abs(x), Format<T>::kSingle ? 10.5 : 27.5), high = upper_half(a);
+  const Vec<T, N> inverse = 1 / (a + 3);
+  const Vec<T, N> scaled = polynomial((a - 3) * inverse, Fit<T>::kErfc) * inverse;
+  const Vec<T, N> tail = at_most(scaled * exp_of_sum(-high * high, (high - a) * (high + a)), 1);
+  return where(a < T(0x1p-60), Vec<T, N>(1), where(x < 0, 2 - tail, tail));
 }
 
+// (exp(|x|) - 1) / 4 in f64, which is finite wherever sinh and cosh are.
 template <class T, int N>
-BZ_INLINE Vec<T, N> lgamma(Vec<T, N> x) {
-  // Plain lgamma writes to a global variable.
-  int sign;
-  return per_lane([&](T v) { return sizeof(T) == 4 ? lgammaf_r(v, &sign) : lgamma_r(v, &sign); },
-                  x);
+BZ_INLINE Vec<f64, N> quarter_expm1(Vec<T, N> x) {
+  return scaled_expm1(convert<f64>(at_most(abs(x), 710.6)), 0.25);
 }
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> sinh(Vec<T, N> x) {
-  if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(sinh), x);
-  } else {
-    const Vec<f64, N> half = scaled_expm1(convert<f64>(at_most(abs(x), 90)), 0.5);
-    return copy_sign(convert<T>(half + half / fma(half, 2, 1)), x);
-  }
+  const Vec<f64, N> quarter = quarter_expm1(x), half = quarter + quarter;
+  return where(abs(x) < T(0x1p-30), x, copy_sign(convert<T>(half + quarter / (half + 0.5)), x));
 }
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> cosh(Vec<T, N> x) {
-  if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(cosh), x);
-  } else {
-    const Vec<f64, N> half = scaled_expm1(convert<f64>(at_most(abs(x), 90)), 0.5) + 0.5;
-    return convert<T>(half + 0.25 / half);
-  }
+  const Vec<f64, N> half = fma(quarter_expm1(x), 2, 0.5);
+  return convert<T>(half + 0.25 / half);
 }
 
 }  // namespace bz

@@ -51,61 +51,86 @@ BZ_INLINE auto reversed(Active active) {
   }
 }
 
-// Puts a lane of zeros after each lane.
-template <class T, int N>
-BZ_INLINE Vec<T, 2 * N> spread(Vec<T, N> v) {
-  return interleave(v, Vec<T, N>{}, Indices<2 * N>{});
-}
-
 template <int N, class T, class Active>
 BZ_INLINE Vec<Reg<T>, N> load_strided(const T* p, i64 stride, Active active) {
-  const auto* stored = (const Stored<T>*)p;
-  const Vec<i32, N> mask = lane_mask<N>(active);
-  if constexpr (N > 1 && (__is_same(Active, All) || kHasMaskedMove<T, N>)) {
-    if (__builtin_constant_p(stride)) {
-      if (stride == 1) return load<N>(p, active);
-      if (stride == -1) return reverse(load<N>(p - (N - 1), reversed<N>(active)));
-      if (stride == 2) {
-        if constexpr (__is_same(Active, All)) {
-          // The loads overlap by one, so that the second ends at the last lane's element.
-          return widen<T, N>(
-              join(load<N>(stored, active).even, load<N>(stored + N - 1, active).odd));
-        } else {
-          return widen<T, N>(join(load_masked(stored, spread(mask).lo).even,
-                                  load_masked(stored + N, spread(mask).hi).even));
-        }
-      }
-    }
-  }
   if constexpr (kHasGather<T, N> && !__is_same(Active, All)) {
     return gather(p, lane_ids<N>() * stride, active);
   } else {
-    return widen<T, N>(load_lanes(stored, Multiples{stride}, mask, Indices<N>{}));
+    return widen<T, N>(
+        load_lanes((const Stored<T>*)p, Multiples{stride}, lane_mask<N>(active), Indices<N>{}));
   }
 }
 
 template <class T, int N, class Active>
 BZ_INLINE void store_strided(T* p, i64 stride, Vec<Reg<T>, N> v, Active active) {
-  auto* stored = (Stored<T>*)p;
-  const Vec<i32, N> mask = lane_mask<N>(active);
-  if constexpr (N > 1 && (__is_same(Active, All) || kHasMaskedMove<T, N>)) {
-    if (__builtin_constant_p(stride)) {
-      if (stride == 1) return store(p, v, active);
-      if (stride == -1) return store(p - (N - 1), reverse(v), reversed<N>(active));
-      // AVX2's masked stores are slower than single ones on AMD's processors.
-      if constexpr (kAvx512) {
-        if (stride == 2) {
-          const auto values = spread(narrow<T, N>(v));
-          store_masked(stored, values.lo, spread(mask).lo);
-          return store_masked(stored + N, values.hi, spread(mask).hi);
-        }
-      }
-    }
-  }
   if constexpr (kHasGather<T, N> && !__is_same(Active, All)) {
     scatter(p, lane_ids<N>() * stride, v, active);
   } else {
-    store_lanes(stored, Multiples{stride}, narrow<T, N>(v), mask, Indices<N>{});
+    store_lanes((Stored<T>*)p, Multiples{stride}, narrow<T, N>(v), lane_mask<N>(active),
+                Indices<N>{});
+  }
+}
+
+// A stride that is known while compiling. A short one takes whole vectors and shuffles.
+template <i64 S>
+struct Stride {};
+template <i64 S>
+constexpr Stride<S> kStride{};
+template <i64 S, int N>
+constexpr bool kIsShort = S >= 2 && S <= N / 2 + 1;
+
+// Elements First to First + N of an array that has lane k at S * k, and zeros between.
+template <int S, int First, class T, int N, int... I>
+BZ_INLINE Vec<T, N> spread(Vec<T, N> v, Sequence<int, I...>) {
+  return __builtin_shufflevector(v, Vec<T, N>{}, ((First + I) % S == 0 ? (First + I) / S : N)...);
+}
+
+// Fills in the lanes whose elements are in vector number J of memory, and then the later ones.
+template <int S, int J, class T, int N, class Active, int... I>
+BZ_INLINE Vec<T, N> load_interleaved(const T* p, Vec<T, N> sofar, Active active,
+                                     Sequence<int, I...> lanes) {
+  // The last load overlaps the one before, so that it ends at the last lane's element.
+  constexpr int kLast = (N - 1) * (S - 1), kFirst = J * N < kLast ? J * N : kLast;
+  Vec<T, N> v;
+  if constexpr (__is_same(Active, All)) {
+    v = load<N>(p + kFirst, active);
+  } else {
+    v = load_masked(p + kFirst, spread<S, kFirst>(lane_mask<N>(active), lanes));
+  }
+  v = __builtin_shufflevector(sofar, v, (u32(I * S - kFirst) < N ? N + I * S - kFirst : I)...);
+  if constexpr (kFirst < kLast) return load_interleaved<S, J + 1>(p, v, active, lanes);
+  return v;
+}
+
+template <int S, class T, int N, int... J>
+BZ_INLINE void store_interleaved(T* p, Vec<T, N> v, Vec<i32, N> mask, Sequence<int, J...>) {
+  (store_masked(p + J * N, spread<S, J * N>(v, Indices<N>{}), spread<S, J * N>(mask, Indices<N>{})),
+   ...);
+}
+
+template <int N, class T, i64 S, class Active>
+BZ_INLINE Vec<Reg<T>, N> load_strided(const T* p, Stride<S>, Active active) {
+  constexpr bool kHasVectors = N > 1 && (__is_same(Active, All) || kHasMaskedMove<T, N>);
+  if constexpr (kHasVectors && S == -1) {
+    return reverse(load<N>(p - (N - 1), reversed<N>(active)));
+  } else if constexpr (kHasVectors && kIsShort<S, N> && (__is_same(Active, All) || S <= 4)) {
+    return widen<T, N>(
+        load_interleaved<S, 0>((const Stored<T>*)p, Vec<Stored<T>, N>{}, active, Indices<N>{}));
+  } else {
+    return load_strided<N>(p, S, active);
+  }
+}
+
+template <class T, i64 S, int N, class Active>
+BZ_INLINE void store_strided(T* p, Stride<S>, Vec<Reg<T>, N> v, Active active) {
+  if constexpr (N > 1 && (__is_same(Active, All) || kHasMaskedMove<T, N>) && S == -1) {
+    store(p - (N - 1), reverse(v), reversed<N>(active));
+  } else if constexpr (kAvx512 && kHasMaskedMove<T, N> && kIsShort<S, N> &&
+                       (__is_same(Active, All) || S <= 4)) {
+    // AVX2's masked stores are slower than single ones on AMD's processors.
+    store_interleaved<S>((Stored<T>*)p, narrow<T, N>(v), lane_mask<N>(active), Indices<S>{});
+  } else {
+    store_strided(p, S, v, active);
   }
 }
 

@@ -13,3 +13,4 @@
 #include "codegen_cpu/prelude/transpose.h"
 #include "codegen_cpu/prelude/trigonometry.h"
 #include "codegen_cpu/prelude/vector.h"
+#include "codegen_cpu/prelude/gamma.h"

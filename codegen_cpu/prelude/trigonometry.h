@@ -67,62 +67,58 @@ BZ_INLINE Vec<T, N> cos(Vec<T, N> x) {
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> tan(Vec<T, N> x) {
-  if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(tan), x);
-  } else {
-    const Vec<T, N> ratio = shifted_sin(abs(x), 0) / shifted_sin(abs(x), 1);
-    return with_huge_angles(times_sign_of(x, ratio), x, BZ_LIBM(tan));
-  }
+  const Vec<T, N> ratio = shifted_sin(abs(x), 0) / shifted_sin(abs(x), 1);
+  return with_huge_angles(times_sign_of(x, ratio), x, BZ_LIBM(tan));
 }
 
-// atan2, precise enough for f32.
-template <int N>
-BZ_INLINE Vec<f32, N> angle(Vec<f64, N> y, Vec<f64, N> x) {
-  const Vec<f64, N> rise = abs(y), run = abs(x);
+// atan2, precise enough for T.
+template <class T, int N>
+BZ_INLINE Vec<T, N> angle(Vec<f64, N> y, Vec<f64, N> x) {
+  using V = Vec<f64, N>;
+  const V rise = abs(y), run = abs(x);
   const auto steep = rise > run;
-  Vec<f64, N> slope = where(steep, run, rise) / where(steep, rise, run);
-  slope = where(rise == run, where(run == 0, run, 1), slope);  // Two zeros, or two infinities.
-  Vec<f64, N> result = polynomial(slope * slope, Fit<f64>::kShortAtan) * slope;
-  result = where(steep, kPi / 2 - result, result);
-  return convert<f32>(copy_sign(where(sign_bit_set(x), kPi - result, result), y));
+  // Two zeros or two infinities have no quotient.
+  V small = where(rise == run, where(run == 0, run, 1), where(steep, run, rise));
+  V large = where(rise == run, V(1), where(steep, rise, run));
+  if constexpr (sizeof(T) == 4) {
+    const V slope = small / large;
+    V result = polynomial(slope * slope, Fit<f64>::kShortAtan) * slope;
+    result = where(steep, kPi / 2 - result, result);
+    return convert<f32>(copy_sign(where(sign_bit_set(x), kPi - result, result), y));
+  } else {
+    const V scale = where(large > 0x1p900, V(0.25), where(large < 0x1p-900, V(0x1p200), 1));
+    small *= scale, large *= scale;
+    // The angle is measured from the nearest multiple of pi / 4.
+    const auto diagonal = small > large * 0.4142;
+    const V t = where(diagonal, small - large, small) / where(diagonal, small + large, large);
+    const V offset = fma(polynomial(t * t, Fit<f64>::kAtan), t * t * t, t);
+    V eighths = where(diagonal, V(1), where(steep, V(2), 0));
+    eighths = where(sign_bit_set(x), 4 - eighths, eighths);
+    const V rest = fma(eighths, 0x1.1a62633145c07p-55, where(steep ^ sign_bit_set(x), -offset, offset));
+    return copy_sign(fma(eighths, kPi / 4, rest), y);
+  }
 }
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> atan2(Vec<T, N> y, Vec<T, N> x) {
-  if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(atan2), y, x);
-  } else {
-    return angle(convert<f64>(y), convert<f64>(x));
-  }
+  return angle<T>(convert<f64>(y), convert<f64>(x));
 }
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> atan(Vec<T, N> x) {
-  if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(atan), x);
-  } else {
-    return angle(convert<f64>(x), Vec<f64, N>(1));
-  }
+  return angle<T>(convert<f64>(x), Vec<f64, N>(1));
 }
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> asin(Vec<T, N> x) {
-  if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(asin), x);
-  } else {
-    const Vec<f64, N> sine = convert<f64>(x);
-    return angle(sine, sqrt(fma(sine, -sine, 1)));
-  }
+  const Vec<f64, N> sine = convert<f64>(x);
+  return angle<T>(sine, sqrt((1 - sine) * (1 + sine)));
 }
 
 template <class T, int N>
 BZ_INLINE Vec<T, N> acos(Vec<T, N> x) {
-  if constexpr (sizeof(T) == 8) {
-    return per_lane(BZ_LIBM(acos), x);
-  } else {
-    const Vec<f64, N> cosine = convert<f64>(x);
-    return angle(sqrt(fma(cosine, -cosine, 1)), cosine);
-  }
+  const Vec<f64, N> cosine = convert<f64>(x);
+  return angle<T>(sqrt((1 - cosine) * (1 + cosine)), cosine);
 }
 
 }  // namespace bz

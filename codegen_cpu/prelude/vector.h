@@ -154,11 +154,6 @@ BZ_INLINE Vec<T, N> reverse(Vec<T, N> v) {
   return slice<N, N - 1, -1>(v);
 }
 
-template <class V, int... I>
-BZ_INLINE auto interleave(V even, V odd, Sequence<int, I...>) {
-  return __builtin_shufflevector(even, odd, (I / 2 + I % 2 * sizeof...(I) / 2)...);
-}
-
 template <class T, int N, int... I>
 BZ_INLINE Vec<T, sizeof...(I)> repeat(Vec<T, N> v, Sequence<int, I...>) {
   return __builtin_shufflevector(v, v, (I % N)...);
@@ -170,6 +165,17 @@ BZ_INLINE Vec<T, 1> fold_lanes(Vec<T, N> v, Combine combine) {
     return v;
   } else {
     return fold_lanes(combine(slice<N / 2, 0>(v), slice<N / 2, N / 2>(v)), combine);
+  }
+}
+
+// Each lane combined with all those before it.
+template <int Shift = 1, class T, int N, class Combine>
+BZ_INLINE Vec<T, N> scan_lanes(Vec<T, N> v, Vec<T, N> identity, Combine combine) {
+  if constexpr (Shift >= N) {
+    return v;
+  } else {
+    const Vec<T, N> earlier = pick<N - Shift, 1>(identity, v, Indices<N>{});
+    return scan_lanes<2 * Shift>(combine(earlier, v), identity, combine);
   }
 }
 

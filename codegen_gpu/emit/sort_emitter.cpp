@@ -53,7 +53,7 @@ Grid plan_passes(std::int64_t rows, std::int64_t count, std::int64_t wanted, Til
 }
 
 GpuKernel emit_tiled(const Call& call, int tile, int item_bytes) {
-  const auto& [axis, descending] = std::get<node::ArgSort>(call.callee);
+  const auto& [axis, descending, only_last] = std::get<node::ArgSort>(call.callee);
   const TensorRef& keys = call.arguments[0];
   const TensorRef& result = call.results[0];
   const int team = tile / kItemsPerThread;

@@ -1,4 +1,4 @@
-#include "codegen_gpu/passes/gemm_rewrites.h"
+#include "codegen_gpu/passes/passes.h"
 
 #include "graph/ir/conv_terms.h"
 #include "graph/passes/narrowing.h"
@@ -74,6 +74,10 @@ Graph rewrite_gemms(Graph graph) {
     const Value right = site.input(1);
     if (node.type.dtype == DType::I32 && conv == nullptr && node.inputs.size() == 2)
       return builder.matmul(builder.cast(left, DType::I32), builder.cast(right, DType::I32));
+    if (node.type.dtype == DType::F64) {
+      return conv != nullptr ? conv_as_reduction(*conv, left, right, node.type.shape)
+                             : builder.sum_of_products(left, right);
+    }
     if (node.type.dtype != DType::F32 || weight_format(node.kind) != plain_format(left.dtype()))
       fail(ErrorKind::Unsupported, "only the CPU has kernels for these narrow operands");
     if (left.dtype() != DType::F32) return std::nullopt;

@@ -100,6 +100,10 @@ BZ_INLINE T* aligned(T* p) {
 #endif
 }
 
+// A stride that is known while compiling.
+template <i64 S>
+constexpr i64 kStride = S;
+
 template <int N, class T, class Active>
 BZ_INLINE Vec<Reg<T>, N> load_strided(const T* p, i64 stride, Active active) {
   BZ_RETURN_LANES(Reg<T>, active[i] ? widen<T>(((const Stored<T>*)p)[i * stride]) : 0);

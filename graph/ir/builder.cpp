@@ -200,10 +200,10 @@ Value Builder::scatter(Value base, Value update, IndexMap map,
   return add(node::Scatter{std::move(map), combine}, inputs, base.node().type);
 }
 
-Value Builder::arg_sort(Value x, int axis, const Expr& count, bool descending) {
+Value Builder::arg_sort(Value x, int axis, const Expr& count, bool descending, bool only_last) {
   Shape shape = x.shape();
   shape.at(axis) = count;
-  return add(node::ArgSort{axis, descending}, {x}, {DType::I64, std::move(shape)});
+  return add(node::ArgSort{axis, descending, only_last}, {x}, {DType::I64, std::move(shape)});
 }
 
 Value Builder::matmul(Value a, Value b, bool to_int32) {
@@ -218,8 +218,8 @@ Value Builder::matmul(Value a, Value b, bool to_int32) {
   a = broadcast(a, with_matrix(batch, a.size(-2), depth));
   b = broadcast(b, with_matrix(batch, depth, b.size(-1)));
   if (is_byte(a.dtype()) && to_int32) return add(node::Matmul{}, {a, b}, {DType::I32, shape});
-  if (a.dtype() != DType::F32) return sum_of_products(a, b);
-  return add(node::Matmul{}, {a, b}, {DType::F32, shape});
+  if (a.dtype() != DType::F32 && a.dtype() != DType::F64) return sum_of_products(a, b);
+  return add(node::Matmul{}, {a, b}, {a.dtype(), shape});
 }
 
 Value Builder::sum_of_products(Value a, Value b) {
@@ -235,7 +235,8 @@ Value Builder::sum_of_products(Value a, Value b) {
 
 Value Builder::conv(Value image, Value weight, node::Conv settings, Shape shape) {
   settings.output_padding.resize(settings.stride.size());
-  return add(std::move(settings), {image, weight}, {DType::F32, std::move(shape)});
+  const DType dtype = image.dtype() == DType::F64 ? DType::F64 : DType::F32;
+  return add(std::move(settings), {image, weight}, {dtype, std::move(shape)});
 }
 
 Value Builder::attention(std::vector<Value> inputs, const StandardAttention& settings) {

@@ -68,10 +68,10 @@ class Builder {
   Value scatter(Value base, Value update, IndexMap map,
                 const std::vector<Value>& index_operands = {},
                 std::optional<Op> combine = std::nullopt);
-  Value arg_sort(Value x, int axis, const Expr& count, bool descending);
+  Value arg_sort(Value x, int axis, const Expr& count, bool descending, bool only_last = false);
 
-  /// Broadcasts the batch axes. Dtypes other than float32 become a sum of products, except for
-  /// 8-bit integers `to_int32`.
+  /// Broadcasts the batch axes. Dtypes other than float32 and float64 become a sum of products,
+  /// except for 8-bit integers `to_int32`.
   Value matmul(Value a, Value b, bool to_int32 = false);
   /// What Matmul computes, from a Mul and a Reduce. The batch shapes are equal.
   Value sum_of_products(Value a, Value b);
@@ -95,11 +95,11 @@ class Builder {
 
   /// Adds any node whose inputs are in this graph, for passes and the parser.
   Value add(Node node);
+  Value add(NodeKind kind, const std::vector<Value>& inputs, TensorType type);
   [[nodiscard]] const Graph& graph() const { return graph_; }
   Graph finish() && { return std::move(graph_); }
 
  private:
-  Value add(NodeKind kind, const std::vector<Value>& inputs, TensorType type);
 
   Graph graph_;
   int origin_ = -1;

@@ -31,5 +31,13 @@ class ConvTerms {
 
 /// A convolution of any dtype and settings, from a Mul and a Reduce. `result` is its shape.
 Value conv_as_reduction(const node::Conv& settings, Value image, Value weight, const Shape& result);
+/// One that is not transposed, as a matmul of a copy of all its windows (im2col).
+Value conv_as_matmul(const node::Conv& settings, Value image, Value weight, const Shape& result);
+
+/// What ConvWeightGradient computes, in the same two ways. `weight` is its shape.
+Value weight_gradient_as_reduction(const node::Conv& settings, Value image, Value gradient,
+                                   const Shape& weight);
+Value weight_gradient_as_matmul(const node::Conv& settings, Value image, Value gradient,
+                                const Shape& weight);
 
 }  // namespace braze::graph

@@ -103,11 +103,13 @@ struct Scatter {
 struct ArgSort {
   int axis = 0;
   bool descending = false;
+  /// Only the last of these positions is read, as for a median. The others may stay unwritten.
+  bool only_last = false;
 };
 
-/// [batch..., M, K] x [batch..., K, N] in float32, with equal batch shapes. A backend may give it a
-/// right operand in another format, or two operands of float16 or bfloat16; the result stays
-/// float32. The same holds for a Conv.
+/// [batch..., M, K] x [batch..., K, N] in float32 or float64, with equal batch shapes. For a
+/// float32 result, a backend may give it a right operand in another format, or two operands of
+/// float16 or bfloat16. The same holds for a Conv.
 ///
 /// Both also take 8-bit integers, for an exact int32 result. A third input then may hold an int32
 /// for each column of the result, which is subtracted from the right operand.
@@ -125,6 +127,17 @@ struct Conv {
   /// A result may take on rounding errors from pixels outside its window.
   bool may_spread_error = false;
 };
+
+/// The gradient of the weight of `conv`, which is not transposed, in float32 or float64. Inputs:
+/// the image, and the gradient of the convolution's result.
+struct ConvWeightGradient {
+  Conv conv;
+};
+
+/// result[b] = the sum of weights[i] * table[index[i]], for bounds[b] <= i < bounds[b + 1]. Inputs:
+/// a float32 matrix, int64 indices, int64 bounds that ascend from 0, and perhaps float32 weights.
+/// Indices and bounds are clamped.
+struct EmbeddingBag {};
 
 /// What an Attention and its gradient have in common. A subgraph's extra inputs are inputs of the
 /// node, after its fixed ones: first those of `score_mod`, then those of `mask`.
@@ -194,7 +207,7 @@ struct HostResult {
 using NodeKind =
     std::variant<node::Input, node::Literal, node::Index, node::Pointwise, node::Reindex,
                  node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
-                 node::Conv, node::Attention, node::AttentionGradient, node::Cond, node::While,
+                 node::Conv, node::ConvWeightGradient, node::EmbeddingBag, node::Attention, node::AttentionGradient, node::Cond, node::While,
                  node::SideResult, node::Assert, node::HostCall, node::HostResult>;
 
 struct Node {

@@ -57,6 +57,13 @@ std::string format_text(WeightFormat format) {
   return format == WeightFormat::F32 ? "" : fmt::format(" {}", traits(format).name);
 }
 
+std::string conv_text(const node::Conv& n) {
+  return fmt::format("{} {} {} {} {} {}{}{}{}", n.stride, n.padding, n.dilation, n.output_padding,
+                     n.groups, n.transposed, format_text(n.weights),
+                     n.fill != 0 ? fmt::format(" else {}", n.fill) : "",
+                     n.may_spread_error ? " inexact" : "");
+}
+
 }  // namespace
 
 std::string to_string(const NodeKind& kind) {
@@ -83,16 +90,13 @@ std::string to_string(const NodeKind& kind) {
                                map_text(n.map));
           },
           [](const node::ArgSort& n) {
-            return fmt::format("arg_sort {} {}", n.axis, n.descending);
+            return fmt::format("arg_sort {} {}{}", n.axis, n.descending, n.only_last ? " last" : "");
           },
           [](const node::Matmul& n) { return "matmul" + format_text(n.weights); },
-          [](const node::Conv& n) {
-            return fmt::format("conv {} {} {} {} {} {}{}{}{}", n.stride, n.padding, n.dilation,
-                               n.output_padding, n.groups, n.transposed, format_text(n.weights),
-                               n.fill != 0 ? fmt::format(" else {}", n.fill) : "",
-                               n.may_spread_error ? " inexact" : "");
-          },
-          [](const node::Attention& n) { return attention_text("attention", n); },
+          [](const node::Conv& n) { return "conv " + conv_text(n); },
+          [](const node::ConvWeightGradient& n) { return "conv_weight_gradient " + conv_text(n.conv); },
+          [](const node::EmbeddingBag&) { return std::string("embedding_bag"); },
+[](const node::Attention& n) { return attention_text("attention", n); },
           [](const node::AttentionGradient& n) { return attention_text("attention_gradient", n); },
           [](const node::Cond& n) {
             return "cond" + block_text("then", n.if_true) + block_text("else", n.if_false);

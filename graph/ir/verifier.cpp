@@ -138,16 +138,39 @@ class NodeVerifier {
   }
 
   void operator()(const node::Conv& n) const {
-    check(rank() >= 3 && rank() <= 5, "one to three spatial axes");
+    check_conv(n);
     check_factors(node_.type.shape[1], n.weights);
     check(n.fill == 0 || (input(0).dtype == DType::U8 && n.fill <= UINT8_MAX),
           "only an image of uint8 has a fill");
-    for (const auto* setting : {&n.stride, &n.padding, &n.dilation}) {
-      check(setting->size() == rank() - 2, "one setting per spatial axis");
-    }
-    check(n.output_padding.size() == rank() - 2, "one setting per spatial axis");
-    check(std::min({n.groups, std::ranges::min(n.stride), std::ranges::min(n.dilation)}) > 0,
-          "strides, dilations and groups are positive");
+  }
+
+  void operator()(const node::ConvWeightGradient& n) const {
+    check_conv(n.conv);
+    check_count(2, 2);
+    const DType dtype = node_.type.dtype;
+    check(is_float(dtype) && !is_half(dtype) && input(0).dtype == dtype && input(1).dtype == dtype &&
+              n.conv.weights == WeightFormat::F32 && !n.conv.transposed,
+          "it is of a usual convolution in float32 or float64");
+    const Shape& image = input(0).shape;
+    const Shape& gradient = input(1).shape;
+    const Shape& weight = node_.type.shape;
+    check(image.size() == rank() && gradient.size() == rank(), "the ranks differ");
+    check(may_equal({image[0], image[1], gradient[1]},
+                    {gradient[0], weight[1] * n.conv.groups, weight[0]}),
+          "the batches or the channels differ");
+  }
+
+  void operator()(const node::EmbeddingBag& /*n*/) const {
+    check_count(3, 4);
+    check(rank() == 2 && input(0).shape.size() == 2 && input(1).shape.size() == 1, "wrong ranks");
+    const Shape& shape = node_.type.shape;
+    std::vector<TensorType> wanted{{DType::F32, {input(0).shape[0], shape[1]}},
+                                   {DType::I64, input(1).shape},
+                                   {DType::I64, {shape[0] + 1}},
+                                   {DType::F32, input(1).shape}};
+    wanted.resize(count());
+    check(node_.type.dtype == DType::F32 && may_equal(inputs_from(0, count()), wanted),
+          "wrong types");
   }
 
   void operator()(const node::Attention& n) const { check_attention(n, 3, 3); }
@@ -276,7 +299,15 @@ class NodeVerifier {
     check(accepts(op, dtype) && identity(op, dtype) && input(0).dtype == dtype,
           "the op cannot combine this dtype");
   }
-  void check_factors(const Expr& columns, WeightFormat weights) const {
+  void check_conv(const node::Conv& n) const {
+    check(rank() >= 3 && rank() <= 5, "one to three spatial axes");
+    for (const auto* setting : {&n.stride, &n.padding, &n.dilation, &n.output_padding})
+      check(setting->size() == rank() - 2, "one setting per spatial axis");
+    check(std::min({n.groups, std::ranges::min(n.stride), std::ranges::min(n.dilation)}) > 0,
+          "strides, dilations and groups are positive");
+  }
+
+void check_factors(const Expr& columns, WeightFormat weights) const {
     const bool is_exact = node_.type.dtype == DType::I32;
     check_count(2, is_exact ? 3 : 2);
     check(input(0).shape.size() == rank() && input(1).shape.size() == rank(), "the ranks differ");
@@ -288,7 +319,12 @@ class NodeVerifier {
             "an int32 zero for each column");
       return;
     }
-    check(node_.type.dtype == DType::F32, "the result is float32 or int32");
+    if (node_.type.dtype == DType::F64) {
+      check(left == DType::F64 && right == left && weights == WeightFormat::F32,
+            "a float64 result takes float64");
+      return;
+    }
+    check(node_.type.dtype == DType::F32, "the result is float32, float64 or int32");
     check(right == traits(weights).dtype, "the right operand is not in the format that is named");
     const bool has_narrower_right = right == DType::I8 || (left == DType::F32 && is_half(right));
     check_float_operands(has_narrower_right ? 1 : 2);

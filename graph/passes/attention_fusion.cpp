@@ -121,7 +121,7 @@ std::optional<Value> as_attention(const Site& site) {
   StandardAttention settings{.scale = found.scale(graph),
                              .plain_softmax = found.empty_rows == kUnbound};
   // Without keys, the matmul gives zeros and a plain softmax NaN.
-  if (shape.size() > 4 || !provably_le(1, shape.back()) ||
+  if (site.node.type.dtype != DType::F32 || shape.size() > 4 || !provably_le(1, shape.back()) ||
       !std::isnormal(static_cast<float>(settings.scale)))
     return std::nullopt;
 

@@ -28,6 +28,10 @@ Graph fuse_attention(Graph graph);
 /// softmax and a second matmul.
 Graph expand_attention(Graph graph);
 
+/// Computes a costly op once for all the positions that its operands are broadcast to, as in
+/// exp(x.expand(...)).
+Graph delay_broadcasts(Graph graph);
+
 struct Quantization {
   std::optional<WeightTraits> weights = {};
   bool activations = false;

@@ -33,6 +33,14 @@ WeightFormat read_weight_format(TextReader& in) {
   return WeightFormat::F32;
 }
 
+node::Conv read_conv(TextReader& in) {
+  return {read_integers(in),      read_integers(in),
+          read_integers(in),      read_integers(in),
+          in.integer(),           in.boolean(),
+          read_weight_format(in), in.accept("else") ? in.number() : 0,
+          in.accept("inexact")};
+}
+
 node::Assert read_assert(TextReader& in) {
   const int kind = in.number();
   ensure(kind <= static_cast<int>(ErrorKind::Io), "there is no error of kind {}", kind);
@@ -124,15 +132,11 @@ NodeKind read_node_kind(TextReader& in) {
     const auto combine = in.accept("set") ? std::nullopt : std::optional(in.op());
     return node::Scatter{read_map(in), combine};
   }
-  if (in.accept("arg_sort")) return node::ArgSort{in.number(), in.boolean()};
+  if (in.accept("arg_sort")) return node::ArgSort{in.number(), in.boolean(), in.accept("last")};
   if (in.accept("matmul")) return node::Matmul{read_weight_format(in)};
-  if (in.accept("conv")) {
-    return node::Conv{read_integers(in),      read_integers(in),
-                      read_integers(in),      read_integers(in),
-                      in.integer(),           in.boolean(),
-                      read_weight_format(in), in.accept("else") ? in.number() : 0,
-                      in.accept("inexact")};
-  }
+  if (in.accept("conv")) return read_conv(in);
+  if (in.accept("conv_weight_gradient")) return node::ConvWeightGradient{read_conv(in)};
+  if (in.accept("embedding_bag")) return node::EmbeddingBag{};
   if (in.accept("attention")) return node::Attention{read_attention(in)};
   if (in.accept("attention_gradient")) return node::AttentionGradient{read_attention(in)};
   if (in.accept("cond")) return node::Cond{read_subgraph(in, "then"), read_subgraph(in, "else")};

@@ -14,6 +14,11 @@ namespace {
 /// has `wanted`.
 AxisOrder result_order(const Node& node, std::size_t rank, const std::optional<AxisOrder>& wanted) {
   if (node.as<node::Conv>()) return channels_last_order(rank);
+  if (node.as<node::ConvWeightGradient>()) {
+    AxisOrder order = axis_range(2, static_cast<int>(rank));
+    order.insert(order.end(), {1, 0});
+    return order;
+  }
   if (has_effect(node) && wanted) return *wanted;
   if (!attention_settings(node.kind)) return row_major_order(rank);
   // Otherwise the heads are likely to be joined next.
@@ -55,6 +60,7 @@ class Lowerer {
       const auto [first, last] = unwritten_outputs_.equal_range(id);
       for (auto output = first; output != last; ++output)
         writer_.store(id, outputs_[output->second]);
+      if (tuning_.gpu_threads == 0) arrange_for_gathers(id);
     }
     write_updates();
     return std::move(program_);
@@ -190,11 +196,13 @@ class Lowerer {
                           is_half(graph_[call.inputs[0]].type.dtype);
     if (in_pairs && k == 1 && shape.size() == 2 && placements_[id].frozen)
       return operand_with_strides(id, {1, shape[0]});
-    if (call.as<node::Conv>() && (k == 0 || in_pairs || tuning_.channels_last_filters)) {
+    if (call.as<node::ConvWeightGradient>() ||
+        (call.as<node::Conv>() && (k == 0 || in_pairs || tuning_.channels_last_filters))) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {
       if (call.as<node::Matmul>()) return is_matrix(tensor);
+      if (call.as<node::EmbeddingBag>()) return has_unit_stride(tensor, shape.size() - 1);
       if (call.as<node::Conv>()) {
         return has_strides(tensor, row_major_strides(shape)) ||
                has_strides(tensor, dense_strides(shape, channels_last_order(shape.size())));
@@ -250,7 +258,17 @@ class Lowerer {
     locations_[id] = copy_of(id, dense_strides(graph_[id].type.shape, writer_.natural_order(id)));
   }
 
-  void lower_scatter(NodeId id) {
+  void arrange_for_gathers(NodeId id) {
+    const std::vector<int>& axes = placements_[id].ungathered_axes;
+    const auto is_innermost = [&](int axis) { return has_unit_stride(*locations_[id], axis); };
+    if (axes.empty() || !locations_[id] || std::ranges::any_of(axes, is_innermost)) return;
+    AxisOrder order = writer_.natural_order(id);
+    std::erase(order, axes.back());
+    order.push_back(axes.back());
+    locations_[id] = copy_of(id, dense_strides(graph_[id].type.shape, order));
+  }
+
+void lower_scatter(NodeId id) {
     const Node& node = graph_[id];
     const NodeId base = node.inputs[0];
     const auto inherited =

@@ -19,6 +19,9 @@ constexpr int kMaxDividingViews = 3;
 constexpr std::size_t kMaxInlinedParts = 4;
 constexpr std::size_t kMaxPermutedAxes = 4;
 constexpr int kGatherCost = 3;
+/// Reading each element this often repays a copy in another layout.
+constexpr double kManyGathers = 3;
+constexpr double kVectorLanes = 16;
 constexpr NodeId kForever = std::numeric_limits<NodeId>::max();
 
 bool is_leaf(const Node& node) { return node.as<node::Literal>() || node.as<node::Index>(); }
@@ -78,6 +81,7 @@ class Placer {
     for (const Update& update : graph_.updates) add_use(update.value, root_use(end));
     for (NodeId id = end - 1; id >= 0; --id) place(id);
     choose_in_place_scatters();
+    find_ungathered_axes();
     return std::move(placements_);
   }
 
@@ -145,7 +149,7 @@ class Placer {
       use_in_memory(id, user, layout_for(id, host->strides[k]));
       store_source(operand, user, true,
                    [&](const TensorRef& place) { return has_strides(place, host->strides[k]); });
-    } else if (call.as<node::Conv>() && k == 0) {
+    } else if ((call.as<node::Conv>() && k == 0) || call.as<node::ConvWeightGradient>()) {
       use_in_memory(id, user, channels_last_order(rank));
     } else {
       use_in_memory(id, user, row_major_order(rank));
@@ -241,7 +245,41 @@ class Placer {
     }
   }
 
-  const Graph& graph_;
+  /// Whether `gather` reads all along this axis of its source with the same indices.
+  [[nodiscard]] bool leaves_whole(const Node& gather, int axis) const {
+    const Expr& index = gather.as<node::Reindex>()->map.indices[axis];
+    if (!index.as_atom() || index.as_atom()->kind != AtomKind::Axis) return false;
+    return std::ranges::all_of(std::span(gather.inputs).subspan(1), [&](NodeId id) {
+      return is_view(graph_[id]) &&
+             std::ranges::none_of(graph_[id].as<node::Reindex>()->map.indices,
+                                  [&](const Expr& own) { return own.uses(index); });
+    });
+  }
+
+  void find_ungathered_axes() {
+    std::vector<std::vector<const Node*>> users(graph_.nodes.size());
+    for (const Node& node : graph_.nodes) {
+      for (const NodeId input : node.inputs) users[input].push_back(&node);
+    }
+    for (NodeId id = 0; id < std::ssize(users); ++id) {
+      const auto gathers = [&](const Node* user) {
+        return user->as<node::Reindex>() && user->inputs.size() > 1 && user->inputs[0] == id;
+      };
+      if (!std::ranges::all_of(users[id], gathers)) continue;
+      double reads = 0;
+      for (const Node* user : users[id]) reads += growth(*user);
+      // With one gather, the copy would only move the slow access to the result's side.
+      if (users[id].size() < 2 || reads < kManyGathers) continue;
+      const Shape& shape = graph_[id].type.shape;
+      for (int axis = 0; axis < std::ssize(shape); ++axis) {
+        const auto is_whole = [&](const Node* user) { return leaves_whole(*user, axis); };
+        if (estimates_.size(shape[axis]) >= kVectorLanes && std::ranges::all_of(users[id], is_whole))
+          placements_[id].ungathered_axes.push_back(axis);
+      }
+    }
+  }
+
+const Graph& graph_;
   const Estimates& estimates_;
   bool inline_pointwise_;
   std::vector<bool> frozen_;

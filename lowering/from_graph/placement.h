@@ -17,6 +17,9 @@ struct Placement {
   std::optional<AxisOrder> order;
   /// The Scatter that updates this node's buffer in place, or -1.
   NodeId in_place_scatter = -1;
+  /// Where it is only read by gathers, and many times: the long axes that those leave whole. With
+  /// one of them innermost, the gathers load vectors.
+  std::vector<int> ungathered_axes;
 };
 
 /// By NodeId. With `inline_pointwise` off, every node that computes something is stored.

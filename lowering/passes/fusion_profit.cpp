@@ -67,6 +67,8 @@ std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, c
   const Kernel& larger = first_is_larger ? first : second;
   const Kernel& smaller = first_is_larger ? second : first;
   const bool negligible = estimates.work(smaller) < kNegligibleShare * estimates.work(larger);
+  if (negligible && rows < std::min(tuning.enough_rows, estimates.iterations(larger.outer)))
+    return Refusal{"they share too few rows to keep threads busy"};
   if (negligible && rows < estimates.iterations(larger.outer)) {
     const auto stages =
         std::span(joined.stages)

@@ -12,6 +12,7 @@
 #include "capture/aten/importer.h"
 #include "graph/passes/passes.h"
 #include "python/bindings/compiled_graph.h"
+#include "capture/values/complex.h"
 
 namespace braze::python {
 namespace {
@@ -26,6 +27,8 @@ capture::Argument to_argument(nb::handle object) {
                                         : capture::Argument{capture::OpaqueArgument{}};
   }
   if (PyFloat_Check(object.ptr())) return {nb::cast<double>(object)};
+  if (PyComplex_Check(object.ptr()))
+    return {std::complex(PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr()))};
   if (nb::isinstance<nb::list>(object)) {
     capture::Argument::List items;
     for (const nb::handle item : object) items.push_back(to_argument(item));
@@ -35,6 +38,28 @@ capture::Argument to_argument(nb::handle object) {
   if (nb::isinstance<Expr>(object)) return {nb::cast<Expr>(object)};
   if (nb::isinstance<nb::str>(object)) return {nb::cast<std::string>(object)};
   return {capture::OpaqueArgument{}};
+}
+
+// A complex tensor crosses to and from Python as a real one, with a last axis for its two parts.
+
+capture::ResultInfo in_pairs(capture::ResultInfo layout) {
+  if (!layout.is_complex) return layout;
+  layout.type.shape.emplace_back(2);
+  for (Expr& stride : layout.strides) stride *= 2;
+  layout.strides.emplace_back(1);
+  return {layout.type, layout.strides, 2 * layout.offset};
+}
+
+Value in_pairs(const capture::AtenTensor& tensor) {
+  return tensor.imag ? capture::aten::to_pairs({tensor.value, *tensor.imag}) : tensor.value;
+}
+
+capture::AtenTensor from_pairs(Value value, const capture::ResultInfo& layout) {
+  if (!layout.is_complex) return capture::AtenTensor::owning(value, layout.strides, layout.offset);
+  const auto [real, imag] = capture::aten::from_pairs(value);
+  capture::AtenTensor tensor = capture::AtenTensor::owning(real, layout.strides, layout.offset);
+  tensor.imag = imag;
+  return tensor;
 }
 
 /// A graph under construction, and which slots it meets Python in.
@@ -72,8 +97,8 @@ class GraphBuilder {
       return read_result(slot, layout);
     }
     signature_.inputs.push_back(slot);
-    return capture::AtenTensor::owning(root().input(layout.type, layout.strides, frozen),
-                                       layout.strides, layout.offset);
+    const capture::ResultInfo real = in_pairs(layout);
+    return from_pairs(root().input(real.type, real.strides, frozen), layout);
   }
 
   /// Makes the tensor in `slot` the result of the last host call.
@@ -81,9 +106,8 @@ class GraphBuilder {
     ensure(!signature_.host_calls.empty() && !signature_.host_calls.back().result,
            "no host call is without its result");
     signature_.host_calls.back().result = slot;
-    return capture::AtenTensor::owning(
-        root().host_result(last_call_, 0, layout.type, layout.strides), layout.strides,
-        layout.offset);
+    const capture::ResultInfo real = in_pairs(layout);
+    return from_pairs(root().host_result(last_call_, 0, real.type, real.strides), layout);
   }
 
   /// A host call that first puts each tensor in its slot: a copy, or a view if it `borrows`.
@@ -96,9 +120,10 @@ class GraphBuilder {
     std::vector<Value> values;
     std::vector<Strides> strides;
     for (const auto& [slot, tensor, layout] : tensors) {
-      call.arguments.push_back({slot, layout.offset});
-      values.push_back(tensor.value);
-      strides.push_back(layout.strides);
+      const capture::ResultInfo real = in_pairs(layout);
+      call.arguments.push_back({slot, real.offset});
+      values.push_back(in_pairs(tensor));
+      strides.push_back(real.strides);
     }
     add_host_call(std::move(name), values, std::move(strides), std::move(call));
   }
@@ -120,8 +145,9 @@ class GraphBuilder {
   }
 
   void output(Slot slot, const capture::AtenTensor& tensor, const capture::ResultInfo& layout) {
-    signature_.outputs.push_back({slot, layout.offset});
-    root().output(tensor.value, layout.strides);
+    const capture::ResultInfo real = in_pairs(layout);
+    signature_.outputs.push_back({slot, real.offset});
+    root().output(in_pairs(tensor), real.strides);
   }
 
   void update(const capture::AtenTensor& input, const capture::AtenTensor& value) {
@@ -226,10 +252,10 @@ void bind_arguments(nb::module_& module) {
   const nb::class_<capture::AtenTensor> tensor(module, "Tensor");
   nb::class_<capture::ResultInfo>(module, "Layout")
       .def("__init__", [](capture::ResultInfo* self, const std::string& dtype, Shape shape,
-                          Strides strides, Expr offset) {
+                          Strides strides, Expr offset, bool is_complex) {
         new (self) capture::ResultInfo{
-            {parse_dtype(dtype).value(), std::move(shape)}, std::move(strides), std::move(offset)};
-      });
+            {parse_dtype(dtype).value(), std::move(shape)}, std::move(strides), std::move(offset), is_complex};
+      }, nb::arg("dtype"), nb::arg("shape"), nb::arg("strides"), nb::arg("offset"), nb::arg("is_complex") = false);
   nb::class_<capture::Argument>(module, "Argument")
       .def_static("ignored", [] { return capture::Argument{capture::IgnoredArgument{}}; })
       .def_static(

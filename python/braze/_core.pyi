@@ -46,6 +46,7 @@ class Layout:
         shape: Sequence[Expr | int],
         strides: Sequence[Expr | int],
         offset: Expr | int,
+        is_complex: bool = False,
         /,
     ) -> None: ...
 

@@ -1,4 +1,5 @@
-"""Prints codegen_cpu/prelude/coefficients.h, and each fit's error to standard error."""
+"""Prints codegen_cpu/prelude/coefficients.h. Each fit's error goes to standard error, and so do
+the coefficients of erfinv."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -65,6 +66,19 @@ def of_square(f: Function) -> Function:
 def ulp(y: Any) -> Any:
     return 2 ** mp.floor(mp.log(y, 2))
 
+
+def scaled_erfc(t: Any) -> Any:
+    x = 3 * (1 + t) / (1 - t)
+    return (x + 3) * mp.exp(x * x) * mp.erfc(x)
+
+
+def stirling_error(x: Any) -> Any:
+    return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
+def erfinv_ratio(w: Any) -> Any:
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
 
 HALF_LN2 = (-0.3467, 0.3467)
 AROUND_ONE = (-0.293, 0.4143)
@@ -144,6 +158,42 @@ FITS: dict[str, tuple[str, int, int, tuple[float, float], Function, Function]] =
         of_square(lambda x: mp.atan(x) / x),
         lambda z: 1,
     ),
+    "kAtan": (
+        "(atan(x) - x) / x^3, in x^2",
+        *(0, 11, (0.0, 0.1716)),
+        of_square(lambda x: (mp.atan(x) - x) / x**3),
+        lambda z: z,
+    ),
+    "kAtanhTail": (
+        "2 (atanh(x) - x - x^3 / 3) / x^5, in x^2",
+        *(0, 8, (0.0, 0.02945)),
+        of_square(lambda x: 2 * (mp.atanh(x) - x - x**3 / 3) / x**5),
+        lambda z: z * z / 2,
+    ),
+    "kErfc": (
+        "(x + 3) exp(x^2) erfc(x), in (x - 3) / (x + 3)",
+        *(11, 24, (-1.0, 0.81)),
+        scaled_erfc,
+        lambda t: 1 / scaled_erfc(t),
+    ),
+    "kLgamma": (
+        "lgamma(2 + x) / x",
+        *(9, 19, (-0.5, 0.5)),
+        lambda x: mp.loggamma(2 + x) / x,
+        lambda x: x / mp.loggamma(2 + x),
+    ),
+    "kStirling": (
+        "x (lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2), in 1 / x^2, from x = 7.5",
+        *(2, 6, (0.0, 0.0178)),
+        of_square(lambda r: stirling_error(1 / r) / r),
+        lambda z: mp.sqrt(z) / 8,
+    ),
+}
+
+# For capture/aten/special_functions.cpp, with w = -log(1 - x^2).
+ERFINV_FITS: dict[str, tuple[int, tuple[float, float], Function]] = {
+    "kCentre": (10, (-2.5, 2.5), lambda t: erfinv_ratio(t + 2.5)),
+    "kTail": (9, (-0.77, 1.0), lambda t: erfinv_ratio((t + 3) ** 2)),
 }
 
 
@@ -172,6 +222,9 @@ def main() -> None:
                 print(f"// {meaning}")
                 print(f"static constexpr {name} {array}[] = {literals(dtype, coefficients)};")
         print("};")
+    for array, (terms, span, function) in ERFINV_FITS.items():
+        coefficients, error = fit(np.float32, terms, span, function, lambda t: 1)
+        print(f"erfinv {array}: 2^{np.log2(error):.1f} {coefficients}", file=sys.stderr)
     powers = zip(*map(erf_piece, range(32)), strict=True)
     print("\n// [k][i] is the coefficient of x^k in erf(i / 8 + x), for |x| <= 1 / 16.")
     rows = ", ".join(literals(np.float32, power) for power in powers)

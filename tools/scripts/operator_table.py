@@ -11,11 +11,15 @@ INTRODUCTION = """\
 
 braze lowers the ops below in C++. Any other op is compiled too if PyTorch can decompose it into
 these, and otherwise [runs in PyTorch](usage.md#what-runs-in-pytorch). Of the core ATen set, that
-leaves only the FFTs and `nonzero`.
+leaves only `nonzero`.
 
 A lowering covers bool, the integers of every width, float16, bfloat16, float32 and float64 wherever
-eager does. It declines complex and sparse tensors, and results whose size depends on data, such as
-those of a boolean index. `braze.explain` gives the reason.
+eager does. It declines sparse tensors, and results whose size depends on data, such as those of a
+boolean index. `braze.explain` gives the reason.
+
+Of complex64 and complex128 tensors, braze compiles views, copies, indexing, sums, `+`, `-`, `*`, `/`,
+`abs`, `angle`, `conj`, `polar` and `where`, and on the CPU matmuls and FFTs. An FFT runs in PyTorch if its
+length is symbolic or has a prime factor above 512, or for fewer than 8 signals of over 4,096 samples.
 
 | op | overloads |
 | --- | --- |

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen_cpu/kernels/gemm/blocks.h"
+#include "codegen_cpu/kernels/gemm/strip_copy.h"
 
 // GEMMs with many rows. One operand is packed into panels that stay in the second-level cache,
 // and the other is streamed past them from where it lies.
@@ -35,7 +36,7 @@ struct BlockedScratch {
 
 class BlockedGemm {
  public:
-  BlockedGemm(const Gemm& gemm, const Blocking& blocking, float* scratch)
+  BlockedGemm(const Gemm& gemm, const Blocking& blocking, Real* scratch)
       : gemm_(gemm),
         blocking_(blocking),
         packs_left_(blocking.method == GemmMethod::PackLeft),
@@ -44,7 +45,7 @@ class BlockedGemm {
     strip_.zeros = scratch + parts_.zeros;
     strip_.is_interleaved = !packs_left_ && gemm.left_channel_stride != 1;
     if (gemm.windows == nullptr && !packs_left_) return;
-    __builtin_memset(scratch + parts_.zeros, 0, blocking.channels * sizeof(float));
+    __builtin_memset(scratch + parts_.zeros, 0, blocking.channels * sizeof(Real));
     if (!packs_left_) strip_.all_taps = ~0ULL >> (64 - gemm.taps);
   }
 
@@ -66,7 +67,7 @@ class BlockedGemm {
     const Index stride = gemm_.right_channel_stride;
     const T* row = right + channels.first * stride + columns.begin;
     for (Index channel = 0; channel < channels.count; ++channel, row += stride) {
-      float* to = scratch_ + channel * kPanelLanes;
+      Real* to = scratch_ + channel * kPanelLanes;
       for (Index at = 0; at + kPanelLanes <= columns.size(); at += kPanelLanes) {
         BRAZE_UNROLL
         for (Index lane = 0; lane < kPanelLanes; lane += kLanes)
@@ -118,25 +119,9 @@ class BlockedGemm {
   /// The rows of a transposed left operand. Where they lie, each scalar would be in a cache line
   /// of its own, and all in the same few cache sets.
   void copy_strip(Range lines, Channels channels) {
-    const Index stride = gemm_.left_channel_stride;
-    const float* from = left_of(gemm_) + lines.begin + channels.first * stride;
-    float* copy = scratch_ + parts_.strip;
+    Real* copy = scratch_ + parts_.strip;
     const Index group = group_floats(channels.count);
-    const auto copy_rows = [&](Index count) __attribute__((always_inline)) {
-      for (Index k = 0; k < channels.count; ++k, from += stride) {
-        BRAZE_UNROLL
-        for (Index at = 0; at < kStrip; at += kInterleaved) {
-          float* to = copy + at / kInterleaved * group + k * kInterleaved;
-          if (at + kInterleaved <= count) {
-            __builtin_memcpy(to, from + at, kInterleaved * sizeof(float));
-          } else {
-            for (Index line = 0; line < kInterleaved; ++line)
-              to[line] = at + line < count ? from[at + line] : 0;
-          }
-        }
-      }
-    };
-    lines.size() == kStrip ? copy_rows(kStrip) : copy_rows(lines.size());
+    (gemm_.depth_windows != nullptr ? copy_taps : copy_rows)(gemm_, lines, channels, copy, group);
     for (Index k = 0; k < kStrip; ++k)
       strip_.lines[k] = {copy + k / kInterleaved * group + k % kInterleaved, ~0ULL};
     strip_.whole.offsets[0] = 0;
@@ -150,8 +135,8 @@ class BlockedGemm {
       return;
     }
     const Index stride = packs_left_ ? gemm_.right_column_stride : gemm_.left_row_stride;
-    const float* first =
-        static_cast<const float*>(packs_left_ ? gemm_.right : gemm_.left) + lines.begin * stride;
+    const Real* first =
+        static_cast<const Real*>(packs_left_ ? gemm_.right : gemm_.left) + lines.begin * stride;
     for (Index k = 0; k < lines.size(); ++k) strip_.lines[k] = {first + k * stride, ~0ULL};
   }
 
@@ -173,11 +158,11 @@ class BlockedGemm {
       // A copied strip is padded to whole tiles, whose rows the result may not have.
       if (gemm_.out != nullptr && !packs_left_ &&
           (!strip_.is_interleaved || lines.size() == kStrip)) {
-        float* out = gemm_.out + first * gemm_.out_stride + packed.begin;
+        Real* out = static_cast<Real*>(gemm_.out) + first * gemm_.out_stride + packed.begin;
         run_strip(packed, channels, first, channels.first == 0, out, gemm_.out_stride);
         continue;
       }
-      float* sums = scratch_ + parts_.sums +
+      Real* sums = scratch_ + parts_.sums +
                     (parts_.several_blocks ? (first - streamed.begin) * parts_.stride : 0);
       const bool finishes = channels.first + channels.count == gemm_.channels;
       run_strip(packed, channels, first, finishes && !packs_left_, sums, parts_.stride);
@@ -199,7 +184,7 @@ class BlockedGemm {
     const Range next = BlockOrder::strip_at(block, lines.end);
     const auto [channel, channels] = block.channels;
     if (packs_left_) return weights_in(gemm_, next, block.channels);
-    if (gemm_.windows != nullptr) return {};
+    if (gemm_.windows != nullptr || gemm_.depth_windows != nullptr) return {};
     const Index across = gemm_.left_channel_stride;
     if (strip_.is_interleaved)
       return runs_of(left_of(gemm_) + next.begin + channel * across, channels, next.size(), across);
@@ -209,7 +194,7 @@ class BlockedGemm {
     return runs_of(left_of(gemm_) + next.begin * down + channel, next.size(), channels, down);
   }
 
-  void run_strip(Range packed, Channels channels, Index row, bool prefetches_epilogue, float* sums,
+  void run_strip(Range packed, Channels channels, Index row, bool prefetches_epilogue, Real* sums,
                  Index stride) {
     auto multiply = multiply_strip<false>;
     if constexpr (kLanes == 16) multiply = gemm_.has_pairs ? multiply_strip<true> : multiply;
@@ -228,15 +213,15 @@ class BlockedGemm {
     return own;
   }
 
-  void finish(Range packed, Range strip, const float* sums) const {
+  void finish(Range packed, Range strip, const Real* sums) const {
     if (!packs_left_) {
       gemm_.finish(gemm_.context, {strip.begin, strip.end, packed.begin, packed.end}, sums,
                    parts_.stride);
       return;
     }
-    float* transposed = scratch_ + parts_.transposed;
+    Real* transposed = scratch_ + parts_.transposed;
     for (Index column = 0; column < strip.size(); column += kLanes) {
-      const float* lines[kLanes];
+      const Real* lines[kLanes];
       for (int k = 0; k < kLanes; ++k)
         lines[k] = sums + smaller(column + k, strip.size() - 1) * parts_.stride;
       transpose_into(lines, packed.size(), transposed + column, kStrip);
@@ -249,7 +234,7 @@ class BlockedGemm {
   const Blocking& blocking_;
   bool packs_left_;
   BlockedScratch parts_;
-  float* scratch_;
+  Real* scratch_;
   Strip strip_;
 };
 

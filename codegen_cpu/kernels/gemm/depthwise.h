@@ -10,7 +10,7 @@ namespace braze::codegen_cpu::BRAZE_ISA {
 inline constexpr int kMostPixels = 8;
 
 /// Each vector of channels has its taps together.
-inline void pack_depthwise(const Gemm& gemm, Index first, Index end, float* to) {
+inline void pack_depthwise(const Gemm& gemm, Index first, Index end, Real* to) {
   for (; first < end; first += kLanes, to += gemm.taps * kLanes) {
     pack_right(gemm, {0, 1}, {to, first, smaller(kLanes, end - first), 1});
   }
@@ -19,19 +19,19 @@ inline void pack_depthwise(const Gemm& gemm, Index first, Index end, float* to) 
 struct DepthwiseBlock {
   const Gemm& gemm;
   Index first_column, columns;
-  const float* weights;
-  const float* zeros;
+  const Real* weights;
+  const Real* zeros;
   Index stride;  ///< Between the sums of two pixels.
 };
 
 /// `Pixels` pixels of one line of the result. A filter is taken as rows of `Width` adjacent taps,
 /// which move by `Step` from one pixel to the next.
 template <int Width, int Step, int Pixels>
-[[gnu::noinline]] void filter_pixels(const DepthwiseBlock& block, const Row* pixels, float* sums) {
+[[gnu::noinline]] void filter_pixels(const DepthwiseBlock& block, const Row* pixels, Real* sums) {
   constexpr int kInputs = (Pixels - 1) * Step + Width;
   struct FilterRow {
     Index weights;
-    const float* inputs[kInputs];
+    const Real* inputs[kInputs];
   } rows[Windows::kMostTaps / Width];
   const Gemm& gemm = block.gemm;
   std::uint64_t inside = 0;
@@ -44,7 +44,7 @@ template <int Width, int Step, int Pixels>
     for (int k = 0; k < kInputs; ++k) {
       const Index pixel = smaller(k / Step, Pixels - 1);
       const Index own = tap + k - pixel * Step;
-      const float* input =
+      const Real* input =
           pixels[pixel].start + gemm.windows->tap_offsets[own] + block.first_column;
       end->inputs[k] = (pixels[pixel].taps >> own) & 1 ? input : block.zeros;
     }
@@ -83,7 +83,7 @@ template <int Width, int Step, int Pixels>
 
 /// `count` pixels of one line of the result.
 template <int Width, int Step>
-void filter_line(const DepthwiseBlock& block, RowCursor& cursor, Index count, float* sums) {
+void filter_line(const DepthwiseBlock& block, RowCursor& cursor, Index count, Real* sums) {
   while (count > 0) {
     // Tiles of 7 as well as 8 cover most lines without a narrow one.
     const Index even = count % kMostPixels == 0 ? kMostPixels : kMostPixels - 1;
@@ -124,16 +124,16 @@ constexpr Index depthwise_scratch_floats(const Gemm& gemm, const Blocking& block
 }
 
 inline void depthwise(const Gemm& gemm, const Blocking& blocking, const Region& region,
-                      float* scratch) {
-  float* zeros = scratch + gemm.taps * blocking.packed;
-  float* sums = zeros + blocking.packed;
-  __builtin_memset(zeros, 0, blocking.packed * sizeof(float));
+                      Real* scratch) {
+  Real* zeros = scratch + gemm.taps * blocking.packed;
+  Real* sums = zeros + blocking.packed;
+  __builtin_memset(zeros, 0, blocking.packed * sizeof(Real));
   const auto filter = line_filter_for(gemm);
   const Index line = gemm.windows->sizes[Windows::kAxes - 1];
   for (Index column = region.column_begin; column < region.column_end; column += blocking.packed) {
     const Index count = smaller(blocking.packed, region.column_end - column);
     if (gemm.packed == nullptr) pack_depthwise(gemm, column, column + count, scratch);
-    const float* weights = gemm.packed != nullptr ? gemm.packed + column * gemm.taps : scratch;
+    const Real* weights = gemm.packed != nullptr ? packed_of(gemm) + column * gemm.taps : scratch;
     const DepthwiseBlock block{gemm, column, count, weights, zeros, round_up(count, kLanes)};
     RowCursor cursor(gemm, region.row_begin);
     Index left_in_line = line - region.row_begin % line;

@@ -24,12 +24,12 @@ inline Index gemm_scratch_floats(const Gemm& gemm, const Blocking& blocking) {
 }
 
 inline std::size_t gemm_scratch_bytes(const Gemm& gemm, const Blocking& blocking) {
-  return gemm_scratch_floats(gemm, blocking) * sizeof(float);
+  return gemm_scratch_floats(gemm, blocking) * sizeof(Real);
 }
 
 inline void multiply(const Gemm& gemm, const Blocking& blocking, const Region& region,
                      std::byte* scratch) {
-  auto* floats = reinterpret_cast<float*>(scratch);
+  auto* floats = reinterpret_cast<Real*>(scratch);
   switch (blocking.method) {
     case GemmMethod::PackLeft:
     case GemmMethod::PackRight:
@@ -45,7 +45,8 @@ inline void multiply(const Gemm& gemm, const Blocking& blocking, const Region& r
   }
 }
 
-inline void pack_panel(const Gemm& gemm, const Blocking& blocking, Index column, float* packed) {
+inline void pack_panel(const Gemm& gemm, const Blocking& blocking, Index column, void* to) {
+  auto* packed = static_cast<Real*>(to);
   const Panel panel = panel_at(column, gemm.columns, packed + column * gemm.taps * gemm.channels);
   switch (blocking.method) {
     case GemmMethod::Depthwise:

@@ -9,16 +9,16 @@
 namespace braze::codegen_cpu::BRAZE_ISA {
 
 /// Wide tiles have few lines, which matters when lines are a multiple of 4 KiB apart.
-inline constexpr int kPanelVectors = kLanes == 16 ? 4 : kLanes == 8 ? 3 : 2;
+inline constexpr int kPanelVectors = bz::kAvx512 ? 4 : bz::kAvx2 ? 3 : 8 / sizeof(Real);
 inline constexpr Index kPanelLanes = kPanelVectors * kLanes;
 /// A multiple of kLanes and of every tile's lines.
-inline constexpr Index kStrip = kLanes == 16 ? 48 : 24;
+inline constexpr Index kStrip = bz::kAvx512 ? 48 : 24;
 inline constexpr int kInterleaved = 4;
 inline constexpr Index kUnrolledSteps = 2 * kStepsPerFetch;
 
 /// As many as keep the sums and operands in registers.
 constexpr int tile_lines(int vectors) {
-  return static_cast<int>(smaller(kPanelVectors * (kLanes == 16 ? 6 : 4) / vectors, 8));
+  return static_cast<int>(smaller(kPanelVectors * (bz::kAvx512 ? 6 : 4) / vectors, 8));
 }
 
 /// How often `lines` lines of `depth` scalars, times `lanes` lanes of panels, stop to fetch.
@@ -27,7 +27,7 @@ constexpr Index fetch_stops(Index lines, Index lanes, Index depth) {
 }
 
 /// The panel that starts at `first`, of those that end at `end`.
-BZ_INLINE Panel panel_at(Index first, Index end, float* data) {
+BZ_INLINE Panel panel_at(Index first, Index end, Real* data) {
   const Index count = smaller(kPanelLanes, end - first);
   return {data, first, count, round_up(count, kLanes) / kLanes};
 }
@@ -45,7 +45,7 @@ struct Strip {
   Segments whole;              ///< For lines without padding.
   Segments by_tap;             ///< For the others, whose padding is read from `zeros`.
   std::uint64_t all_taps = 0;  ///< 0 if no line has padding.
-  const float* zeros = nullptr;
+  const Real* zeros = nullptr;
   bool is_interleaved = false;  ///< Each kInterleaved lines take turns in memory.
   Prefetcher next_weights;
   Prefetcher next_lines;  ///< Gets every second stop.
@@ -53,14 +53,14 @@ struct Strip {
 
 /// Where the results of a strip go, a row for each line.
 struct Sums {
-  float* data;
+  Real* data;
   Index stride;
   bool add;
   EpilogueOperands epilogue_operands = {};  ///< From the first of these results on.
 };
 
 /// The sums of a few lines times a panel, in registers. The scalars of a line are `Step` apart.
-/// With `Pairs`, each float holds two bfloat16. Only the one instruction needs AVX512-BF16.
+/// With `Pairs`, each float holds two bfloat16. 
 template <int Lines, int Vectors, int Step, bool Pairs>
 class Tile {
  public:
@@ -71,7 +71,7 @@ class Tile {
 
   /// Takes in `length` scalars of each line, and moves `panel` past as many rows.
   template <class Fetch>
-  BZ_INLINE void add_run(const float* const (&lines)[Lines], Index length, const float*& panel,
+  BZ_INLINE void add_run(const Real* const (&lines)[Lines], Index length, const Real*& panel,
                          const Fetch& fetch_some) {
     Index k = 0;
     for (const Index whole = (length & -kUnrolledSteps) * Step; k < whole;
@@ -86,7 +86,7 @@ class Tile {
     for (; k < length * Step; k += Step) step(lines, k, panel);
   }
 
-  BZ_INLINE void write(float* to, Index stride, bool add) {
+  BZ_INLINE void write(Real* to, Index stride, bool add) {
     const auto place = [&](int k) { return to + k / Vectors * stride + k % Vectors * kLanes; };
     if (add) {
       BRAZE_UNROLL
@@ -97,7 +97,7 @@ class Tile {
   }
 
  private:
-  BZ_INLINE void step(const float* const (&lines)[Lines], Index k, const float*& panel) {
+  BZ_INLINE void step(const Real* const (&lines)[Lines], Index k, const Real*& panel) {
     Floats packed[Vectors];
     BRAZE_UNROLL
     for (int v = 0; v < Vectors; ++v) packed[v] = load(panel + v * kLanes);
@@ -108,7 +108,7 @@ class Tile {
       BRAZE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         if constexpr (Pairs) {
-          asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sums_[line][v]) : "v"(scalar), "v"(packed[v]));
+          accumulate_pairs(sums_[line][v], scalar, packed[v]);
         } else {
           accumulate(sums_[line][v], scalar, packed[v]);
         }
@@ -121,9 +121,9 @@ class Tile {
 
 /// `tiles` tiles of `Lines` lines, from line `first` on. `Plain` lines are one run with no padding.
 template <int Lines, int Vectors, bool Pairs, bool Plain, int Step = 1>
-[[gnu::noinline]] void multiply_tiles(Strip& strip, Index first, Index tiles, const float* panel,
+[[gnu::noinline]] void multiply_tiles(Strip& strip, Index first, Index tiles, const Real* panel,
                                       const Sums& sums) {
-  float* to = sums.data + first * sums.stride;
+  Real* to = sums.data + first * sums.stride;
   for (const Row* lines = strip.lines + first; tiles > 0; --tiles, lines += Lines) {
     std::uint64_t padding = 0;
     BRAZE_UNROLL
@@ -134,10 +134,10 @@ template <int Lines, int Vectors, bool Pairs, bool Plain, int Step = 1>
         sums.epilogue_operands, lines - strip.lines,
         segments.count * (segments.length / kUnrolledSteps));
     Tile<Lines, Vectors, Step, Pairs> tile;
-    const float* rows = panel;
+    const Real* rows = panel;
     Index segment = 0;
     do {
-      const float* from[Lines];
+      const Real* from[Lines];
       BRAZE_UNROLL
       for (int line = 0; line < Lines; ++line)
         from[line] = lines[line].start + segments.offsets[segment];
@@ -159,7 +159,7 @@ template <int Lines, int Vectors, bool Pairs, bool Plain, int Step = 1>
 }
 
 template <bool Pairs>
-void multiply_strip(Strip& strip, const float* panel, Index vectors, const Sums& sums) {
+void multiply_strip(Strip& strip, const Real* panel, Index vectors, const Sums& sums) {
   with_constant<kPanelVectors>(vectors, [&]<int Vectors>() {
     constexpr int kLines = tile_lines(Vectors);
     const Index tiles = strip.count / kLines;

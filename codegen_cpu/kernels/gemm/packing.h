@@ -9,7 +9,7 @@
 namespace braze::codegen_cpu::BRAZE_ISA {
 
 struct Panel {
-  float* data;
+  Real* data;
   Index first;    ///< The column or row of the result in its first lane.
   Index count;    ///< Of lanes in use.
   Index vectors;  ///< In each of its rows.
@@ -25,7 +25,7 @@ struct Channels {
 
 /// Lane j of the vector at to + k * stride is lines[j][k].
 template <class T>
-[[gnu::noinline]] void transpose_into(const T* const (&lines)[kLanes], Index length, float* to,
+[[gnu::noinline]] void transpose_into(const T* const (&lines)[kLanes], Index length, Real* to,
                                       Index stride) {
   transpose_lines(lines, length, [=](Index k, Floats vector) { store(to + k * stride, vector); });
 }
@@ -52,7 +52,7 @@ void pack_right(const Gemm& gemm, const T* right, Channels channels, const Panel
         lines[k] = corner + smaller(lane + k, panel.count - 1) * gemm.right_column_stride + offset;
       }
     };
-    float* to = panel.data + lane;
+    Real* to = panel.data + lane;
     if (gemm.right_channel_stride == 1) {
       for (Index tap = 0; tap < gemm.taps; ++tap) {
         point_at(tap * gemm.right_tap_stride);
@@ -76,7 +76,7 @@ inline void pack_right(const Gemm& gemm, Channels channels, const Panel& panel) 
 }
 
 /// Rows of the panel are in the order of the right operand's memory.
-inline void pack_left(const Gemm& gemm, Channels channels, const Panel& panel, const float* zeros) {
+inline void pack_left(const Gemm& gemm, Channels channels, const Panel& panel, const Real* zeros) {
   const Index width = panel.width();
   if (const Index stride = gemm.left_channel_stride; stride != 1) {
     for (Index lane = 0; lane < width; lane += kLanes) {
@@ -94,7 +94,7 @@ inline void pack_left(const Gemm& gemm, Channels channels, const Panel& panel, c
     for (int k = 0; k < kLanes; ++k) rows[k] = lane + k < panel.count ? cursor.next() : Row{};
     for (Index tap = 0; tap < gemm.taps; ++tap) {
       const Index offset = tap_offset(gemm, tap) + channels.first;
-      const float* lines[kLanes];
+      const Real* lines[kLanes];
       for (int k = 0; k < kLanes; ++k) {
         lines[k] = (rows[k].taps >> tap) & 1 ? rows[k].start + offset : zeros;
       }

@@ -55,7 +55,7 @@ class Prefetcher {
 
  private:
   static constexpr Index kParts = 4;
-  static constexpr Index kLineBytes = kLineFloats * sizeof(float);
+  static constexpr Index kLineBytes = kLineFloats * sizeof(Real);
   static constexpr Index kPageBytes = 4096;
 
   Index wait_ = 0;  ///< Calls until the next fetch. From 0 it never gets there.

@@ -11,7 +11,7 @@ struct RowOf {
   const T* start;
   std::uint64_t taps;  ///< A bit for each tap that is not padding.
 };
-using Row = RowOf<float>;
+using Row = RowOf<Real>;
 
 /// Walks the rows of the left operand without dividing.
 template <class T>
@@ -64,13 +64,17 @@ class CursorOf {
   Index at_[Windows::kAxes] = {};
   RowOf<T> line_ = {};
 };
-using RowCursor = CursorOf<float>;
+using RowCursor = CursorOf<Real>;
 
-BZ_INLINE const float* left_of(const Gemm& gemm) { return static_cast<const float*>(gemm.left); }
+BZ_INLINE const Real* left_of(const Gemm& gemm) { return static_cast<const Real*>(gemm.left); }
+BZ_INLINE const Real* packed_of(const Gemm& gemm) { return static_cast<const Real*>(gemm.packed); }
 
 /// Calls `action` with the right operand's address, as a pointer to the type of its elements.
 template <class Action>
 BZ_INLINE decltype(auto) with_right(const Gemm& gemm, const Action& action) {
+  #ifdef BRAZE_FLOAT64
+  return action(static_cast<const Real*>(gemm.right));
+#else
   switch (gemm.right_format) {
 #define BRAZE_WEIGHT_FORMAT(enumerator, name, dtype, bits, group, scales, Element) \
   case graph::WeightFormat::enumerator:                                            \
@@ -78,6 +82,7 @@ BZ_INLINE decltype(auto) with_right(const Gemm& gemm, const Action& action) {
 #include "graph/ir/weight_formats.def"
   }
   __builtin_unreachable();
+#endif
 }
 
 BZ_INLINE Index tap_offset(const Gemm& gemm, Index tap) {
@@ -86,6 +91,6 @@ BZ_INLINE Index tap_offset(const Gemm& gemm, Index tap) {
 
 BZ_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-inline constexpr Index kLineFloats = 16;
+inline constexpr Index kLineFloats = 64 / sizeof(Real);
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

@@ -10,10 +10,10 @@ namespace braze::codegen_cpu::BRAZE_ISA {
 /// Columns that are read side by side lie far apart, so that each is part of a long run of memory.
 /// Hardware prefetchers follow those better than software can.
 template <int Rows, class T>
-void dot_products(const Gemm& gemm, const T* all_right, const Region& region, float* sums,
+void dot_products(const Gemm& gemm, const T* all_right, const Region& region, Real* sums,
                   Index stride) {
-  constexpr int kRuns = Rows * 4 <= (kLanes == 16 ? 16 : 8) ? 4 : 2;
-  const float* left = left_of(gemm) + region.row_begin * gemm.left_row_stride;
+  constexpr int kRuns = Rows * 4 <= (bz::kAvx512 ? 16 : 8) ? 4 : 2;
+  const Real* left = left_of(gemm) + region.row_begin * gemm.left_row_stride;
   const T* right = all_right + region.column_begin * gemm.right_column_stride;
   const Index length = gemm.channels;
   const Index width = region.column_end - region.column_begin;
@@ -48,10 +48,10 @@ void dot_products(const Gemm& gemm, const T* all_right, const Region& region, fl
 }
 
 template <int Rows, class T>
-void scaled_rows(const Gemm& gemm, const T* all_right, const Region& region, float* sums,
+void scaled_rows(const Gemm& gemm, const T* all_right, const Region& region, Real* sums,
                  Index stride) {
   constexpr Index kTogether = 8;
-  const float* left = left_of(gemm) + region.row_begin * gemm.left_row_stride;
+  const Real* left = left_of(gemm) + region.row_begin * gemm.left_row_stride;
   const Index width = region.column_end - region.column_begin;
   const Index down = gemm.right_channel_stride;
   for (Index first = 0; first < gemm.channels; first += kTogether) {
@@ -70,14 +70,14 @@ void scaled_rows(const Gemm& gemm, const T* all_right, const Region& region, flo
       }
       BRAZE_UNROLL
       for (int row = 0; row < Rows; ++row) {
-        float* to = sums + row * stride + column;
+        Real* to = sums + row * stride + column;
         store(to, first > 0 ? load(to) + tile[row] : tile[row]);
       }
     }
   }
 }
 
-inline void stream_gemm(const Gemm& gemm, const Blocking& blocking, Region region, float* sums) {
+inline void stream_gemm(const Gemm& gemm, const Blocking& blocking, Region region, Real* sums) {
   const Index end = region.column_end;
   for (; region.column_begin < end; region.column_begin += blocking.packed) {
     region.column_end = smaller(region.column_begin + blocking.packed, end);

@@ -26,17 +26,17 @@ class WinogradGemm {
   };
 
   /// A panel has a row for each point and channel.
-  static void pack(const Gemm& gemm, Index column, float* packed) {
+  static void pack(const Gemm& gemm, Index column, Real* packed) {
     constexpr Index kChannels = 16;
     const Panel panel = panel_at(column, gemm.columns, packed + column * kPoints * gemm.channels);
     const Index width = panel.width();
     const Index point_stride = gemm.channels * width;
-    alignas(Floats) float taps[9 * kChannels * kPanelLanes];
+    alignas(Floats) Real taps[9 * kChannels * kPanelLanes];
     for (Index first = 0; first < gemm.channels; first += kChannels) {
       const Index count = smaller(kChannels, gemm.channels - first);
       pack_right(gemm, {first, count}, {taps, panel.first, panel.count, panel.vectors});
       for (Index at = 0; at < count * width; at += kLanes) {
-        float* to = panel.data + first * width + at;
+        Real* to = panel.data + first * width + at;
         transform_square<3, kSpan, Winograd<Side>::filter>(
             [&](int y, int x) { return load(taps + (y * 3 + x) * count * width + at); },
             [&](int y, int x, Floats value) { store(to + (y * kSpan + x) * point_stride, value); });
@@ -48,12 +48,12 @@ class WinogradGemm {
   static MemoryRuns first_weights(const Gemm& gemm, const Region& region) {
     const Panel panel = panel_at(region.column_begin, region.column_end, nullptr);
     const Index size = gemm.channels * panel.width();
-    return runs_of(gemm.packed + panel.first * kPoints * gemm.channels, 1, size, size);
+    return runs_of(packed_of(gemm) + panel.first * kPoints * gemm.channels, 1, size, size);
   }
 
-  WinogradGemm(const Gemm& gemm, const Blocking& blocking, float* scratch)
+  WinogradGemm(const Gemm& gemm, const Blocking& blocking, Real* scratch)
       : gemm_(gemm), blocking_(blocking), parts_(gemm, blocking), scratch_(scratch) {
-    __builtin_memset(scratch + parts_.zeros, 0, parts_.tile_stride * sizeof(float));
+    __builtin_memset(scratch + parts_.zeros, 0, parts_.tile_stride * sizeof(Real));
     for (Index k = 0; k < blocking.streamed; ++k) {
       strip_.lines[k] = {scratch + k * parts_.tile_stride, ~0ULL};
     }
@@ -85,12 +85,12 @@ class WinogradGemm {
   static constexpr Blocking kDirect{GemmMethod::PackRight, 64, kPanelLanes, kStrip};
 
   void transform_input(const Row& tile, Index position) const {
-    const float* from[kPoints];
+    const Real* from[kPoints];
     for (int k = 0; k < kPoints; ++k) {
       from[k] =
           (tile.taps >> k) & 1 ? tile.start + gemm_.tiles->tap_offsets[k] : scratch_ + parts_.zeros;
     }
-    float* to = scratch_ + position * parts_.tile_stride;
+    Real* to = scratch_ + position * parts_.tile_stride;
     const Index stride = parts_.point_stride;
     const auto transform = [&](Index at, Index lanes) __attribute__((always_inline)) {
       transform_square<kSpan, kSpan, Winograd<Side>::input>(
@@ -105,7 +105,7 @@ class WinogradGemm {
 
   void multiply(const Panel& panel, const MemoryRuns& following) {
     const Index size = gemm_.channels * panel.width();
-    const float* weights = gemm_.packed + panel.first * kPoints * gemm_.channels;
+    const Real* weights = packed_of(gemm_) + panel.first * kPoints * gemm_.channels;
     const Index stops = fetch_stops(strip_.count, panel.count, gemm_.channels);
     for (int point = 0; point < kPoints; ++point, weights += size) {
       strip_.next_weights = {
@@ -117,8 +117,8 @@ class WinogradGemm {
   }
 
   /// Puts the pixels of tile `tile` of the strip at `to`, and returns whether all are finite.
-  bool transform_result(Index tile, const Panel& panel, float* to) const {
-    const float* sums = scratch_ + parts_.sums + tile * kPanelLanes;
+  bool transform_result(Index tile, const Panel& panel, Real* to) const {
+    const Real* sums = scratch_ + parts_.sums + tile * kPanelLanes;
     Floats total{};
     for (Index lane = 0; lane < panel.count; lane += kLanes) {
       transform_square<kSpan, Side, Winograd<Side>::result>(
@@ -135,7 +135,7 @@ class WinogradGemm {
   void finish(Index first, const Panel& panel) const {
     const Index* tiles = gemm_.tiles->sizes + 1;
     const Index* pixels = gemm_.windows->sizes + 1;
-    float* results = scratch_ + parts_.pixels;
+    Real* results = scratch_ + parts_.pixels;
     for (Index done = 0; done < strip_.count;) {
       const Index line = (first + done) / tiles[1];
       const Index left = (first + done) % tiles[1] * Side;
@@ -176,7 +176,7 @@ class WinogradGemm {
   const Gemm& gemm_;
   const Blocking& blocking_;
   Parts parts_;
-  float* scratch_;
+  Real* scratch_;
   Strip strip_;
 };
 

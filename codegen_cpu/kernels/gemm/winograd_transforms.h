@@ -36,12 +36,12 @@ struct Winograd<2> {
 /// At 0, a, -a, b, -b and infinity. A pair on each side of 1 keeps the rounding errors small.
 template <>
 struct Winograd<4> {
-  static constexpr float kA = 0.625F;
-  static constexpr float kB = 1.5F;
-  static constexpr float kAA = kA * kA;
-  static constexpr float kBB = kB * kB;
+  static constexpr Real kA = 0.625F;
+  static constexpr Real kB = 1.5F;
+  static constexpr Real kAA = kA * kA;
+  static constexpr Real kBB = kB * kB;
 
-  BZ_INLINE static Floats plus(Floats x, float factor, Floats y) {
+  BZ_INLINE static Floats plus(Floats x, Real factor, Floats y) {
     return multiply_add(splat(factor), y, x);
   }
 
@@ -59,8 +59,8 @@ struct Winograd<4> {
   }
 
   BZ_INLINE static void filter(const Floats (&g)[3], Floats (&to)[6]) {
-    const auto at = [&](float point, float other_squared) {
-      const float squared = point * point;
+    const auto at = [&](Real point, Real other_squared) {
+      const Real squared = point * point;
       return plus(plus(g[0], squared, g[2]), point, g[1]) /
              (2 * squared * (squared - other_squared));
     };

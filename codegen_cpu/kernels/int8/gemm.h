@@ -16,12 +16,12 @@ BZ_INLINE Index packed_offset(const Gemm& gemm, Index column) {
   return column * (words_of(gemm) + 1);
 }
 BZ_INLINE const Word* packed_panel(const Gemm& gemm, Index column) {
-  return reinterpret_cast<const Word*>(gemm.packed) + packed_offset(gemm, column);
+  return static_cast<const Word*>(gemm.packed) + packed_offset(gemm, column);
 }
 
 inline void prepack_integers(const Gemm& gemm, const Blocking& /*blocking*/, Index column,
-                             float* packed) {
-  Word* panel = reinterpret_cast<Word*>(packed) + packed_offset(gemm, column);
+                             void* packed) {
+  Word* panel = static_cast<Word*>(packed) + packed_offset(gemm, column);
   pack_integer_panel(gemm, column, panel);
   const Index count = words_of(gemm) * kIntegerPanel;
   const auto* bytes = reinterpret_cast<const std::int8_t*>(panel);
@@ -221,7 +221,7 @@ class IntegerGemm {
                                 Index{gemm_.right_zeros[column]} * scratch_[parts_.totals + row]);
       }
     }
-    gemm_.finish(gemm_.context, block, reinterpret_cast<const float*>(sums), stride);
+    gemm_.finish(gemm_.context, block, sums, stride);
   }
 
   const Gemm& gemm_;

@@ -49,10 +49,10 @@ std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t step
 }
 
 /// A block of panels gets a quarter of the second-level cache, as the next is fetched meanwhile.
-std::int64_t block_floats() {
+std::int64_t block_elements(int bytes) {
   static const std::int64_t kCache =
       std::max<std::int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 18);
-  return kCache / 4 / static_cast<std::int64_t>(sizeof(float));
+  return kCache / 4 / bytes;
 }
 
 /// The blocking and the cost of one thread's region.
@@ -69,7 +69,8 @@ class RegionModel {
       : gemm_(problem.gemm),
         kernel_(kernel),
         algorithm_(algorithm),
-        depth_(gemm_.channels * gemm_.taps) {}
+        depth_(gemm_.channels * gemm_.taps),
+        block_(block_elements(problem.result_bytes())) {}
 
   [[nodiscard]] Priced operator()(std::int64_t rows, std::int64_t columns) const {
     if (algorithm_.method == PackRight) return blocked(columns, rows);
@@ -92,16 +93,16 @@ class RegionModel {
 
   [[nodiscard]] Blocking blocking_for(std::int64_t packed, std::int64_t streamed) const {
     const std::int64_t deepest = std::min(copies_strips() ? kDeepestCopiedStrip : kDeepestBlock,
-                                          block_floats() / kernel_.panel);
+                                          block_ / kernel_.panel);
     const std::int64_t channels =
         std::min(even_piece(gemm_.channels, deepest / gemm_.taps, kChannelGranule), gemm_.channels);
     const std::int64_t share = algorithm_.method == PackLeft || copies_strips() ? 3 : 1;
-    const std::int64_t room = share * block_floats();
+    const std::int64_t room = share * block_;
     const std::int64_t width =
         even_piece(packed, std::min(room / (channels * gemm_.taps), kWidestBlock), kernel_.panel);
     // Sums outlive a block of channels, so they have to fit in the cache as well.
     std::int64_t lines =
-        channels < gemm_.channels ? (copies_strips() ? room : block_floats()) / width : streamed;
+        channels < gemm_.channels ? (copies_strips() ? room : block_) / width : streamed;
     if (width < packed) lines = std::min(lines, std::max(kStreamedFloats / depth_, kManyRows));
     return {algorithm_.method, channels, width,
             even_piece(streamed, lines + kernel_.strip - 1, kernel_.strip)};
@@ -168,6 +169,7 @@ class RegionModel {
   const GemmKernel& kernel_;
   GemmAlgorithm algorithm_;
   std::int64_t depth_;
+  std::int64_t block_;
 };
 
 std::vector<GemmAlgorithm> possible_algorithms(const GemmProblem& problem, Prepacking prepacking) {
@@ -175,6 +177,7 @@ std::vector<GemmAlgorithm> possible_algorithms(const GemmProblem& problem, Prepa
   const bool once = prepacking == Prepacking::Once;
   if (problem.is_integer) return {{Integer, once}};
   if (problem.is_depthwise) return {{Depthwise, once}};
+  if (gemm.depth_windows != nullptr) return {{PackRight, false}};
   const bool columns_are_contiguous = gemm.right_channel_stride == 1 || gemm.taps > 1;
   if (problem.rows <= GemmKernel::kMostStreamingRows && gemm.windows == nullptr &&
       gemm.left_channel_stride == 1 && !gemm.has_pairs) {

@@ -53,7 +53,7 @@ void merge_axis(Layout& layout, int axis) {
 
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa) {
   const Kernels& kernels = kernels_for(isa);
-  if (!call.is_integer()) return kernels.gemm;
+  if (!call.is_integer()) return call.is_float64() ? *kernels.gemm_float64 : kernels.gemm;
   return host_has_amx(isa)    ? kernels.int8_amx
          : host_has_vnni(isa) ? kernels.int8_vnni
                               : kernels.int8;
@@ -76,7 +76,7 @@ bool has_gemm_kernel(const GemmCall& call, Isa isa) {
       !(call.has_pairs() && host_has_fast_bf16(isa) && lies_in_pairs(call.left, 1) &&
         lies_in_pairs(call.right, call.conv ? 1 : 0)))
     return false;
-  return !call.conv || has_conv_kernel(*call.conv, call.right.type.shape, isa);
+  return !call.conv || call.is_weight_gradient || has_conv_kernel(*call.conv, call.right.type.shape, isa);
 }
 
 int tile_side(GemmMethod method) {
@@ -86,14 +86,16 @@ int tile_side(GemmMethod method) {
 
 GemmProblem::GemmProblem(const GemmCall& call, std::span<const std::int64_t> symbols)
     : operands{{call.left, symbols}, {call.right, symbols}, {call.out, symbols}},
-      is_conv(call.conv),
+      is_conv(call.conv && !call.is_weight_gradient),
       is_integer(call.is_integer()),
       conv_(call.conv.value_or(node::Conv())) {
   if (operands.out.empty()) return;
   if (call.right_zeros) right_zeros_.emplace(*call.right_zeros, symbols);
   gemm.right_format = call.weights;
   gemm.left_fill = static_cast<std::uint8_t>(conv_.fill);
-  if (is_conv) {
+  if (call.is_weight_gradient) {
+    describe_weight_gradient();
+  } else if (is_conv) {
     describe_conv(has_taps_innermost(call.right));
   } else {
     describe_matmul();
@@ -170,6 +172,19 @@ void GemmProblem::describe_conv(bool taps_innermost) {
   }
 }
 
+void GemmProblem::describe_weight_gradient() {
+  auto& [image, gradient, out] = operands;
+  gemm.columns = gemm.right_channel_stride = out.sizes[0];
+  rows = out.element_count() / gemm.columns;
+  gemm.taps = gemm.right_column_stride = 1;
+  gemm.channels = gradient.element_count() / gemm.columns;
+  gemm.image_channels = image.sizes[1];
+  gemm.depth_windows = describe_windows(pixels_, spatial(gradient), spatial(out), conv_.stride);
+  // From here on it is a matmul with no batch.
+  out.sizes = {rows, gemm.columns};
+  out.strides = {gemm.columns, 1};
+}
+
 const Windows* GemmProblem::describe_windows(OwnedWindows& owned,
                                              std::span<const std::int64_t> counts,
                                              std::span<const std::int64_t> taps,
@@ -215,7 +230,8 @@ std::int64_t GemmProblem::packed_floats(GemmMethod method, std::int64_t lanes) c
   const std::int64_t span = tile_side(method) + 2;
   const std::int64_t columns = divide_up(gemm.columns, lanes) * lanes;
   if (is_integer) return columns * (divide_up(gemm.channels * gemm.taps, 4) + 1);
-  return columns * gemm.channels * (tile_side(method) > 0 ? span * span : gemm.taps);
+  return columns * gemm.channels * (tile_side(method) > 0 ? span * span : gemm.taps) *
+         (result_bytes() / 4);
 }
 
 void GemmProblem::prepare_for(GemmMethod method) {

@@ -17,7 +17,11 @@ struct GemmCall {
   TensorRef left, right, out;
   std::optional<TensorRef> right_zeros = {};
   WeightFormat weights = WeightFormat::F32;
+  /// It is a ConvWeightGradient of one group: `left` is the image, and `right` the gradient, both
+  /// channels-last. In `out`, the taps vary slowest and the filters fastest.
+  bool is_weight_gradient = false;
 
+  [[nodiscard]] bool is_float64() const { return out.type.dtype == DType::F64; }
   [[nodiscard]] bool has_pairs() const { return left.type.dtype == DType::BF16; }
   [[nodiscard]] bool is_integer() const { return out.type.dtype == DType::I32; }
 };
@@ -44,12 +48,13 @@ class GemmProblem {
 
   /// What the rows of a region count: those of the result, or Winograd's tiles.
   [[nodiscard]] std::int64_t rows_for(GemmMethod method) const;
-  /// The floats that one batch's right operand is packed into.
+  /// The floats that one batch's right operand is packed into. A double counts as two.
   [[nodiscard]] std::int64_t packed_floats(GemmMethod method, std::int64_t lanes) const;
   /// The batches of a matmul share a packed operand, and the groups of a convolution do not.
   [[nodiscard]] std::int64_t all_packed_floats(GemmMethod method, std::int64_t lanes) const {
     return packed_floats(method, lanes) * (is_conv ? batches : 1);
   }
+  [[nodiscard]] int result_bytes() const { return byte_size(operands.out.dtype); }
   [[nodiscard]] bool may_spread_error() const { return conv_.may_spread_error; }
   /// Sets `gemm.tiles` if the method needs them.
   void prepare_for(GemmMethod method);
@@ -87,6 +92,7 @@ class GemmProblem {
   void count_in_pairs();
   void describe_matmul();
   void describe_conv(bool taps_innermost);
+  void describe_weight_gradient();
   const Windows* describe_windows(OwnedWindows& owned, std::span<const std::int64_t> counts,
                                   std::span<const std::int64_t> taps,
                                   std::span<const std::int64_t> steps) const;

@@ -10,7 +10,7 @@ namespace {
 
 Prepacking prepacking_for(const GemmCall& call, const Program& program) {
   const TensorRef& right = call.right;
-  if (right.offset.uses(AtomKind::Symbol)) return Prepacking::Never;
+  if (call.is_weight_gradient || right.offset.uses(AtomKind::Symbol)) return Prepacking::Never;
   const std::size_t batch_rank = call.conv ? 0 : right.strides.size() - 2;
   for (std::size_t axis = 0; axis < right.strides.size(); ++axis) {
     const Expr& extent = right.type.shape[axis];
@@ -26,6 +26,7 @@ std::string description_of(const GemmCall& call, Prepacking prepacking) {
   std::string text =
       graph::to_string(call.conv ? NodeKind(*call.conv) : node::Matmul{call.weights});
   if (call.right_zeros) text += " with zeros";
+  if (call.is_weight_gradient) text += " for " + to_string(call.out.type);
   for (const TensorRef* tensor : {&call.left, &call.right}) {
     text += fmt::format(" {} {}", to_string(tensor->type), to_string(tensor->strides));
   }
@@ -34,6 +35,7 @@ std::string description_of(const GemmCall& call, Prepacking prepacking) {
 }
 
 std::string operands_of(const GemmCall& call, Isa isa) {
+  if (call.is_weight_gradient) return "; the weight's gradient, from windows where they lie";
   if (call.has_pairs()) return "; bfloat16 with AVX512-BF16";
   if (call.is_integer() && host_has_amx(isa)) return "; int8 with VNNI and AMX";
   if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
@@ -46,8 +48,10 @@ std::string operands_of(const GemmCall& call, Isa isa) {
 
 std::optional<GemmCall> as_gemm(const Call& call) {
   const auto* conv = std::get_if<node::Conv>(&call.callee);
-  if (!is_gemm(call.callee)) return std::nullopt;
   const std::vector<TensorRef>& in = call.arguments;
+  if (const auto* gradient = std::get_if<node::ConvWeightGradient>(&call.callee))
+    return GemmCall{gradient->conv, in[0], in[1], call.results[0], {}, WeightFormat::F32, true};
+  if (!is_gemm(call.callee)) return std::nullopt;
   return GemmCall{conv != nullptr ? std::optional(*conv) : std::nullopt,
                   in[0],
                   in[1],
@@ -74,6 +78,7 @@ const Selection& GemmSelector::select(const GemmCall& call, const Program& progr
 Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_t> hints,
                                Prepacking prepacking, const std::string& description) const {
   if (!has_gemm_kernel(call, isa_)) {
+    ensure(!call.is_float64(), "no kernel does this convolution in float64");
     return {.is_ours = false,
             .reason = call.conv ? "oneDNN, as braze has no kernel for these settings"
                                 : "oneDNN, for the processor's 16-bit instructions"};
@@ -84,8 +89,8 @@ Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_
                                        problem.gemm.channels * problem.gemm.taps);
   const std::vector<GemmAlgorithm> algorithms =
       rank_algorithms(problem, gemm_kernel(call, isa_), prepacking);
-  // Narrow operands have one algorithm only.
-  if (!autotune_ || call.weights != WeightFormat::F32) {
+  // Narrow operands and a weight's gradient have one algorithm only, and oneDNN has no float64.
+  if (!autotune_ || call.weights != WeightFormat::F32 || call.is_weight_gradient || call.is_float64()) {
     return {
         .algorithm = algorithms[0].prepacked ? std::optional(algorithms[0]) : std::nullopt,
         .reason = fmt::format("{}: {}{}", size, describe(algorithms[0]), operands_of(call, isa_))};

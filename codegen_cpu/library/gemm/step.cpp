@@ -13,10 +13,10 @@ constexpr GemmKernel kEmptySums{
     1,
     1,
     1,
-    [](const Gemm& gemm, const Blocking&) { return gemm.columns * sizeof(float); },
+    [](const Gemm& gemm, const Blocking&) { return gemm.columns * sizeof(double); },
     [](const Gemm& gemm, const Blocking&, const Region& region, std::byte* scratch) {
-      std::memset(scratch, 0, gemm.columns * sizeof(float));
-      gemm.finish(gemm.context, region, reinterpret_cast<const float*>(scratch), 0);
+      std::memset(scratch, 0, gemm.columns * sizeof(double));
+      gemm.finish(gemm.context, region, scratch, 0);
     },
     nullptr,
     nullptr};
@@ -78,7 +78,7 @@ class BoundGemm {
     rows_ = prepared_.problem.rows_for(prepared_.choice.blocking.method);
     down_ = divide_up(rows_, prepared_.choice.region_rows);
     across_ = divide_up(prepared_.problem.gemm.columns, prepared_.choice.region_columns);
-    if (!epilogue_)
+    if (!epilogue_ && !call.is_float64())
       epilogue_operands_.push_back(
           {call.out.buffer, call.out.offset.evaluate(symbols), out_columns()});
     for (const RowsInMemory& rows :
@@ -130,8 +130,8 @@ class BoundGemm {
       gemm.context = &destination;
       if (!epilogue_ && gemm.columns % prepared_.kernel.lanes == 0) {
         gemm.out_stride = out_columns();
-        gemm.out = problem.operands.out.data(frame) + destination.first_column +
-                   destination.first_row * gemm.out_stride;
+        gemm.out = problem.operands.out.address(
+            frame, destination.first_column + destination.first_row * gemm.out_stride);
       }
       for (const auto& [buffer, offset, stride] : epilogue_operands_) {
         const int k = gemm.epilogue_operands.count++;
@@ -195,7 +195,7 @@ class BoundGemm {
     return problem.is_conv ? problem.operands.out.sizes[1] : problem.gemm.columns;
   }
 
-  static void finish(const void* context, const Region& in_batch, const float* values,
+  static void finish(const void* context, const Region& in_batch, const void* values,
                      std::int64_t stride) {
     const auto& [step, frame, first_row, first_column] = *static_cast<const Destination*>(context);
     const Region region{first_row + in_batch.row_begin, first_row + in_batch.row_end,
@@ -206,10 +206,14 @@ class BoundGemm {
       return;
     }
     const std::int64_t columns = step.out_columns();
-    float* out = step.prepared_.problem.operands.out.data(frame) + region.column_begin;
-    for (std::int64_t row = region.row_begin; row < region.row_end; ++row, values += stride) {
-      std::memcpy(out + (row * columns), values,
-                  (region.column_end - region.column_begin) * sizeof(float));
+    const GemmProblem& problem = step.prepared_.problem;
+    const std::int64_t bytes = problem.result_bytes();
+    const auto* from = static_cast<const std::byte*>(values);
+    auto* to = static_cast<std::byte*>(
+        problem.operands.out.address(frame, region.row_begin * columns + region.column_begin));
+    for (std::int64_t k = 0; k < region.row_end - region.row_begin; ++k) {
+      std::memcpy(to + k * columns * bytes, from + k * stride * bytes,
+                  (region.column_end - region.column_begin) * bytes);
     }
   }
 

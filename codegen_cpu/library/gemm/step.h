@@ -19,7 +19,7 @@ struct RowsInMemory {
 /// Generated code that takes a region of a GEMM's result, whose rows count across batches.
 struct Epilogue {
   using Function = void(void* const* buffers, const int* ids, const std::int64_t* symbols,
-                        const Region* region, const float* values, std::int64_t stride);
+                        const Region* region, const void* values, std::int64_t stride);
 
   std::shared_ptr<const LoadedCode> code;
   Function* function = nullptr;

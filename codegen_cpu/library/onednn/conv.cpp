@@ -15,7 +15,8 @@ using Dims = dnnl::memory::dims;
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 
 /// The weight in oneDNN's axis order: [groups, if several,] outputs, inputs, spatial axes.
-Operand in_onednn_order(Operand weight, const node::Conv& settings) {
+template <class Tensor>
+Tensor in_onednn_order(Tensor weight, const node::Conv& settings) {
   weight.sizes[0] /= settings.groups;
   const std::int64_t group_stride = weight.sizes[0] * weight.strides[0];
   if (settings.transposed) {
@@ -93,10 +94,8 @@ BoundStep bind_conv(const Operand& image, const Operand& given_weight, const Ope
   const onednn::ScopedThreads scope(threads);
   try {
     const dnnl::primitive_desc description = describe_conv(image, weight, out, settings);
-    const bool slow = onednn::is_reference(description);
-    log_at(slow ? LogLevel::Warn : LogLevel::Debug, "library", "convolution of {} by {}: {}{}",
-           to_string(image), to_string(given_weight), description.impl_info_str(),
-           slow ? ", which is slow" : "");
+    log_debug("library", "convolution of {} by {}: {}", to_string(image), to_string(given_weight),
+              description.impl_info_str());
     const onednn::Primitive primitive(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
     const dnnl::memory::desc wanted = description.weights_desc(0);
     const auto packer =
@@ -133,6 +132,16 @@ Step make_conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv
 
 }  // namespace
 
+bool has_fast_conv(std::span<const Layout, 3> image_weight_and_out, const node::Conv& settings) {
+  try {
+    return !onednn::is_reference(describe_conv(image_weight_and_out[0],
+                                               in_onednn_order(image_weight_and_out[1], settings),
+                                               image_weight_and_out[2], settings));
+  } catch (const dnnl::error&) {
+    return false;
+  }
+}
+
 Step conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv settings) {
   return make_conv_step(std::move(image), std::move(weight), std::move(out), std::move(settings),
                         std::nullopt);
@@ -143,7 +152,7 @@ std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const Tensor
                                             std::span<const std::int64_t> hints, BufferId packed) {
   const Operand pixels(image, hints);
   const Operand results(out, hints);
-  const Operand filters = in_onednn_order({weight, hints}, settings);
+  const Operand filters = in_onednn_order(Operand(weight, hints), settings);
   if (pixels.empty() || results.empty() || filters.empty()) return std::nullopt;
   try {
     const dnnl::primitive_desc description = describe_conv(pixels, filters, results, settings);

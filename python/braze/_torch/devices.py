@@ -79,9 +79,9 @@ def is_on_host_numbers(node: Node, device: torch.device) -> bool:
     return bool(around) and all(tensor.is_cpu and tensor.dim() == 0 for tensor in around)
 
 
-def why_out_of_reach(node: Node, device: torch.device) -> str | None:
+def why_out_of_reach(node: Node, device: torch.device, takes_complex: bool = False) -> str | None:
     """Why kernels on `device` cannot do this node. They can read a number from the CPU."""
-    if reason := nodes.why_opaque(node):
+    if reason := nodes.why_opaque(node, takes_complex):
         return reason
     if device != CPU and (
         any(tensor.is_cpu for tensor in nodes.tensors_of(node))

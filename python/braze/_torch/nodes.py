@@ -102,8 +102,9 @@ def tensors_around(node: Node) -> list[torch.Tensor]:
     return [tensor for near in (*node.all_input_nodes, node) for tensor in tensors_of(near)]
 
 
-def why_opaque(node: Node) -> str | None:
-    return next(filter(None, map(tensors.why_opaque, tensors_around(node))), None)
+def why_opaque(node: Node, takes_complex: bool = False) -> str | None:
+    reasons = (tensors.why_opaque(tensor, takes_complex) for tensor in tensors_around(node))
+    return next(filter(None, reasons), None)
 
 
 def original(node: Node) -> Node:

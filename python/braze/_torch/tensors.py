@@ -25,6 +25,8 @@ DTYPES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
+# The core holds a tensor of these dtypes as two real ones.
+COMPLEX_DTYPES = (torch.complex64, torch.complex128)
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 _CPU = torch.device("cpu")
@@ -35,9 +37,9 @@ def is_strided(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
 
 
-def why_opaque(tensor: torch.Tensor) -> str | None:
+def why_opaque(tensor: torch.Tensor, takes_complex: bool = False) -> str | None:
     """Why only PyTorch can compute with this tensor, if that is so."""
-    if tensor.dtype not in DTYPES:
+    if tensor.dtype not in DTYPES and not (takes_complex and tensor.dtype in COMPLEX_DTYPES):
         return f"braze has no {tensor.dtype}"
     return None if is_strided(tensor) else "braze has no sparse or nested tensors"
 
@@ -46,6 +48,14 @@ def is_lazy(tensor: torch.Tensor) -> bool:
     """Whether the tensor's memory does not hold its values."""
     return any(test(tensor) for test in _LAZINESS_TESTS)
 
+
+def to_pairs(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj().resolve_neg())
+
+
+def from_pairs(tensor: torch.Tensor) -> torch.Tensor:
+    """Detached, as autograd forbids changes to a result that is a view."""
+    return torch.view_as_complex(tensor).detach()
 
 def conforming_copy(
     tensor: torch.Tensor,

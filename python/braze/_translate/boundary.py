@@ -54,7 +54,10 @@ class Boundary:
             slot = self.slots[node]
             if value.device != self._device:
                 slot = self._script.call(devices.upload, [slot, self._device])
-            self.native[node] = self.read(slot, self._sizes.layout(value), nodes.is_frozen(node))
+            if value.is_complex():
+                slot = self._script.call(tensors.to_pairs, [slot])
+            frozen = nodes.is_frozen(node) and not value.is_complex()
+            self.native[node] = self.read(slot, self._sizes.layout(value), frozen)
         tensor: _core.Tensor = self.native[node]
         return tensor
 
@@ -155,12 +158,16 @@ class Boundary:
         layout = self._writable_layout(node)
         slot = self._script.slot(self._script.open_stage())
         self._builder.call_python("write_tensor", [(slot.index, self.native[node], layout)], False)
-        return slot
+        return self._in_own_dtype(node, slot)
 
     def _output(self, node: Node) -> Slot:
         slot = self._script.slot(EPILOGUE)
         self._builder.output(slot.index, self.native[node], self._writable_layout(node))
-        return slot
+        return self._in_own_dtype(node, slot)
+
+    def _in_own_dtype(self, node: Node, slot: Slot) -> Slot:
+        is_complex = nodes.traced_value(node).is_complex()
+        return self._script.call(tensors.from_pairs, [slot]) if is_complex else slot
 
     def _writable_layout(self, node: Node) -> _core.Layout:
         """Eager's layout, or a row-major one if eager's elements overlap."""
@@ -186,7 +193,7 @@ class Boundary:
     def _covers(self, view: Node, owner: Node) -> bool:
         """Whether `view` is dense and as large as its owner, so that it can stand in for it."""
         value = nodes.traced_value(view)
-        if not isinstance(value, torch.Tensor) or value.is_neg():
+        if not isinstance(value, torch.Tensor) or value.is_neg() or value.is_conj():
             return False
         convert = self._sizes.in_core
         axes = [

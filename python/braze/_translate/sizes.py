@@ -37,6 +37,10 @@ def hint(size: int | torch.SymInt) -> int:
     return private.typical_value(environment, expr, _HINT_FOR_UNKNOWN_SIZES)
 
 
+def _layout(dtype: torch.dtype, shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> _core.Layout:
+    part = dtype.to_real() if dtype.is_complex else dtype
+    return _core.Layout(tensors.DTYPES[part], shape, strides, offset, dtype.is_complex)
+
 class _Formula:
     """A function that can be pickled as its source."""
 
@@ -94,8 +98,8 @@ class Sizes:
         return size if isinstance(size, int) else self._convert(self._expression(size))
 
     def layout(self, tensor: torch.Tensor) -> _core.Layout:
-        return _core.Layout(
-            tensors.DTYPES[tensor.dtype],
+        return _layout(
+            tensor.dtype,
             [self.in_core(size) for size in tensor.shape],
             [self.in_core(stride) for stride in tensor.stride()],
             self.in_core(tensor.storage_offset()),
@@ -104,7 +108,7 @@ class Sizes:
     def row_major_layout(self, tensor: torch.Tensor) -> _core.Layout:
         shape = [self.in_core(size) for size in tensor.shape]
         strides = [numel(shape[axis + 1 :]) for axis in range(len(shape))]
-        return _core.Layout(tensors.DTYPES[tensor.dtype], shape, strides, 0)
+        return _layout(tensor.dtype, shape, strides, 0)
 
     def _expression(self, value: private.Symbolic) -> sympy.Basic:
         self._environment = private.shape_environment(value)

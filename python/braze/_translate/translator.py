@@ -197,7 +197,7 @@ class Translator:
             if nodes.has_used_side_results(node):
                 return "its backward is PyTorch's"
             value = value[:1]
-        elif reason := devices.why_out_of_reach(node, self._device):
+        elif reason := devices.why_out_of_reach(node, self._device, takes_complex=True):
             return reason
         is_tuple = isinstance(value, list | tuple)
         results = value if is_tuple else [] if value is None else [value]

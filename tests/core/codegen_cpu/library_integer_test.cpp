@@ -100,7 +100,7 @@ void multiply(const GemmKernel& kernel, Matrices& own, std::int64_t lines, bool 
   gemm.left_channel_stride = gemm.right_channel_stride = gemm.taps = 1;
   gemm.columns = own.columns;
   gemm.context = &own;
-  gemm.finish = [](const void* context, const Region& region, const float* values,
+  gemm.finish = [](const void* context, const Region& region, const void* values,
                    std::int64_t stride) {
     auto& to = *const_cast<Matrices*>(static_cast<const Matrices*>(context));
     for (std::int64_t row = region.row_begin; row < region.row_end; ++row, values += stride) {

@@ -62,11 +62,11 @@ Tensor shuffled(DType dtype, const Sizes& sizes, Random& random) {
   return {dtype, sizes, strides_for(sizes, order, random.one_in(2) ? 1 : 0)};
 }
 
-void check_sort(DType dtype, Random& random) {
+void check_sort(DType dtype, Isa isa, Random& random) {
   Sizes sizes(random.pick({1, 2, 3}));
   for (std::int64_t& size : sizes) size = random.one_in(20) ? 0 : random.pick({1, 2, 5});
-  const node::ArgSort settings{static_cast<int>(random() % sizes.size()), random.one_in(2)};
-  const std::int64_t length = sizes[settings.axis] = random.pick({0, 1, 9, 70, 400});
+  const node::ArgSort settings{static_cast<int>(random() % sizes.size()), random.one_in(2), random.one_in(4)};
+  const std::int64_t length = sizes[settings.axis] = random.pick({0, 1, 9, 70, 400, sizes.size() > 1 ? 1000 : 40000});
   Tensor in = shuffled(dtype, sizes, random);
   for_each_position(sizes, [&](const Sizes& at) {
     const std::uint64_t bits = random_bits(dtype, random);
@@ -76,7 +76,7 @@ void check_sort(DType dtype, Random& random) {
       std::min(length, random.pick({0, 1, 5, 50, length, length}));
   Tensor out = shuffled(DType::I64, sizes, random);
   Harness harness;
-  harness.prepare(arg_sort_step(harness.ref(in), harness.ref(out), settings));
+  harness.prepare(arg_sort_step(harness.ref(in), harness.ref(out), settings, isa));
   harness.run(random.threads());
 
   sizes[settings.axis] = 1;
@@ -89,8 +89,8 @@ void check_sort(DType dtype, Random& random) {
       if (settings.descending) std::swap(a, b);
       return !std::isnan(values[a]) && (std::isnan(values[b]) || values[a] < values[b]);
     });
-    for (position = 0; position < count; ++position) {
-      ASSERT_EQ(*out.at<std::int64_t>(at), expected[position]) << to_string(in.layout);
+    for (position = settings.only_last && count > 0 ? count - 1 : 0; position < count; ++position) {
+ ASSERT_EQ(*out.at<std::int64_t>(at), expected[position]) << to_string(in.layout);
     }
   });
 }
@@ -98,7 +98,9 @@ void check_sort(DType dtype, Random& random) {
 TEST(ArgSortStep, MatchesAStableSortInEveryDtype) {
   Random random(1);
   for (int dtype = 0; dtype <= static_cast<int>(DType::F64); ++dtype) {
-    for (int k = 0; k < 30; ++k) check_sort(static_cast<DType>(dtype), random);
+    for (const Isa isa : {Isa::Sse42, Isa::Avx2, Isa::Avx512}) {
+      for (int k = 0; k < 30 && host_supports(isa); ++k) check_sort(static_cast<DType>(dtype), isa, random);
+    }
   }
 }
 
@@ -106,7 +108,7 @@ TEST(ArgSortStep, CannotSelectMoreThanThereIs) {
   Tensor in(DType::F32, {2}, {1});
   Tensor out(DType::I64, {3}, {1});
   Harness harness;
-  harness.prepare(arg_sort_step(harness.ref(in), harness.ref(out), {}));
+  harness.prepare(arg_sort_step(harness.ref(in), harness.ref(out), {}, Isa::Sse42));
   EXPECT_THROW(harness.run(1), Error);
 }
 

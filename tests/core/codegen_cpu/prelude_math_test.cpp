@@ -18,9 +18,6 @@ struct Function {
   double f64_bound;
 };
 
-/// For what the C library computes: its accuracy is not ours to state, but the call must be right.
-constexpr double kLibm = 16;
-
 Real log_add_exp(Real a, Real b) {
   if (std::isinf(a) && a == b) return a;
   return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
@@ -43,28 +40,28 @@ std::vector<Function> functions() {
       {UNARY(exp2), 1.5, 1.5},
       {UNARY(expm1), 2, 2.5},
       {UNARY(log), 1, 1},
-      {UNARY(log2), 0.55, kLibm},
-      {UNARY(log10), 0.55, kLibm},
+      {UNARY(log2), 0.55, 0.55},
+      {UNARY(log10), 0.55, 0.55},
       {UNARY(log1p), 1, 1},
-      {"pow(a, b)", power, 0.55, kLibm},
+      {"pow(a, b)", power, 0.55, 1.5},
       {"sigmoid(a)", sigmoid, 2.5, 2.5},
       {UNARY(tanh), 3, 3},
       {UNARY(erf), 2.5, 4},
       {UNARY(sin), 2, 2.5},
       {UNARY(cos), 2, 2.5},
-      {UNARY(tan), 3.5, kLibm},
-      {UNARY(asin), 0.55, kLibm},
-      {UNARY(acos), 0.55, kLibm},
-      {UNARY(atan), 0.55, kLibm},
-      {BINARY(atan2), 0.55, kLibm},
-      {UNARY(sinh), 0.55, kLibm},
-      {UNARY(cosh), 0.55, kLibm},
-      {UNARY(asinh), 0.55, kLibm},
-      {UNARY(acosh), 0.55, kLibm},
+      {UNARY(tan), 3.5, 4.5},
+      {UNARY(asin), 0.55, 3.5},
+      {UNARY(acos), 0.55, 3.5},
+      {UNARY(atan), 0.55, 3},
+      {BINARY(atan2), 0.55, 3},
+      {UNARY(sinh), 0.55, 3},
+      {UNARY(cosh), 0.55, 2},
+      {UNARY(asinh), 0.55, 2},
+      {UNARY(acosh), 0.55, 2.5},
       {UNARY(atanh), 2, 2},
-      {BINARY(hypot), 0.55, kLibm},
-      {UNARY(erfc), kLibm, kLibm},
-      {UNARY(lgamma), kLibm, kLibm},
+      {BINARY(hypot), 0.55, 1.5},
+      {UNARY(erfc), 6, 6},
+      {"lgamma(abs(a))", [](Real a, Real) { return std::lgamma(std::abs(a)); }, 6, 6},
   };
 }
 
@@ -118,20 +115,47 @@ TEST_P(SlowPreludeMath, Float64IsWithinBounds) {
   expect_accurate(GetParam(), sample_operands<double>(400'000));
 }
 
-TEST_P(PreludeMath, IsExactWhereProgramsRelyOnIt) {
-  const Expressions<float> expressions(
-      GetParam(), {"pow(a, b)", "log10(pow(a, b))", "log2(exp2(b))", "exp(a - a)", "erf(a)",
-                   "tanh(a)", "sigmoid(a * a)", "sigmoid(a - a)"});
-  Operands<float> in = {std::vector<float>(16, 10), {}};
+template <class T>
+void expect_exact_where_programs_rely_on_it(Isa isa) {
+  const Expressions<T> expressions(
+      isa, {"pow(a, b)", "log10(pow(a, b))", "log2(exp2(b))", "exp(a - a)", "erf(a)", "tanh(a)",
+            "sigmoid(a * a)", "sigmoid(a - a)", "erfc(a - a)", "cosh(a - a)", "hypot(3 * b, 4 * b) / 5",
+            "lgamma(a / 5) + lgamma(a / 10)"});
+  Operands<T> in = {std::vector<T>(16, 10), {}};
   for (int i = 0; i < 16; ++i) in.b.push_back(i % 11);
   expressions.expect("pow(a, b)", in, [](double a, double b) { return std::pow(a, b); });
-  for (const char* text : {"log10(pow(a, b))", "log2(exp2(b))"}) {
-    expressions.expect(text, in, [](float, float b) { return b; });
+  for (const char* text : {"log10(pow(a, b))", "log2(exp2(b))", "hypot(3 * b, 4 * b) / 5"}) {
+    expressions.expect(text, in, [](T, T b) { return b; });
   }
-  for (const char* text : {"exp(a - a)", "erf(a)", "tanh(a)", "sigmoid(a * a)"}) {
-    expressions.expect(text, in, [](float, float) { return 1; });
+  for (const char* text : {"exp(a - a)", "erf(a)", "sigmoid(a * a)", "erfc(a - a)", "cosh(a - a)"}) {
+    expressions.expect(text, in, [](T, T) { return 1; });
   }
-  expressions.expect("sigmoid(a - a)", in, [](float, float) { return 0.5; });
+  if (sizeof(T) == 4) expressions.expect("tanh(a)", in, [](T, T) { return 1; });
+  expressions.expect("sigmoid(a - a)", in, [](T, T) { return 0.5; });
+  expressions.expect("lgamma(a / 5) + lgamma(a / 10)", in, [](T, T) { return 0; });
+}
+
+TEST_P(PreludeMath, IsExactWhereProgramsRelyOnIt) {
+  expect_exact_where_programs_rely_on_it<float>(GetParam());
+  expect_exact_where_programs_rely_on_it<double>(GetParam());
+}
+
+template <class T>
+void expect_small_error_in_reflected_lgamma(Isa isa) {
+  const Operands<T> in = sample_operands<T>(20'000);
+  const std::string text = "lgamma(-abs(a))";
+  const std::vector<T> got = Expressions<T>(isa, {text}).evaluate(text, in);
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    const Real exact = std::lgamma(-std::abs(Real{in.a[i]}));
+    // Its terms can cancel, so its error is measured against at least 1.
+    const Real bound = 16 * std::numeric_limits<T>::epsilon() * std::max(Real{1}, std::abs(exact));
+    ASSERT_TRUE(same(got[i], static_cast<T>(exact)) || std::abs(got[i] - exact) <= bound) << in.a[i];
+  }
+}
+
+TEST_P(PreludeMath, LgammaOfANegativeNumberHasASmallAbsoluteError) {
+  expect_small_error_in_reflected_lgamma<float>(GetParam());
+  expect_small_error_in_reflected_lgamma<double>(GetParam());
 }
 
 TEST_P(PreludeMath, SinAndCosAreAccurateNearTheirZeros) {

@@ -48,8 +48,10 @@ struct Access {
 
 constexpr std::array kAccesses = {
     Access{"load<N>(p, active)", "store(p, v, active)", 1},
-    Access{"load_strided<N>(p, -1, active)", "store_strided(p, -1, v, active)", -1},
-    Access{"load_strided<N>(p, 2, active)", "store_strided(p, 2, v, active)", 2},
+    Access{"load_strided<N>(p, kStride<-1>, active)", "store_strided(p, kStride<-1>, v, active)", -1},
+    Access{"load_strided<N>(p, kStride<2>, active)", "store_strided(p, kStride<2>, v, active)", 2},
+    Access{"load_strided<N>(p, kStride<3>, active)", "store_strided(p, kStride<3>, v, active)", 3},
+    Access{"load_strided<N>(p, kStride<5>, active)", "store_strided(p, kStride<5>, v, active)", 5},
     Access{"load_strided<N>(p, stride, active)", "store_strided(p, stride, v, active)", -3},
     Access{"gather(p, offsets, active)", "scatter(p, offsets, v, active)", 5},
     Access{"gather(p, offsets, active)", "scatter(p, offsets, v, active)", 0},
