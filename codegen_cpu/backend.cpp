@@ -152,6 +152,10 @@ class Generator {
       notes = {"attention", describe_attention(own, program_.hints, isa_)};
       return ready(attention_step(own, isa_));
     }
+    if (const auto* fft = std::get_if<node::Fft>(&call.callee)) {
+      notes = {"fft", "mixed radix, with a signal in each lane"};
+      return ready(fft_step(call.arguments[0], call.results[0], *fft, isa_));
+    }
     if (std::holds_alternative<node::EmbeddingBag>(call.callee)) {
       notes = {"embedding_bag", "bag by bag, with the sums in registers"};
       return ready(embedding_bag_step(call.arguments, call.results[0], isa_));

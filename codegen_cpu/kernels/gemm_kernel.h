@@ -51,9 +51,9 @@ struct Gemm {
   std::int64_t left_channel_stride;
   const Windows* windows;  ///< Null if rows are evenly spaced and have one tap.
   const Windows* tiles;    ///< For Winograd: the windows of its tiles.
-  /// For a weight's gradient, whose depth runs over windows. A row is then one tap of one of the
-  /// image's channels, which vary fastest.
-  const Windows* depth_windows;
+  /// For a weight's gradient: `right` is an image, and the depth runs over these windows of it. A
+  /// column is then one tap of one of its channels, which vary fastest.
+  const Windows* right_windows;
   std::int64_t image_channels;
   const void* right;
   graph::WeightFormat right_format;
@@ -86,6 +86,7 @@ enum class GemmMethod : std::uint8_t {
   Winograd2,    ///< For 3x3 filters. A region's rows are tiles of 2x2 pixels.
   Winograd4,    ///< The same with 4x4 pixels.
   Integer,      ///< The only method of the integer kernels.
+  DepthwiseGradient,  ///< With `right_windows`. Each row has one channel of its own.
 };
 
 /// How a thread cuts up its region. The *packed* axis is the one that lanes hold.

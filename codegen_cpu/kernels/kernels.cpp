@@ -1,7 +1,6 @@
 #include "codegen_cpu/kernels/kernels.h"
 
 #include "codegen_cpu/kernels/attention/attention.h"
-#include "codegen_cpu/kernels/gemm/gemm.h"
 #include "codegen_cpu/kernels/int8/gemm.h"
 #include "codegen_cpu/kernels/rows/embedding_bag.h"
 #include "codegen_cpu/kernels/rows/sort.h"
@@ -9,8 +8,8 @@
 namespace braze::codegen_cpu::BRAZE_ISA {
 
 constinit const Kernels kKernels{
-    .gemm = kGemm,
-    .gemm_float64 = &float64::kKernel,
+    .float32 = &kFloatKernels,
+    .float64 = &float64::kFloatKernels,
     .attention = kAttention,
     .rows = {sort_row, sum_bags},
     .int8 = kInteger<PairDot>,

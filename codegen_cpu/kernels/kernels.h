@@ -10,9 +10,15 @@
 
 namespace braze::codegen_cpu {
 
-struct Kernels {
+/// Those that are built for float32 and for float64.
+struct FloatKernels {
   GemmKernel gemm;
-  const GemmKernel* gemm_float64;
+  /// Takes at most `gemm.lanes` rows.
+  void (*fft)(const FftPlan& plan, const void* in, void* out, std::int64_t rows, std::byte* scratch);
+};
+
+struct Kernels {
+  const FloatKernels *float32, *float64;
   AttentionKernel attention;
   RowKernels rows;
   /// Their `lanes` are a whole panel. The last two need that extension too.
@@ -20,9 +26,12 @@ struct Kernels {
 };
 
 // clang-format off
-namespace sse42 { extern const Kernels kKernels; namespace float64 { extern const GemmKernel kKernel; } }
-namespace avx2 { extern const Kernels kKernels; namespace float64 { extern const GemmKernel kKernel; } }
-namespace avx512 { extern const Kernels kKernels; namespace float64 { extern const GemmKernel kKernel; } }
+namespace sse42 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
+namespace sse42::float64 { extern const FloatKernels kFloatKernels; }
+namespace avx2 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
+namespace avx2::float64 { extern const FloatKernels kFloatKernels; }
+namespace avx512 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
+namespace avx512::float64 { extern const FloatKernels kFloatKernels; }
 // clang-format on
 
 inline const Kernels& kernels_for(codegen::Isa isa) {

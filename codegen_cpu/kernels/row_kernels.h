@@ -30,7 +30,19 @@ struct Bags {
   float* out;
 };
 
-/// Kernels whose work on a row depends on its data.
+/// An Fft of row-major operands. Widths count floats or doubles.
+struct FftPlan {
+  /// Scratch has two arrays of vectors, each this much longer than twice `points`.
+  static constexpr std::int64_t kPadding = 18;
+
+  std::int64_t length, in_width, out_width;
+  std::int64_t points;  ///< Of the complex transform. Real samples go in pairs, if they can.
+  bool inverse, is_real;
+  const std::int64_t* radices;  ///< Their product is `points`. Each is 2, 4 or odd.
+  const void* roots;            ///< The cosine and sine of each of `length` steps around the circle.
+};
+
+
 struct RowKernels {
   /// Writes the positions that belong at places [first, end) of a stable order.
   void (*sort)(const Sort& sort, const void* values, std::int64_t* positions, std::int64_t first,

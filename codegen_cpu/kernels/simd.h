@@ -6,7 +6,7 @@
 
 // The kernels use the prelude, as generated code does, at the one width that they are built for.
 //
-// Those of gemm/ are built a second time with BRAZE_FLOAT64, which makes a Real a double.
+// Those of float_kernels.cpp are built a second time with BRAZE_FLOAT64, which makes a Real a double.
 //
 // The linker keeps one copy of an inline function, and it could keep the AVX-512 one. So all code
 // in this folder lives in a namespace named after the ISA, and calls no function from outside it

@@ -65,11 +65,12 @@ BoundStep bind_arg_sort(const Operand& in, const Operand& out, const node::ArgSo
                               const Frame& frame, std::int64_t begin, std::int64_t end,
                               std::byte* scratch) {
     for (std::int64_t unit = begin; unit < end; ++unit) {
-      const std::int64_t row = unit / parts;
       const auto place = [&](std::int64_t part) { return count - wanted + wanted * part / parts; };
+      const auto [row, first, last] =
+          parts == 1 ? std::array{unit, count - wanted, count}
+                     : std::array{unit / parts, place(unit % parts), place(unit % parts + 1)};
       kernel(sort, in.address(frame, offset_of(row, in, in.rank() - 1)),
-             out.data<std::int64_t>(frame) + offset_of(row, out, out.rank() - 1),
-             place(unit % parts), place(unit % parts + 1), scratch);
+             out.data<std::int64_t>(frame) + offset_of(row, out, out.rank() - 1), first, last, scratch);
     }
   };
   return {{.units = rows * parts,

@@ -11,11 +11,11 @@ Operand::Operand(const TensorRef& ref, std::span<const std::int64_t> symbols)
 
 std::int64_t offset_of(std::int64_t flat, const Layout& layout, int axes) {
   std::int64_t offset = 0;
-  for (int k = axes - 1; k >= 0; --k) {
+  for (int k = axes - 1; k > 0; --k) {
     offset += flat % layout.sizes[k] * layout.strides[k];
     flat /= layout.sizes[k];
   }
-  return offset;
+  return axes > 0 ? offset + flat * layout.strides[0] : 0;
 }
 
 BoundStep bind_zeros(const Operand& out) {

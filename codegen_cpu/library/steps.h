@@ -50,6 +50,9 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
 /// Any dtype and any strides.
 Step arg_sort_step(TensorRef in, TensorRef out, node::ArgSort settings, Isa isa);
 
+/// Both are row-major.
+Step fft_step(TensorRef in, TensorRef out, node::Fft settings, Isa isa);
+
 /// Each argument is contiguous along its last axis, and `out` is row-major.
 Step embedding_bag_step(std::vector<TensorRef> arguments, TensorRef out, Isa isa);
 

@@ -118,12 +118,13 @@ std::optional<Value> weight_gradient(const node::Conv& settings, Value image, Va
                                      const Shape& weight) {
   const Builder& builder = *image.builder;
   const std::int64_t filters = builder.hint(weight[0]) / settings.groups;
+  const Expr taps = numel(std::span(weight).subspan(2));
+  const bool has_kernel = provably_le(taps, Windows::kMostTaps) && provably_le(2, taps);
+  if (has_kernel && is_depthwise(settings, weight)) return std::nullopt;
   if (filters == 1 || (settings.groups > 1 && filters * builder.hint(weight[1]) <= kSmallGroup))
     return weight_gradient_as_reduction(settings, image, gradient, weight);
-  // The kernel copies no windows, but its result needs transposing. That pays with many pixels.
-  const Expr taps = numel(std::span(weight).subspan(2));
-  if (settings.groups == 1 && provably_le(2, taps) && provably_le(taps, Windows::kMostTaps) &&
-      builder.hint(numel(gradient.shape())) >= 2 * filters * filters)
+  // The kernel stores no windows, but its result is channels-last. That pays with many pixels.
+  if (has_kernel && settings.groups == 1 && builder.hint(numel(gradient.shape())) >= 2 * filters * filters)
     return std::nullopt;
   return weight_gradient_as_matmul(settings, image, gradient, weight);
 }

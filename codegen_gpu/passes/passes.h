@@ -4,8 +4,8 @@
 
 namespace braze::codegen_gpu {
 
-/// Writes out the nodes that only the CPU has kernels for: a weight's gradient becomes a matmul,
-/// and an embedding bag a scatter.
+/// Writes out the nodes that only the CPU has kernels for: a weight's gradient and an FFT
+/// become matmuls, and an embedding bag a scatter.
 Graph expand_cpu_calls(Graph graph);
 
 /// Gives matmuls, convolutions and attention their operands in 16 bits, and matmuls their weights

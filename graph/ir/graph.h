@@ -139,6 +139,13 @@ struct ConvWeightGradient {
 /// Indices and bounds are clamped.
 struct EmbeddingBag {};
 
+/// The discrete Fourier transform of each row, with no scale, in float32 or float64. Complex rows
+/// are [rows, length, 2], and real ones [rows, length]. Only the input of a forward transform or
+/// the result of an inverse one may be real. The other then has length / 2 + 1 frequencies.
+struct Fft {
+  bool inverse = false;
+};
+
 /// What an Attention and its gradient have in common. A subgraph's extra inputs are inputs of the
 /// node, after its fixed ones: first those of `score_mod`, then those of `mask`.
 struct AttentionSettings {
@@ -207,7 +214,7 @@ struct HostResult {
 using NodeKind =
     std::variant<node::Input, node::Literal, node::Index, node::Pointwise, node::Reindex,
                  node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
-                 node::Conv, node::ConvWeightGradient, node::EmbeddingBag, node::Attention, node::AttentionGradient, node::Cond, node::While,
+                 node::Conv, node::ConvWeightGradient, node::EmbeddingBag, node::Fft, node::Attention, node::AttentionGradient, node::Cond, node::While,
                  node::SideResult, node::Assert, node::HostCall, node::HostResult>;
 
 struct Node {

@@ -96,7 +96,8 @@ std::string to_string(const NodeKind& kind) {
           [](const node::Conv& n) { return "conv " + conv_text(n); },
           [](const node::ConvWeightGradient& n) { return "conv_weight_gradient " + conv_text(n.conv); },
           [](const node::EmbeddingBag&) { return std::string("embedding_bag"); },
-[](const node::Attention& n) { return attention_text("attention", n); },
+[](const node::Fft& n) { return std::string(n.inverse ? "fft inverse" : "fft"); },
+          [](const node::Attention& n) { return attention_text("attention", n); },
           [](const node::AttentionGradient& n) { return attention_text("attention_gradient", n); },
           [](const node::Cond& n) {
             return "cond" + block_text("then", n.if_true) + block_text("else", n.if_false);

@@ -173,7 +173,22 @@ class NodeVerifier {
           "wrong types");
   }
 
-  void operator()(const node::Attention& n) const { check_attention(n, 3, 3); }
+  void operator()(const node::Fft& n) const {
+    check_count(1, 1);
+    const TensorType& signals = n.inverse ? node_.type : input(0);
+    const TensorType& spectra = n.inverse ? input(0) : node_.type;
+    const bool is_real = signals.shape.size() == 2;
+    check(is_float(signals.dtype) && !is_half(signals.dtype) &&
+              (is_real || (signals.shape.size() == 3 && signals.shape[2] == 2)),
+          "it takes rows of float32 or float64");
+    const Expr& length = signals.shape[1];
+    check(length.is_constant() && length != 0, "the length is a positive constant");
+    check(spectra == TensorType{signals.dtype,
+                                {signals.shape[0], is_real ? floor_div(length, 2) + 1 : length, 2}},
+          "the signals and their spectra do not match");
+  }
+
+void operator()(const node::Attention& n) const { check_attention(n, 3, 3); }
 
   void operator()(const node::AttentionGradient& n) const {
     check_attention(n, 4, 5);

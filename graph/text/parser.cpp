@@ -137,6 +137,7 @@ NodeKind read_node_kind(TextReader& in) {
   if (in.accept("conv")) return read_conv(in);
   if (in.accept("conv_weight_gradient")) return node::ConvWeightGradient{read_conv(in)};
   if (in.accept("embedding_bag")) return node::EmbeddingBag{};
+  if (in.accept("fft")) return node::Fft{in.accept("inverse")};
   if (in.accept("attention")) return node::Attention{read_attention(in)};
   if (in.accept("attention_gradient")) return node::AttentionGradient{read_attention(in)};
   if (in.accept("cond")) return node::Cond{read_subgraph(in, "then"), read_subgraph(in, "else")};

@@ -13,12 +13,7 @@ namespace {
 /// The layout that a call writes. Only attention and control flow can follow the one that its user
 /// has `wanted`.
 AxisOrder result_order(const Node& node, std::size_t rank, const std::optional<AxisOrder>& wanted) {
-  if (node.as<node::Conv>()) return channels_last_order(rank);
-  if (node.as<node::ConvWeightGradient>()) {
-    AxisOrder order = axis_range(2, static_cast<int>(rank));
-    order.insert(order.end(), {1, 0});
-    return order;
-  }
+  if (node.as<node::Conv>() || node.as<node::ConvWeightGradient>()) return channels_last_order(rank);
   if (has_effect(node) && wanted) return *wanted;
   if (!attention_settings(node.kind)) return row_major_order(rank);
   // Otherwise the heads are likely to be joined next.
@@ -192,6 +187,7 @@ class Lowerer {
     if (const auto* host = call.as<node::HostCall>())
       return operand_with_strides(id, host->strides[k]);
     if (k == 2 && is_gemm(call.kind)) return operand_with_strides(id, {1});
+    if (call.as<node::Fft>()) return operand_with_strides(id, row_major_strides(shape));
     const bool in_pairs = tuning_.multiplies_pairs && is_gemm(call.kind) &&
                           is_half(graph_[call.inputs[0]].type.dtype);
     if (in_pairs && k == 1 && shape.size() == 2 && placements_[id].frozen)

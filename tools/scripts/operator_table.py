@@ -19,7 +19,7 @@ boolean index. `braze.explain` gives the reason.
 
 Of complex64 and complex128 tensors, braze compiles views, copies, indexing, sums, `+`, `-`, `*`, `/`,
 `abs`, `angle`, `conj`, `polar` and `where`, and on the CPU matmuls and FFTs. An FFT runs in PyTorch if its
-length is symbolic or has a prime factor above 512, or for fewer than 8 signals of over 4,096 samples.
+length is symbolic, has a prime factor above 128 or is over 65,536, or with fewer than 8 signals, over 4,096.
 
 | op | overloads |
 | --- | --- |

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "codegen_cpu/kernels/gemm/blocks.h"
-#include "codegen_cpu/kernels/gemm/strip_copy.h"
 
 // GEMMs with many rows. One operand is packed into panels that stay in the second-level cache,
 // and the other is streamed past them from where it lies.
@@ -88,6 +87,8 @@ class BlockedGemm {
     for (Index at = packed.begin; at < packed.end; at += kPanelLanes) {
       if (packs_left_) {
         pack_left(gemm_, channels, panel_in(packed, at, channels), strip_.zeros);
+      } else if (gemm_.right_windows != nullptr) {
+        pack_windows(gemm_, channels, panel_in(packed, at, channels));
       } else {
         pack_right(gemm_, channels, panel_in(packed, at, channels));
       }
@@ -119,9 +120,25 @@ class BlockedGemm {
   /// The rows of a transposed left operand. Where they lie, each scalar would be in a cache line
   /// of its own, and all in the same few cache sets.
   void copy_strip(Range lines, Channels channels) {
+    const Index stride = gemm_.left_channel_stride;
+    const Real* from = left_of(gemm_) + lines.begin + channels.first * stride;
     Real* copy = scratch_ + parts_.strip;
     const Index group = group_floats(channels.count);
-    (gemm_.depth_windows != nullptr ? copy_taps : copy_rows)(gemm_, lines, channels, copy, group);
+    const auto copy_rows = [&](Index count) __attribute__((always_inline)) {
+      for (Index k = 0; k < channels.count; ++k, from += stride) {
+        BRAZE_UNROLL
+        for (Index at = 0; at < kStrip; at += kInterleaved) {
+          Real* to = copy + at / kInterleaved * group + k * kInterleaved;
+          if (at + kInterleaved <= count) {
+            __builtin_memcpy(to, from + at, kInterleaved * sizeof(Real));
+          } else if (at < count + tile_lines(1)) {
+            for (Index line = 0; line < kInterleaved; ++line)
+              to[line] = at + line < count ? from[at + line] : 0;
+          }
+        }
+      }
+    };
+    lines.size() == kStrip ? copy_rows(kStrip) : copy_rows(lines.size());
     for (Index k = 0; k < kStrip; ++k)
       strip_.lines[k] = {copy + k / kInterleaved * group + k % kInterleaved, ~0ULL};
     strip_.whole.offsets[0] = 0;
@@ -184,7 +201,7 @@ class BlockedGemm {
     const Range next = BlockOrder::strip_at(block, lines.end);
     const auto [channel, channels] = block.channels;
     if (packs_left_) return weights_in(gemm_, next, block.channels);
-    if (gemm_.windows != nullptr || gemm_.depth_windows != nullptr) return {};
+    if (gemm_.windows != nullptr) return {};
     const Index across = gemm_.left_channel_stride;
     if (strip_.is_interleaved)
       return runs_of(left_of(gemm_) + next.begin + channel * across, channels, next.size(), across);

@@ -32,6 +32,7 @@ inline void pack_blocks(const Gemm& gemm, const Blocking& blocking, Panel panel)
 
 inline MemoryRuns weights_in(const Gemm& gemm, Range columns, Channels channels) {
   const Index depth = channels.count * gemm.taps;
+  if (gemm.right_windows != nullptr) return {};
   if (gemm.packed != nullptr) {
     const Panel first = panel_at(columns.begin, columns.end, nullptr);
     return runs_of(packed_at(gemm, first, channels),

@@ -4,6 +4,7 @@
 #include "codegen_cpu/kernels/gemm/depthwise.h"
 #include "codegen_cpu/kernels/gemm/streaming.h"
 #include "codegen_cpu/kernels/gemm/winograd.h"
+#include "codegen_cpu/kernels/gemm/depthwise_gradient.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
@@ -14,6 +15,8 @@ inline Index gemm_scratch_floats(const Gemm& gemm, const Blocking& blocking) {
       return BlockedScratch(gemm, blocking).end;
     case GemmMethod::Depthwise:
       return depthwise_scratch_floats(gemm, blocking);
+    case GemmMethod::DepthwiseGradient:
+      return depthwise_gradient_scratch_floats(gemm, blocking);
     case GemmMethod::Winograd2:
       return WinogradGemm<2>::Parts(gemm, blocking).end;
     case GemmMethod::Winograd4:
@@ -36,6 +39,8 @@ inline void multiply(const Gemm& gemm, const Blocking& blocking, const Region& r
       return BlockedGemm(gemm, blocking, floats).run(region);
     case GemmMethod::Depthwise:
       return depthwise(gemm, blocking, region, floats);
+    case GemmMethod::DepthwiseGradient:
+      return depthwise_gradient(gemm, blocking, region, floats);
     case GemmMethod::Winograd2:
       return WinogradGemm<2>(gemm, blocking, floats).run(region);
     case GemmMethod::Winograd4:

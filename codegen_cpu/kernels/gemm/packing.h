@@ -75,6 +75,34 @@ inline void pack_right(const Gemm& gemm, Channels channels, const Panel& panel) 
   with_right(gemm, [&](const auto* right) { pack_right(gemm, right, channels, panel); });
 }
 
+/// For Gemm::right_windows. It may write up to a vector past the panel's end.
+inline void pack_windows(const Gemm& gemm, Channels pixels, const Panel& panel) {
+  static constexpr Real kPadding[kLanes] = {};
+  struct Piece {
+    Index lane, count, offset;
+    std::uint64_t tap;
+  } pieces[4 * kLanes];
+  Piece* end = pieces;
+  for (Index lane = 0; lane < panel.count; lane += end++->count) {
+    const Index tap = (panel.first + lane) / gemm.image_channels;
+    const Index channel = (panel.first + lane) % gemm.image_channels;
+    *end = {lane, smaller(gemm.image_channels - channel, kLanes),
+            gemm.right_windows->tap_offsets[tap] + channel, std::uint64_t{1} << tap};
+  }
+  Gemm as_left = gemm;
+  as_left.left = gemm.right;
+  RowCursor cursor(as_left, gemm.right_windows, pixels.first);
+  const Index width = panel.width();
+  for (Real* to = panel.data; to < panel.data + pixels.count * width; to += width) {
+    const Row window = cursor.next();
+    store(to + width - kLanes, Floats{});
+    for (const Piece* piece = pieces; piece < end; ++piece) {
+      const Real* from = (window.taps & piece->tap) != 0 ? window.start + piece->offset : kPadding;
+      store(to + piece->lane, load_first(from, piece->count));
+    }
+  }
+}
+
 /// Rows of the panel are in the order of the right operand's memory.
 inline void pack_left(const Gemm& gemm, Channels channels, const Panel& panel, const Real* zeros) {
   const Index width = panel.width();

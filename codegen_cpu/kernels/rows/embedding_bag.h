@@ -11,7 +11,7 @@ BZ_INLINE Index clamped(Index value, Index last) { return value < 0 ? 0 : smalle
 template <int Vectors>
 void sum_columns(const Bags& bags, Index first, Index end, Index column) {
   // Rows lie anywhere in a large table, so only a prefetch hides their latency.
-  constexpr Index kAhead = 16;
+  constexpr Index kAhead = 24;
   constexpr Index kLine = 64 / sizeof(float);
   const Index width = smaller(bags.width - column, Vectors * kLanes);
   const auto row_of = [&](Index entry) __attribute__((always_inline)) {
@@ -22,9 +22,12 @@ void sum_columns(const Bags& bags, Index first, Index end, Index column) {
     Floats sums[Vectors] = {};
     const Index last = bags.rows > 0 ? clamped(bags.bounds[bag + 1], bags.entries) : 0;
     for (Index entry = clamped(bags.bounds[bag], last); entry < last; ++entry) {
-      const float* later = row_of(smaller(entry + kAhead, bags.entries - 1));
+      // A prefetch may go anywhere, so its index needs no clamp.
+      const std::uintptr_t later =
+          reinterpret_cast<std::uintptr_t>(bags.table + column) +
+          sizeof(float) * bags.indices[smaller(entry + kAhead, bags.entries - 1)] * bags.row_stride;
       BRAZE_UNROLL
-      for (Index at = 0; at < Vectors * kLanes; at += kLine) __builtin_prefetch(later + at);
+      for (Index at = 0; at < Vectors * kLanes; at += kLine) __builtin_prefetch(reinterpret_cast<const float*>(later) + at, 0, 2);
       const float* row = row_of(entry);
       const Floats weight = splat(bags.weights != nullptr ? bags.weights[entry] : 1);
       BRAZE_UNROLL

@@ -76,6 +76,10 @@ class RegionModel {
     if (algorithm_.method == PackRight) return blocked(columns, rows);
     if (algorithm_.method == PackLeft) return blocked(rows, columns);
     if (algorithm_.method == Depthwise) return depthwise(rows, columns);
+    if (algorithm_.method == DepthwiseGradient) {
+      return {{DepthwiseGradient, depth_, even_piece(rows, kDepthwiseColumns, kernel_.lanes), 0},
+              real(depth_) * (vectors(rows) * real(columns + 4) + kSegmentCost)};
+    }
     if (algorithm_.method == Integer) return integer(rows, columns);
     if (tile_side(algorithm_.method) > 0) return winograd(rows, columns);
     return {{algorithm_.method, gemm_.channels, even_piece(columns, kStreamingColumns, 16), rows},
@@ -176,8 +180,8 @@ std::vector<GemmAlgorithm> possible_algorithms(const GemmProblem& problem, Prepa
   const Gemm& gemm = problem.gemm;
   const bool once = prepacking == Prepacking::Once;
   if (problem.is_integer) return {{Integer, once}};
+  if (gemm.right_windows != nullptr) return {{problem.is_depthwise ? DepthwiseGradient : PackRight, false}};
   if (problem.is_depthwise) return {{Depthwise, once}};
-  if (gemm.depth_windows != nullptr) return {{PackRight, false}};
   const bool columns_are_contiguous = gemm.right_channel_stride == 1 || gemm.taps > 1;
   if (problem.rows <= GemmKernel::kMostStreamingRows && gemm.windows == nullptr &&
       gemm.left_channel_stride == 1 && !gemm.has_pairs) {
@@ -239,7 +243,8 @@ GemmPartition partition_gemm(const GemmProblem& problem, const GemmKernel& kerne
   const std::int64_t rows = problem.rows_for(algorithm.method);
   const std::int64_t columns = problem.gemm.columns;
   const bool streams = algorithm.method == DotProducts || algorithm.method == ScaledRows;
-  std::int64_t row_step = algorithm.method == PackLeft ? kernel.lanes : kernel.strip / 2;
+  const bool has_rows_in_lanes = algorithm.method == PackLeft || algorithm.method == DepthwiseGradient;
+  std::int64_t row_step = has_rows_in_lanes ? kernel.lanes : kernel.strip / 2;
   if (tile_side(algorithm.method) > 0) row_step = 4;
   if (algorithm.method == Depthwise) {
     row_step = std::min(problem.gemm.windows->sizes[Windows::kAxes - 1], kManyRows);
@@ -280,7 +285,7 @@ std::vector<GemmAlgorithm> rank_algorithms(const GemmProblem& problem, const Gem
 
 std::string_view name(GemmAlgorithm algorithm) {
   constexpr std::array kNames = {"packed right", "packed left",  "dot products", "scaled rows",
-                                 "depthwise",    "Winograd 2x2", "Winograd 4x4", "integers"};
+                                 "depthwise",    "Winograd 2x2", "Winograd 4x4", "integers", "depthwise gradient"};
   if (algorithm == GemmAlgorithm{PackRight, true}) return "frozen weights";
   return kNames.at(static_cast<std::size_t>(algorithm.method));
 }
@@ -294,7 +299,8 @@ std::string_view describe(GemmAlgorithm algorithm) {
       "depthwise, with channels in the lanes",
       "Winograd on 2x2 tiles, which needs 4/9 of the multiplications",
       "Winograd on 4x4 tiles, which needs 1/4 of the multiplications",
-      "register tiles of 8-bit integers, with exact sums"};
+      "register tiles of 8-bit integers, with exact sums",
+      "depthwise, with channels in the lanes"};
   if (algorithm == GemmAlgorithm{PackRight, true})
     return "register tiles on frozen weights, packed once";
   return kReasons.at(static_cast<std::size_t>(algorithm.method));

@@ -53,7 +53,7 @@ void merge_axis(Layout& layout, int axis) {
 
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa) {
   const Kernels& kernels = kernels_for(isa);
-  if (!call.is_integer()) return call.is_float64() ? *kernels.gemm_float64 : kernels.gemm;
+  if (!call.is_integer()) return (call.is_float64() ? kernels.float64 : kernels.float32)->gemm;
   return host_has_amx(isa)    ? kernels.int8_amx
          : host_has_vnni(isa) ? kernels.int8_vnni
                               : kernels.int8;
@@ -168,31 +168,32 @@ void GemmProblem::describe_conv(bool taps_innermost) {
   fits_winograd = !is_depthwise && is_dense && all_equal(conv_.dilation, 1) && weight.rank() == 4 &&
                   all_equal(spatial(weight), 3);
   if (gemm.taps > 1 || is_depthwise || !is_dense || !all_equal(conv_.padding, 0)) {
-    gemm.windows = describe_windows(pixels_, spatial(out), spatial(weight), conv_.stride);
+    gemm.windows = describe_windows(pixels_, image, spatial(out), spatial(weight), conv_.stride);
   }
 }
 
 void GemmProblem::describe_weight_gradient() {
-  auto& [image, gradient, out] = operands;
-  gemm.columns = gemm.right_channel_stride = out.sizes[0];
-  rows = out.element_count() / gemm.columns;
-  gemm.taps = gemm.right_column_stride = 1;
-  gemm.channels = gradient.element_count() / gemm.columns;
+  auto& [gradient, image, out] = operands;
+  rows = gemm.left_channel_stride = out.sizes[0];
+  gemm.columns = out.element_count() / rows;
+  gemm.taps = gemm.left_row_stride = 1;
+  gemm.channels = gradient.element_count() / rows;
   gemm.image_channels = image.sizes[1];
-  gemm.depth_windows = describe_windows(pixels_, spatial(gradient), spatial(out), conv_.stride);
+  is_depthwise = conv_.groups > 1;
+  gemm.right_windows = describe_windows(pixels_, image, spatial(gradient), spatial(out), conv_.stride);
   // From here on it is a matmul with no batch.
   out.sizes = {rows, gemm.columns};
   out.strides = {gemm.columns, 1};
 }
 
-const Windows* GemmProblem::describe_windows(OwnedWindows& owned,
+const Windows* GemmProblem::describe_windows(OwnedWindows& owned, const Operand& pixels,
                                              std::span<const std::int64_t> counts,
                                              std::span<const std::int64_t> taps,
                                              std::span<const std::int64_t> steps) const {
-  const std::span<const std::int64_t> image = spatial(operands.a);
+  const std::span<const std::int64_t> image = spatial(pixels);
   Windows& windows = owned.windows = {};
   const int missing = Windows::kAxes - static_cast<int>(image.size());
-  std::int64_t pixel_stride = operands.a.sizes[1];
+  std::int64_t pixel_stride = pixels.sizes[1];
   std::int64_t inner_taps = 1;
   for (int axis = Windows::kAxes - 1; axis >= 0; --axis) {
     std::vector<std::uint64_t>& inside = owned.inside.at(axis);
@@ -239,7 +240,7 @@ void GemmProblem::prepare_for(GemmMethod method) {
   if (side == 0) return;
   const std::span<const std::int64_t> pixels = spatial(operands.out);
   gemm.tiles =
-      describe_windows(tiles_, std::array{divide_up(pixels[0], side), divide_up(pixels[1], side)},
+      describe_windows(tiles_, operands.a, std::array{divide_up(pixels[0], side), divide_up(pixels[1], side)},
                        std::array{side + 2, side + 2}, std::array{side, side});
 }
 

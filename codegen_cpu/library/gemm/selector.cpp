@@ -35,7 +35,7 @@ std::string description_of(const GemmCall& call, Prepacking prepacking) {
 }
 
 std::string operands_of(const GemmCall& call, Isa isa) {
-  if (call.is_weight_gradient) return "; the weight's gradient, from windows where they lie";
+  if (call.is_weight_gradient) return "; the weight's gradient, from the image where it lies";
   if (call.has_pairs()) return "; bfloat16 with AVX512-BF16";
   if (call.is_integer() && host_has_amx(isa)) return "; int8 with VNNI and AMX";
   if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
@@ -50,7 +50,7 @@ std::optional<GemmCall> as_gemm(const Call& call) {
   const auto* conv = std::get_if<node::Conv>(&call.callee);
   const std::vector<TensorRef>& in = call.arguments;
   if (const auto* gradient = std::get_if<node::ConvWeightGradient>(&call.callee))
-    return GemmCall{gradient->conv, in[0], in[1], call.results[0], {}, WeightFormat::F32, true};
+    return GemmCall{gradient->conv, in[1], in[0], call.results[0], {}, WeightFormat::F32, true};
   if (!is_gemm(call.callee)) return std::nullopt;
   return GemmCall{conv != nullptr ? std::optional(*conv) : std::nullopt,
                   in[0],

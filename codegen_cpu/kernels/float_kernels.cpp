@@ -1,8 +1,9 @@
 #include "codegen_cpu/kernels/gemm/gemm.h"
 #include "codegen_cpu/kernels/kernels.h"
+#include "codegen_cpu/kernels/rows/fft.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
-constinit const GemmKernel kKernel = kGemm;
+constinit const FloatKernels kFloatKernels{kGemm, transform_rows};
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA
