@@ -106,7 +106,8 @@ std::string ExpressionPrinter::load(InstrId id) const {
   } else if (*stride == 1) {
     text = fmt::format("load<{}>({}, {})", lanes_, address, active);
   } else {
-    text = fmt::format("load_strided<{}>({}, {}, {})", lanes_, address, stride_text(*stride), active);
+    text =
+        fmt::format("load_strided<{}>({}, {}, {})", lanes_, address, stride_text(*stride), active);
   }
   if (instr.predicate == kAlways || variation_.varies(instr.predicate)) return text;
   return fmt::format(

@@ -18,8 +18,6 @@ namespace braze::capture::aten {
 [[noreturn]] void refuse(std::string_view reason);
 void refuse_if(bool condition, std::string_view reason);
 
-
-
 /// The arguments of one op, by position, as a lowering reads them. An argument of another kind than
 /// the one asked for is refused.
 class Call {
@@ -59,7 +57,7 @@ class Call {
   [[nodiscard]] Value as(int i, DType dtype) const;
   /// A tensor or number, real or not, with parts of this dtype.
   [[nodiscard]] Complex as_complex(int i, DType dtype) const;
-/// A tensor or number in the result's dtype, which must be able to hold the number.
+  /// A tensor or number in the result's dtype, which must be able to hold the number.
   [[nodiscard]] Value fitting(int i) const;
   /// The dtype that eager promotes these tensors and numbers to.
   [[nodiscard]] DType common_dtype(std::initializer_list<int> arguments) const;

@@ -113,7 +113,8 @@ bool treats_parts_alike(const AtenCall& call) {
   const std::string name = call.op.substr(kPrefix.size(), call.op.rfind('.') - kPrefix.size());
   if (std::ranges::count(kZeros, name) > 0) return true;
   if (call.arguments.empty() || !is_complex_data(call.arguments[0])) return false;
-  if (name == "slice_scatter" || name == "select_scatter") return is_complex_data(call.arguments[1]);
+  if (name == "slice_scatter" || name == "select_scatter")
+    return is_complex_data(call.arguments[1]);
   if (name == "constant_pad_nd") return is_zero(call.arguments[2]);
   return call.op == "aten.view.default" || std::ranges::count(kLinear, name) > 0;
 }

@@ -24,8 +24,8 @@ void refuse_if_slow(const Expr& length, std::int64_t signals) {
 
 /// A complex tensor has an axis for its parts after its `rank` own. The result has `count`
 /// elements along `axis`.
-Value transform(Value x, int rank, int axis, bool inverse, const Expr& count, bool is_real = false) {
-  
+Value transform(Value x, int rank, int axis, bool inverse, const Expr& count,
+                bool is_real = false) {
   x = transpose(x, axis, rank - 1);
   const Shape batch = part(x.shape(), 0, rank - 1);
   const Expr rows = numel(batch);
@@ -76,7 +76,8 @@ Values complex_to_real(Call& c) {
   const Expr frequencies = floor_div(c.shape()[last], 2) + 1;
   refuse_if(!provably_le(frequencies, x.size(last)), "there are too few frequencies");
   x = slice(x, last, 0, frequencies);
-  for (const int axis : c.axes(1)) x = transform(x, c.rank(), axis, true, c.shape()[axis], axis == last);
+  for (const int axis : c.axes(1))
+    x = transform(x, c.rank(), axis, true, c.shape()[axis], axis == last);
   return scaled(c, x, c.shape());
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <complex>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
-#include <complex>
 
 #include "graph/ir/builder.h"
 
@@ -41,8 +41,8 @@ struct RuntimeFloat {
 /// One argument of an op. std::monostate is None, and Expr is any integer, constant or symbolic.
 struct Argument {
   using List = std::vector<Argument>;
-  std::variant<std::monostate, bool, Expr, double, std::complex<double>, RuntimeFloat, std::string, DType, AtenTensor,
-               List, IgnoredArgument, OpaqueArgument>
+  std::variant<std::monostate, bool, Expr, double, std::complex<double>, RuntimeFloat, std::string,
+               DType, AtenTensor, List, IgnoredArgument, OpaqueArgument>
       value;
 };
 

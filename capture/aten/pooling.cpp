@@ -190,7 +190,8 @@ Value swap_windows_and_taps(Value x) {
 
 Value im2col(Call& c) {
   const Value x = c.tensor(0);
-  return reshape(swap_windows_and_taps(columns(column_sliding(c, 1), x.shape()).read(x)), c.shape());
+  return reshape(swap_windows_and_taps(columns(column_sliding(c, 1), x.shape()).read(x)),
+                 c.shape());
 }
 
 Value col2im(Call& c) {

@@ -1,7 +1,7 @@
 #include <bit>
 
-#include "capture/aten/lowering.h"
 #include "capture/aten/layers.h"
+#include "capture/aten/lowering.h"
 
 namespace braze::capture::aten {
 namespace {
@@ -44,7 +44,8 @@ Values median(Call& c) {
     position = position_of_nth(x, axis, half);
   } else if (skips_nan) {
     const Value numbers = sum(cast(!is_nan(x), DType::I64), {axis});
-    position = position_at(x, axis, apply(Op::ShiftRight, {maximum(numbers - 1, 0), 1}), half, false);
+    position =
+        position_at(x, axis, apply(Op::ShiftRight, {maximum(numbers - 1, 0), 1}), half, false);
   } else {
     const Value first_nan = position_of(x, constant(x, kNan), {axis});
     position = where(first_nan < number(first_nan, x.size(axis)), first_nan,

@@ -50,8 +50,11 @@ Value polynomial(Value x, std::span<const double> coefficients) {
 
 /// erfinv(y) / y is smooth in the logarithm of 1 - y^2. tools/scripts/fit_polynomials.py fits it.
 Value short_erfinv(Value y) {
-  constexpr std::array kCentre{1.5014094, 0.24664028, -0.0041776616, -0.0012527236, 0.0002185709, -4.9744167e-06, -3.5219332e-06, 4.684624e-07, 2.8046522e-08, -8.944159e-09};
-  constexpr std::array kTail{2.832977, 1.0016752, 0.009434551, -0.0076384065, 0.005762693, -0.003625374, 0.0012992957, 6.000163e-05, -0.00016151354};
+  constexpr std::array kCentre{1.5014094,     0.24664028,     -0.0041776616,  -0.0012527236,
+                               0.0002185709,  -4.9744167e-06, -3.5219332e-06, 4.684624e-07,
+                               2.8046522e-08, -8.944159e-09};
+  constexpr std::array kTail{2.832977,     1.0016752,    0.009434551,  -0.0076384065, 0.005762693,
+                             -0.003625374, 0.0012992957, 6.000163e-05, -0.00016151354};
   const Value w = -log((1 - y) * (1 + y));
   const Value ratio = where(w < 5, polynomial(w - 2.5, kCentre), polynomial(sqrt(w) - 3, kTail));
   return y * where(eq(w, kInfinity), w, ratio);

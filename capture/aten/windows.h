@@ -33,7 +33,7 @@ struct Windows {
   void restrict(const Expr& margin);
 
   [[nodiscard]] Value read(Value x, Scalar fill = std::int64_t{0}) const;
-  };
+};
 
 /// The gradient of reading sliding windows: each element of `source` is the sum of the taps that
 /// lie on it. It gathers those, as a scatter could use neither vectors nor threads.

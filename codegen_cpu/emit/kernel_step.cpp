@@ -18,7 +18,9 @@ Step kernel_step(const Schedule& schedule, const EmittedKernel& emitted,
   bool needs_long_ranges = false;
   for (std::size_t k = 0; k < kernel.stages.size(); ++k) {
     const std::vector<Loop>& loops = kernel.stages[k].loops;
-    const bool crosses_rows = kernel.stages[k].accumulates() || kernel.stages[k].has_loop(Loop::Kind::Serial) || schedule.stages[k].tile_loop;
+    const bool crosses_rows = kernel.stages[k].accumulates() ||
+                              kernel.stages[k].has_loop(Loop::Kind::Serial) ||
+                              schedule.stages[k].tile_loop;
     needs_long_ranges |= crosses_rows && !schedule.runs.empty();
     Expr iterations = 1;
     for (const Loop& loop : kernel.outer) iterations *= loop.extent();

@@ -23,6 +23,8 @@ constexpr double kRowAdvantage = 0.8;
 /// The Local buffers of a run should stay in the second-level cache.
 constexpr double kRunBytes = 192 * 1024;
 constexpr std::int64_t kLongestRun = 1024;
+constexpr std::int64_t kShortRow = 128;
+constexpr double kManyRows = 256;
 constexpr std::int64_t kTileHeight = 64;
 constexpr std::int64_t kTileBytes = 1 << 18;
 
@@ -113,8 +115,15 @@ class Scheduler {
     const std::vector<Loop>& outer = detached.kernel.outer;
     for (auto loop = outer.rbegin(); loop != outer.rend(); ++loop) {
       const std::span<const Loop> inner(loop.base(), outer.end());
-      consider(best, with_runs(are_unrolled(inner) ? with_loops_inside(detached, inner) : detached,
-                               {*loop}));
+      if (!are_unrolled(inner)) {
+        consider(best, with_runs(detached, {*loop}));
+      } else if (is_one_short_row(outer, std::span(outer).last(inner.size() + 1))) {
+        consider(
+            best,
+            with_runs(with_loops_inside(detached, std::span(outer).last(inner.size() + 1)), {}));
+      } else {
+        consider(best, with_runs(with_loops_inside(detached, inner), {*loop}));
+      }
       for (const Stage& stage : detached.kernel.stages) {
         if (const auto across = tile_loop_for(stage, *loop, outer)) {
           consider(best, with_runs(detached, {outer[*across], *loop}));
@@ -227,6 +236,13 @@ class Scheduler {
     }
   }
 
+  /// Then threads need not share a row, and its bounds and masks are constants.
+  [[nodiscard]] bool is_one_short_row(std::span<const Loop> all, std::span<const Loop> last) const {
+    const Expr& length = last.front().extent();
+    return length.is_constant() && length != 0 && provably_le(length, kShortRow) &&
+           estimates_.iterations(all) >= kManyRows * estimates_.iterations(last);
+  }
+
   static DetachedKernel with_loops_inside(DetachedKernel detached, std::span<const Loop> loops) {
     for (const Loop& loop : std::views::reverse(loops)) {
       widen_locals(detached, {loop, 0, loop.extent().constant_term()});
@@ -235,7 +251,7 @@ class Scheduler {
     return detached;
   }
 
-/// Only the last of `loops` has runs longer than a granule.
+  /// Only the last of `loops` has runs longer than a granule.
   [[nodiscard]] Schedule with_runs(const DetachedKernel& detached,
                                    const std::vector<Loop>& loops) const {
     Schedule schedule{detached, {}, {}, 0};

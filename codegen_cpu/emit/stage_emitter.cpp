@@ -93,7 +93,9 @@ class StageEmitter {
            is_short(accumulated_, accumulated_.size() == 1 ? kBlockRows : kLongestChain);
   }
 
-  [[nodiscard]] bool scans_in_lanes() const { return vector_ && vector_->kind == Loop::Kind::Serial; }
+  [[nodiscard]] bool scans_in_lanes() const {
+    return vector_ && vector_->kind == Loop::Kind::Serial;
+  }
 
   /// Takes the short loops that come after the vector loop from around it.
   void unroll_inner_loops() {
@@ -108,7 +110,7 @@ class StageEmitter {
     unrolled_ = std::move(inner);
   }
 
-[[nodiscard]] ExpressionPrinter printer() const {
+  [[nodiscard]] ExpressionPrinter printer() const {
     return {stage_, vector_ ? vector_->variable : Expr(), lanes_};
   }
 
@@ -304,7 +306,8 @@ class StageEmitter {
       if (has_total(instr)) out_.line("auto total{} = {};", id, identity_of(instr, DType::F64));
     });
     const auto add_up = [&](const Range& piece) {
-      nest(std::span(accumulated_).subspan(outer), [&] { sweep(piece, [&] { emit_body(chains); }); });
+      nest(std::span(accumulated_).subspan(outer),
+           [&] { sweep(piece, [&] { emit_body(chains); }); });
       each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
         if (!has_total(instr)) return;
         out_.line("total{} += cast<f64>({});", id, joined_chains(id, instr, 0, chains));
@@ -329,7 +332,7 @@ class StageEmitter {
   void emit_short_columns() {
     const auto emit_columns = [&] {
       start_accumulators(1);
-      nest(accumulated_, [&] { emit_body(); }, !unrolled_.empty() && are_unrolled(accumulated_));
+      nest(accumulated_, [&] { emit_body(); }, are_unrolled(accumulated_));
       each(Instr::Kind::Reduce, [&](InstrId id, const Instr& instr) {
         out_.line("{}", printer().store(instr, fmt::format("sofar{}_0", id)));
       });
@@ -427,7 +430,7 @@ class StageEmitter {
   CodeWriter& out_;
   std::optional<Loop> vector_;
   std::vector<Loop> enclosing_;
-  std::vector<Loop> unrolled_;  ///< Inside the vector loop.
+  std::vector<Loop> unrolled_;     ///< Inside the vector loop.
   std::vector<Loop> accumulated_;  ///< The other loops that accumulators live across.
 };
 

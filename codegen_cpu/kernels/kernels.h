@@ -14,7 +14,8 @@ namespace braze::codegen_cpu {
 struct FloatKernels {
   GemmKernel gemm;
   /// Takes at most `gemm.lanes` rows.
-  void (*fft)(const FftPlan& plan, const void* in, void* out, std::int64_t rows, std::byte* scratch);
+  void (*fft)(const FftPlan& plan, const void* in, void* out, std::int64_t rows,
+              std::byte* scratch);
 };
 
 struct Kernels {

@@ -14,7 +14,7 @@ struct Sort {
 
   std::int64_t length, value_stride, position_stride;
   int value_bytes;
-  int word_bytes;  ///< 4 or 8: enough for a value, and for a position.
+  int word_bytes;          ///< 4 or 8: enough for a value, and for a position.
   std::uint64_t infinity;  ///< Its bits, or 0 for integers.
   std::uint64_t flip;      ///< The bits to invert for signed integers and for descending order.
 };
@@ -39,9 +39,8 @@ struct FftPlan {
   std::int64_t points;  ///< Of the complex transform. Real samples go in pairs, if they can.
   bool inverse, is_real;
   const std::int64_t* radices;  ///< Their product is `points`. Each is 2, 4 or odd.
-  const void* roots;            ///< The cosine and sine of each of `length` steps around the circle.
+  const void* roots;  ///< The cosine and sine of each of `length` steps around the circle.
 };
-
 
 struct RowKernels {
   /// Writes the positions that belong at places [first, end) of a stable order.

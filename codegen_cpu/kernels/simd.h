@@ -6,7 +6,8 @@
 
 // The kernels use the prelude, as generated code does, at the one width that they are built for.
 //
-// Those of float_kernels.cpp are built a second time with BRAZE_FLOAT64, which makes a Real a double.
+// Those of float_kernels.cpp are built a second time with BRAZE_FLOAT64, which makes a Real a
+// double.
 //
 // The linker keeps one copy of an inline function, and it could keep the AVX-512 one. So all code
 // in this folder lives in a namespace named after the ISA, and calls no function from outside it
@@ -59,7 +60,7 @@ BZ_INLINE Floats load_first(const T* from, Index count) {
                            : Floats(bz::load<kLanes * sizeof(T) / 4>(halves, bz::First{2 * count}));
   } else {
     return bz::convert<Real>(count >= kLanes ? bz::load<kLanes>(from, bz::All{})
-                                              : bz::load<kLanes>(from, bz::First{count}));
+                                             : bz::load<kLanes>(from, bz::First{count}));
   }
 }
 BZ_INLINE Floats load(const auto* from) { return load_first(from, kLanes); }
@@ -69,7 +70,7 @@ BZ_INLINE Ints load_words(const void* from) {
 /// Like load_first, but each byte stays an integer.
 BZ_INLINE Ints load_bytes(const std::uint8_t* from, Index count) {
   return bz::convert<bz::Signed<Real>>(count >= kLanes ? bz::load<kLanes>(from, bz::All{})
-                                                   : bz::load<kLanes>(from, bz::First{count}));
+                                                       : bz::load<kLanes>(from, bz::First{count}));
 }
 
 BZ_INLINE void store(Real* to, Floats value) { bz::store(to, value, bz::All{}); }

@@ -2,9 +2,9 @@
 #include <bit>
 #include <limits>
 
+#include "codegen_cpu/kernels/kernels.h"
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
-#include "codegen_cpu/kernels/kernels.h"
 
 namespace braze::codegen_cpu {
 namespace {
@@ -50,8 +50,8 @@ Sort describe_sort(const Operand& in, const Operand& out, bool descending) {
 }
 
 /// A unit is a row. If there are too few of those, it is a range of the places in one.
-BoundStep bind_arg_sort(const Operand& in, const Operand& out, const node::ArgSort& settings, Isa isa,
-                        int threads) {
+BoundStep bind_arg_sort(const Operand& in, const Operand& out, const node::ArgSort& settings,
+                        Isa isa, int threads) {
   const std::int64_t count = out.sizes.back();
   if (count > in.sizes.back())
     fail(ErrorKind::Runtime, "cannot select {} of {} elements", count, in.sizes.back());
@@ -70,12 +70,14 @@ BoundStep bind_arg_sort(const Operand& in, const Operand& out, const node::ArgSo
           parts == 1 ? std::array{unit, count - wanted, count}
                      : std::array{unit / parts, place(unit % parts), place(unit % parts + 1)};
       kernel(sort, in.address(frame, offset_of(row, in, in.rank() - 1)),
-             out.data<std::int64_t>(frame) + offset_of(row, out, out.rank() - 1), first, last, scratch);
+             out.data<std::int64_t>(frame) + offset_of(row, out, out.rank() - 1), first, last,
+             scratch);
     }
   };
   return {{.units = rows * parts,
            .cycles = as_cycles(rows * (50 + 3.0 * sort.length + 20.0 * wanted)),
-           .scratch_bytes = static_cast<std::size_t>(4 * (sort.length + Sort::kPadding) * sort.word_bytes)},
+           .scratch_bytes =
+               static_cast<std::size_t>(4 * (sort.length + Sort::kPadding) * sort.word_bytes)},
           sort_units};
 }
 

@@ -37,7 +37,8 @@ std::vector<double> roots_of_unity(std::int64_t length, bool inverse) {
   return roots;
 }
 
-std::shared_ptr<const OwnedPlan> make_plan(const TensorType& in, const TensorType& out, bool inverse) {
+std::shared_ptr<const OwnedPlan> make_plan(const TensorType& in, const TensorType& out,
+                                           bool inverse) {
   const auto width = [](const TensorType& type) {
     return numel(std::span(type.shape).subspan(1)).constant_term();
   };
@@ -47,7 +48,13 @@ std::shared_ptr<const OwnedPlan> make_plan(const TensorType& in, const TensorTyp
   auto owned = std::make_shared<OwnedPlan>();
   owned->radices = radices_of(points);
   owned->roots = roots_of_unity(length, inverse);
-  owned->plan = {length, width(in), width(out), points, inverse, is_real, owned->radices.data(),
+  owned->plan = {length,
+                 width(in),
+                 width(out),
+                 points,
+                 inverse,
+                 is_real,
+                 owned->radices.data(),
                  owned->roots.data()};
   if (in.dtype == DType::F32) {
     owned->narrow_roots.assign(owned->roots.begin(), owned->roots.end());
@@ -77,10 +84,11 @@ Step fft_step(TensorRef in, TensorRef out, node::Fft settings, Isa isa) {
     };
     const std::int64_t units = divide_up(rows, lanes), points = owned->plan.points;
     const std::int64_t vectors = 2 * (2 * points + FftPlan::kPadding);
-    return BoundStep{{.units = units,
-                      .cycles = as_cycles(units * points * (20 + 3 * std::log2(points))),
-                      .scratch_bytes = static_cast<std::size_t>(vectors * lanes * byte_size(from.dtype))},
-                     transform};
+    return BoundStep{
+        {.units = units,
+         .cycles = as_cycles(units * points * (20 + 3 * std::log2(points))),
+         .scratch_bytes = static_cast<std::size_t>(vectors * lanes * byte_size(from.dtype))},
+        transform};
   };
 }
 

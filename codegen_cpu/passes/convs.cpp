@@ -1,12 +1,12 @@
 #include <algorithm>
 
 #include "codegen_cpu/kernels/gemm_kernel.h"
+#include "codegen_cpu/library/gemm/problem.h"
+#include "codegen_cpu/library/steps.h"
 #include "codegen_cpu/passes/passes.h"
 #include "graph/ir/conv_terms.h"
 #include "graph/passes/rewriting.h"
 #include "lowering/ir/layout.h"
-#include "codegen_cpu/library/gemm/problem.h"
-#include "codegen_cpu/library/steps.h"
 
 namespace braze::codegen_cpu {
 namespace {
@@ -28,9 +28,22 @@ bool suits_onednn(const node::Conv& settings, Value image, Value weight, const S
                        settings);
 }
 
+/// The depthwise kernel has channels in its lanes. Pixels serve better if there are few channels,
+/// as in a blur, or if the caller gave planes, which would be transposed there and back.
+bool is_better_in_planes(const node::Conv& settings, Value image) {
+  constexpr std::int64_t kWideImage = 24;
+  const auto* input = image.node().as<node::Input>();
+  const bool is_planar =
+      input != nullptr ? input->strides.back() == 1 : settings.groups <= kFewFilters;
+  return is_planar && settings.stride.back() == 1 &&
+         image.builder->hint(image.size(-1)) >= kWideImage;
+}
+
 /// Nothing if a Conv node serves best.
 std::optional<Value> usual_conv(const node::Conv& settings, Value image, Value weight,
                                 const Shape& result, Isa isa) {
+  if (is_depthwise(settings, weight.shape()) && is_better_in_planes(settings, image))
+    return conv_as_reduction(settings, image, weight, result);
   if (has_conv_kernel(settings, weight.shape(), isa)) return std::nullopt;
   const Builder& builder = *image.builder;
   const std::int64_t filters = builder.hint(result[1]) / settings.groups;
@@ -124,7 +137,8 @@ std::optional<Value> weight_gradient(const node::Conv& settings, Value image, Va
   if (filters == 1 || (settings.groups > 1 && filters * builder.hint(weight[1]) <= kSmallGroup))
     return weight_gradient_as_reduction(settings, image, gradient, weight);
   // The kernel stores no windows, but its result is channels-last. That pays with many pixels.
-  if (has_kernel && settings.groups == 1 && builder.hint(numel(gradient.shape())) >= 2 * filters * filters)
+  if (has_kernel && settings.groups == 1 &&
+      builder.hint(numel(gradient.shape())) >= 2 * filters * filters)
     return std::nullopt;
   return weight_gradient_as_matmul(settings, image, gradient, weight);
 }

@@ -183,8 +183,9 @@ Graph narrow_gemms(Graph graph, Isa isa) {
   };
   if (std::ranges::none_of(graph.nodes, is_narrow)) return graph;
   const std::vector<bool> frozen = frozen_nodes(graph);
-  const auto gemm = pattern::node_if(
-      [](const Node& node) { return is_gemm(node.kind) && node.inputs.size() == 2 && node.type.dtype != DType::F64; });
+  const auto gemm = pattern::node_if([](const Node& node) {
+    return is_gemm(node.kind) && node.inputs.size() == 2 && node.type.dtype != DType::F64;
+  });
   return rewrite(std::move(graph), gemm, [&](const Site& site) {
     return Narrower(site, isa, frozen[site.node.inputs[1]]).run();
   });

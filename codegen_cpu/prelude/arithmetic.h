@@ -168,7 +168,10 @@ BZ_INLINE Vec<T, N> hypot(Vec<T, N> a, Vec<T, N> b) {
   Vec<f64, N> x = convert<f64>(a), y = convert<f64>(b), scale = 1;
   if constexpr (sizeof(T) == 8) {
     const Vec<T, N> size = abs(a) + abs(b);
-    const auto power = [&](T of_large) { return where(size > 0x1p400, Vec<T, N>(of_large), where(size < 0x1p-400, Vec<T, N>(1 / of_large), 1)); };
+    const auto power = [&](T of_large) {
+      return where(size > 0x1p400, Vec<T, N>(of_large),
+                   where(size < 0x1p-400, Vec<T, N>(1 / of_large), 1));
+    };
     x *= power(0x1p-600), y *= power(0x1p-600), scale = power(0x1p600);
   }
   return where(finite, convert<T>(sqrt(fma(x, x, y * y)) * scale), kInfinity);

@@ -80,7 +80,8 @@ BZ_INLINE Vec<T, N> exp_of_sum(Vec<T, N> high, Vec<T, N> low) {
   const Vec<T, N> large = fma(n, -Format<T>::kLn2High, limited);
   const Vec<T, N> small = fma(n, -Format<T>::kLn2Low, low);
   const Vec<T, N> r = large + small, lost = large - r + small, linear = 1 + r;
-  const Vec<T, N> rest = fma(polynomial(r, Fit<T>::kExpm1), r * r, fma(lost, linear, 1 - linear + r));
+  const Vec<T, N> rest =
+      fma(polynomial(r, Fit<T>::kExpm1), r * r, fma(lost, linear, 1 - linear + r));
   return scale(linear + rest, rounded, high, kLn2);
 }
 

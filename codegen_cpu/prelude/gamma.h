@@ -15,8 +15,11 @@ BZ_INLINE Vec<T, N> lgamma(Vec<T, N> x) {
   for (int k = 1; k <= 5; ++k) factor = where(whole >= T(k + 2), factor * (a - T(k)), factor);
   const auto is_large = a >= T(7.5);
   const Vec<T, N> logarithm = log(where(is_large, a, factor)), inverse = 1 / a;
-  const Vec<T, N> near = polynomial(r, Fit<T>::kLgamma) * r + where(whole < 2, 0 - logarithm, logarithm);
-  const Vec<T, N> far = fma(a - T(0.5), logarithm - 1, fma(polynomial(inverse * inverse, Fit<T>::kStirling), inverse, kStirlingConstant));
+  const Vec<T, N> near =
+      polynomial(r, Fit<T>::kLgamma) * r + where(whole < 2, 0 - logarithm, logarithm);
+  const Vec<T, N> far =
+      fma(a - T(0.5), logarithm - 1,
+          fma(polynomial(inverse * inverse, Fit<T>::kStirling), inverse, kStirlingConstant));
   const Vec<T, N> positive = where(is_large, far, near);
   if (!any_lane(x < 0)) return positive;
   const Vec<T, N> sine = shifted_sin(abs(r) * T(kPi), 0) * T(1 / kPi);

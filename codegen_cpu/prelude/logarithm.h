@@ -82,9 +82,11 @@ BZ_INLINE Vec<f64, N> wide_log(Vec<f64, N> x, Vec<f64, N>& low) {
   const V s_low = (f - back - product_error(s, divisor, back) - s * (f - (divisor - 2))) * inverse;
   const V z = s * s, cube = s * z, second = cube * kTwoThirds;
   const V cube_low = fma(s, product_error(s, s, z), product_error(s, z, cube));
-  V rest = fma(cube_low, kTwoThirds, fma(cube, kTwoThirdsLow, product_error(cube, kTwoThirds, second)));
+  V rest =
+      fma(cube_low, kTwoThirds, fma(cube, kTwoThirdsLow, product_error(cube, kTwoThirds, second)));
   rest = fma(s_low + s_low, fma(z, z, z + 1), rest);
-  rest = fma(polynomial(z, Fit<f64>::kAtanhTail), cube * z, fma(exponent, Format<f64>::kLn2Low, rest));
+  rest =
+      fma(polynomial(z, Fit<f64>::kAtanhTail), cube * z, fma(exponent, Format<f64>::kLn2Low, rest));
   const V whole = exponent * Format<f64>::kLn2High, first = whole + (s + s), both = first + second;
   rest += (whole - first + (s + s)) + (first - both + second);
   const V high = both + rest;
@@ -97,7 +99,8 @@ template <int N>
 BZ_INLINE Vec<f64, N> scaled_log(Vec<f64, N> x, f64 factor, f64 factor_low) {
   Vec<f64, N> low;
   const Vec<f64, N> high = wide_log(x, low), product = high * factor;
-  return with_log_limits(product + fma(low, factor, fma(high, factor_low, product_error(high, factor, product))), x);
+  return with_log_limits(
+      product + fma(low, factor, fma(high, factor_low, product_error(high, factor, product))), x);
 }
 
 template <class T, int N>
@@ -142,7 +145,8 @@ template <int N>
 BZ_INLINE Vec<f64, N> positive_pow(Vec<f64, N> x, Vec<f64, N> y) {
   Vec<f64, N> low;
   const Vec<f64, N> high = with_log_limits(wide_log(x, low), x), product = high * y;
-  return exp_of_sum(product, where(abs(product) < 800, fma(low, y, product_error(high, y, product)), 0));
+  return exp_of_sum(product,
+                    where(abs(product) < 800, fma(low, y, product_error(high, y, product)), 0));
 }
 
 template <class T, int N>

@@ -94,7 +94,8 @@ BZ_INLINE Vec<T, N> angle(Vec<f64, N> y, Vec<f64, N> x) {
     const V offset = fma(polynomial(t * t, Fit<f64>::kAtan), t * t * t, t);
     V eighths = where(diagonal, V(1), where(steep, V(2), 0));
     eighths = where(sign_bit_set(x), 4 - eighths, eighths);
-    const V rest = fma(eighths, 0x1.1a62633145c07p-55, where(steep ^ sign_bit_set(x), -offset, offset));
+    const V rest =
+        fma(eighths, 0x1.1a62633145c07p-55, where(steep ^ sign_bit_set(x), -offset, offset));
     return copy_sign(fma(eighths, kPi / 4, rest), y);
   }
 }

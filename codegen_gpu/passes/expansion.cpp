@@ -1,8 +1,8 @@
+#include <numbers>
+
 #include "codegen_gpu/passes/passes.h"
 #include "graph/ir/conv_terms.h"
 #include "graph/passes/rewriting.h"
-
-#include <numbers>
 
 namespace braze::codegen_gpu {
 namespace {
@@ -40,17 +40,22 @@ Value fft_as_matmul(const Site& site) {
   const Expr length = inverse ? result[1] : x.size(1);
   const Shape shape{x.size(1), x.rank() - 1, result[1], std::ssize(result) - 1};
   const std::vector<Expr> at = axes_of(shape);
-  const auto real = [&](const Expr& value) { return builder.cast(builder.index(value, shape), DType::F64); };
+  const auto real = [&](const Expr& value) {
+    return builder.cast(builder.index(value, shape), DType::F64);
+  };
   // A quarter turn leads from one part to the other, and from the sine to the cosine.
-  const Expr quarters = mod((inverse ? 4 : -4) * at[0] * at[2] + (at[1] - at[3] + 1) * length, 4 * length);
-  const Value step = builder.literal(std::numbers::pi / 2 / static_cast<double>(length.constant_term()), DType::F64);
+  const Expr quarters =
+      mod((inverse ? 4 : -4) * at[0] * at[2] + (at[1] - at[3] + 1) * length, 4 * length);
+  const Value step = builder.literal(
+      std::numbers::pi / 2 / static_cast<double>(length.constant_term()), DType::F64);
   // A real signal has most frequencies twice. The sine of a half turn must be exactly 0.
   const Expr copies = result.size() == 2 ? min(mod(2 * at[0], length), 1) + 1 : 1;
   const Value roots = builder.pointwise(
       Op::Mul, {builder.pointwise(Op::Sin, {builder.pointwise(Op::Mul, {real(quarters), step})}),
                 real(copies * min(mod(quarters, 2 * length), 1))});
   const Expr depth = shape[0] * shape[1];
-  const Value matrix = builder.reshape(builder.cast(roots, x.dtype()), {depth, shape[2] * shape[3]});
+  const Value matrix =
+      builder.reshape(builder.cast(roots, x.dtype()), {depth, shape[2] * shape[3]});
   return builder.reshape(builder.matmul(builder.reshape(x, {x.size(0), depth}), matrix), result);
 }
 
@@ -58,10 +63,12 @@ Value fft_as_matmul(const Site& site) {
 
 Graph expand_cpu_calls(Graph graph) {
   using namespace pattern;
-  const Pattern root = either({kind<node::ConvWeightGradient>(), kind<node::EmbeddingBag>(), kind<node::Fft>()});
+  const Pattern root =
+      either({kind<node::ConvWeightGradient>(), kind<node::EmbeddingBag>(), kind<node::Fft>()});
   return rewrite(std::move(graph), root, [](const Site& site) {
     const auto* gradient = site.node.as<node::ConvWeightGradient>();
-    if (gradient == nullptr) return site.node.as<node::Fft>() ? fft_as_matmul(site) : bags_as_scatter(site);
+    if (gradient == nullptr)
+      return site.node.as<node::Fft>() ? fft_as_matmul(site) : bags_as_scatter(site);
     return weight_gradient_as_matmul(gradient->conv, site.input(0), site.input(1),
                                      site.node.type.shape);
   });

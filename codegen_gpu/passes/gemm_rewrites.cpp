@@ -1,5 +1,4 @@
 #include "codegen_gpu/passes/passes.h"
-
 #include "graph/ir/conv_terms.h"
 #include "graph/passes/narrowing.h"
 #include "graph/passes/rewriting.h"

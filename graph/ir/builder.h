@@ -100,7 +100,6 @@ class Builder {
   Graph finish() && { return std::move(graph_); }
 
  private:
-
   Graph graph_;
   int origin_ = -1;
   std::unordered_map<std::string, NodeId> known_;

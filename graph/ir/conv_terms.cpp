@@ -6,7 +6,8 @@ namespace braze::graph {
 namespace {
 
 /// The windows of `image` for the pixels of `result`: [batch, channels, pixels..., taps...].
-Value windows_of(const node::Conv& settings, Value image, const Shape& result, const Shape& weight) {
+Value windows_of(const node::Conv& settings, Value image, const Shape& result,
+                 const Shape& weight) {
   Shape shape = result;
   shape[1] = image.size(1);
   shape.insert(shape.end(), weight.begin() + 2, weight.end());
@@ -15,12 +16,13 @@ Value windows_of(const node::Conv& settings, Value image, const Shape& result, c
   place.erase(place.begin() + 1);
   std::vector<Expr> term(axes.begin() + image.rank(), axes.end());
   term.push_back(axes[1]);
-  return image.builder->reindex(image, shape,
-                                ConvTerms(settings, image.shape(), weight).in_image(0, place, term));
+  return image.builder->reindex(
+      image, shape, ConvTerms(settings, image.shape(), weight).in_image(0, place, term));
 }
 
 /// Those as a matrix for each group: [groups, channels of a group * taps, batch * pixels].
-Value patches_of(const node::Conv& settings, Value image, const Shape& result, const Shape& weight) {
+Value patches_of(const node::Conv& settings, Value image, const Shape& result,
+                 const Shape& weight) {
   const Value windows = windows_of(settings, image, result, weight);
   std::vector<int> order = axis_range(image.rank(), windows.rank());
   order.insert(order.begin(), 1);
@@ -121,7 +123,8 @@ Value weight_gradient_as_reduction(const node::Conv& settings, Value image, Valu
   term.push_back(axes[2]);
   const Value pixels = builder.reindex(image, shape, conv.in_image(axes[0], place, term));
   place.insert(place.begin() + 1, axes[0] * conv.filters() + axes[1]);
-  const Value terms = builder.pointwise(Op::Mul, {pixels, builder.reindex(gradient, shape, {place})});
+  const Value terms =
+      builder.pointwise(Op::Mul, {pixels, builder.reindex(gradient, shape, {place})});
   return builder.reshape(builder.reduce(Op::Add, terms, axis_range(kept, terms.rank())), weight);
 }
 

@@ -214,7 +214,8 @@ struct HostResult {
 using NodeKind =
     std::variant<node::Input, node::Literal, node::Index, node::Pointwise, node::Reindex,
                  node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
-                 node::Conv, node::ConvWeightGradient, node::EmbeddingBag, node::Fft, node::Attention, node::AttentionGradient, node::Cond, node::While,
+                 node::Conv, node::ConvWeightGradient, node::EmbeddingBag, node::Fft,
+                 node::Attention, node::AttentionGradient, node::Cond, node::While,
                  node::SideResult, node::Assert, node::HostCall, node::HostResult>;
 
 struct Node {

@@ -90,13 +90,16 @@ std::string to_string(const NodeKind& kind) {
                                map_text(n.map));
           },
           [](const node::ArgSort& n) {
-            return fmt::format("arg_sort {} {}{}", n.axis, n.descending, n.only_last ? " last" : "");
+            return fmt::format("arg_sort {} {}{}", n.axis, n.descending,
+                               n.only_last ? " last" : "");
           },
           [](const node::Matmul& n) { return "matmul" + format_text(n.weights); },
           [](const node::Conv& n) { return "conv " + conv_text(n); },
-          [](const node::ConvWeightGradient& n) { return "conv_weight_gradient " + conv_text(n.conv); },
+          [](const node::ConvWeightGradient& n) {
+            return "conv_weight_gradient " + conv_text(n.conv);
+          },
           [](const node::EmbeddingBag&) { return std::string("embedding_bag"); },
-[](const node::Fft& n) { return std::string(n.inverse ? "fft inverse" : "fft"); },
+          [](const node::Fft& n) { return std::string(n.inverse ? "fft inverse" : "fft"); },
           [](const node::Attention& n) { return attention_text("attention", n); },
           [](const node::AttentionGradient& n) { return attention_text("attention_gradient", n); },
           [](const node::Cond& n) {

@@ -148,8 +148,8 @@ class NodeVerifier {
     check_conv(n.conv);
     check_count(2, 2);
     const DType dtype = node_.type.dtype;
-    check(is_float(dtype) && !is_half(dtype) && input(0).dtype == dtype && input(1).dtype == dtype &&
-              n.conv.weights == WeightFormat::F32 && !n.conv.transposed,
+    check(is_float(dtype) && !is_half(dtype) && input(0).dtype == dtype &&
+              input(1).dtype == dtype && n.conv.weights == WeightFormat::F32 && !n.conv.transposed,
           "it is of a usual convolution in float32 or float64");
     const Shape& image = input(0).shape;
     const Shape& gradient = input(1).shape;
@@ -188,7 +188,7 @@ class NodeVerifier {
           "the signals and their spectra do not match");
   }
 
-void operator()(const node::Attention& n) const { check_attention(n, 3, 3); }
+  void operator()(const node::Attention& n) const { check_attention(n, 3, 3); }
 
   void operator()(const node::AttentionGradient& n) const {
     check_attention(n, 4, 5);
@@ -322,7 +322,7 @@ void operator()(const node::Attention& n) const { check_attention(n, 3, 3); }
           "strides, dilations and groups are positive");
   }
 
-void check_factors(const Expr& columns, WeightFormat weights) const {
+  void check_factors(const Expr& columns, WeightFormat weights) const {
     const bool is_exact = node_.type.dtype == DType::I32;
     check_count(2, is_exact ? 3 : 2);
     check(input(0).shape.size() == rank() && input(1).shape.size() == rank(), "the ranks differ");

@@ -13,7 +13,8 @@ namespace {
 /// The layout that a call writes. Only attention and control flow can follow the one that its user
 /// has `wanted`.
 AxisOrder result_order(const Node& node, std::size_t rank, const std::optional<AxisOrder>& wanted) {
-  if (node.as<node::Conv>() || node.as<node::ConvWeightGradient>()) return channels_last_order(rank);
+  if (node.as<node::Conv>() || node.as<node::ConvWeightGradient>())
+    return channels_last_order(rank);
   if (has_effect(node) && wanted) return *wanted;
   if (!attention_settings(node.kind)) return row_major_order(rank);
   // Otherwise the heads are likely to be joined next.
@@ -264,7 +265,7 @@ class Lowerer {
     locations_[id] = copy_of(id, dense_strides(graph_[id].type.shape, order));
   }
 
-void lower_scatter(NodeId id) {
+  void lower_scatter(NodeId id) {
     const Node& node = graph_[id];
     const NodeId base = node.inputs[0];
     const auto inherited =

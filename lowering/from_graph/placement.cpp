@@ -273,13 +273,14 @@ class Placer {
       const Shape& shape = graph_[id].type.shape;
       for (int axis = 0; axis < std::ssize(shape); ++axis) {
         const auto is_whole = [&](const Node* user) { return leaves_whole(*user, axis); };
-        if (estimates_.size(shape[axis]) >= kVectorLanes && std::ranges::all_of(users[id], is_whole))
+        if (estimates_.size(shape[axis]) >= kVectorLanes &&
+            std::ranges::all_of(users[id], is_whole))
           placements_[id].ungathered_axes.push_back(axis);
       }
     }
   }
 
-const Graph& graph_;
+  const Graph& graph_;
   const Estimates& estimates_;
   bool inline_pointwise_;
   std::vector<bool> frozen_;

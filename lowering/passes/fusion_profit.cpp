@@ -70,8 +70,11 @@ std::optional<Refusal> unprofitable(const Kernel& first, const Kernel& second, c
   if (negligible && rows < std::min(tuning.enough_rows, estimates.iterations(larger.outer)))
     return Refusal{"they share too few rows to keep threads busy"};
   // A scatter touches little of the tensor that it writes to.
-  const auto scatters = [](const Stage& stage) { return stage.has_loop(Loop::Kind::Serial) && !stage.accumulates(); };
-  if ((negligible || std::ranges::any_of(smaller.stages, scatters)) && rows < estimates.iterations(larger.outer)) {
+  const auto scatters = [](const Stage& stage) {
+    return stage.has_loop(Loop::Kind::Serial) && !stage.accumulates();
+  };
+  if ((negligible || std::ranges::any_of(smaller.stages, scatters)) &&
+      rows < estimates.iterations(larger.outer)) {
     const auto stages =
         std::span(joined.stages)
             .subspan(first_is_larger ? 0 : first.stages.size(), larger.stages.size());

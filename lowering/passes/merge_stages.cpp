@@ -18,7 +18,8 @@ bool any_conflict(const Stage& first, const Stage& second,
 std::optional<Stage> merged(const Stage& first, Stage second) {
   // Of the stages that run in order, only a scan takes in another, which then uses its results.
   if (second.has_loop(Loop::Kind::Serial)) return {};
-  if (first.has_loop(Loop::Kind::Serial) && (!first.accumulates() || second.accumulates())) return {};
+  if (first.has_loop(Loop::Kind::Serial) && (!first.accumulates() || second.accumulates()))
+    return {};
   if (!std::ranges::equal(first.loops, second.loops, {}, &Loop::extent, &Loop::extent)) return {};
   if (first.accumulates() && second.accumulates() &&
       !std::ranges::equal(first.loops, second.loops, {}, &Loop::kind, &Loop::kind)) {

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "capture/aten/importer.h"
+#include "capture/values/complex.h"
 #include "graph/passes/passes.h"
 #include "python/bindings/compiled_graph.h"
-#include "capture/values/complex.h"
 
 namespace braze::python {
 namespace {
@@ -28,7 +28,8 @@ capture::Argument to_argument(nb::handle object) {
   }
   if (PyFloat_Check(object.ptr())) return {nb::cast<double>(object)};
   if (PyComplex_Check(object.ptr()))
-    return {std::complex(PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr()))};
+    return {
+        std::complex(PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr()))};
   if (nb::isinstance<nb::list>(object)) {
     capture::Argument::List items;
     for (const nb::handle item : object) items.push_back(to_argument(item));
@@ -251,11 +252,17 @@ class GraphBuilder {
 void bind_arguments(nb::module_& module) {
   const nb::class_<capture::AtenTensor> tensor(module, "Tensor");
   nb::class_<capture::ResultInfo>(module, "Layout")
-      .def("__init__", [](capture::ResultInfo* self, const std::string& dtype, Shape shape,
-                          Strides strides, Expr offset, bool is_complex) {
-        new (self) capture::ResultInfo{
-            {parse_dtype(dtype).value(), std::move(shape)}, std::move(strides), std::move(offset), is_complex};
-      }, nb::arg("dtype"), nb::arg("shape"), nb::arg("strides"), nb::arg("offset"), nb::arg("is_complex") = false);
+      .def(
+          "__init__",
+          [](capture::ResultInfo* self, const std::string& dtype, Shape shape, Strides strides,
+             Expr offset, bool is_complex) {
+            new (self) capture::ResultInfo{{parse_dtype(dtype).value(), std::move(shape)},
+                                           std::move(strides),
+                                           std::move(offset),
+                                           is_complex};
+          },
+          nb::arg("dtype"), nb::arg("shape"), nb::arg("strides"), nb::arg("offset"),
+          nb::arg("is_complex") = false);
   nb::class_<capture::Argument>(module, "Argument")
       .def_static("ignored", [] { return capture::Argument{capture::IgnoredArgument{}}; })
       .def_static(

@@ -16,7 +16,8 @@ from manual import PAGES, ROOT, examples
 from processes import run
 from small_models import Refiner
 
-DOCS = [example for page in PAGES for example in examples(page, "cpp")]
+# The others are parts of the compiler.
+DOCS = [example for page in PAGES for example in examples(page, "cpp") if "int main(" in example]
 
 
 @pytest.fixture(scope="module")

@@ -221,7 +221,8 @@ class Histogram(nn.Module):
     ("fn", "message"),
     [
         (Histogram(), r"aten\.histc\.default at test_export\.py:\d+"),
-        (lambda x: torch.fft.fft(x).real, "fft"),
+        (lambda x: torch.fft.fft(x).real, "fft.*symbolic"),
+        (lambda x: torch.complex(x, x), "a result.*complex64"),
         (lambda x: x.nonzero(), "nonzero"),
         (lambda x: x.new_ones(x.argmax().item()), "reads a number out of a tensor"),
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.rand_like, (x,)), "cond.*rand_like"),

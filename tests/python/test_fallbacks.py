@@ -125,7 +125,7 @@ def test_a_mutating_custom_op():
 @pytest.mark.parametrize(
     ("fn", "make"),
     [
-        (lambda x: torch.fft.irfft(torch.fft.rfft(x * 2) * 1j).relu(), torch.randn),
+        (lambda x: torch.fft.irfft(torch.fft.rfft(x * 2).sin() * 1j).relu(), torch.randn),
         (lambda z: (z.conj().imag * 2, z * z), lambda n: torch.randn(n, dtype=torch.cfloat)),
         (lambda z: z.mul_(2).real + 1, lambda n: torch.randn(n, dtype=torch.cfloat)),
         (lambda x: torch.view_as_complex((x + 1).view(-1, 2)), torch.randn),
@@ -228,7 +228,7 @@ def test_every_core_op_is_lowered():
         aten.upsample_nearest2d.vec: lambda op, x: op(x, None, [2.0, 1.5]),
         aten.var.dim: lambda op, x: op(x, [1]),
     }
-    in_pytorch = {aten._fft_c2r.default, aten._fft_r2c.default, aten.nonzero.default}
+    in_pytorch = {aten.nonzero.default}
     known_when_traced = {aten.sym_is_contiguous.default}
     missing = {op for op in core if not decompose._is_native(op)}
     assert len(core) > 150

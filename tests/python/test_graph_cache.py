@@ -62,7 +62,7 @@ def in_place(x):
 PROGRAMS = {
     "plain": scaled,
     "changes and aliases its input": in_place,
-    "has a fallback": lambda x: torch.fft.rfft(x.sin()).abs() + 1,
+    "has a fallback": lambda x: torch.special.bessel_j0(x.sin()).abs() + 1,
     "has a constant": lambda x: x[torch.tensor([2, 0])] * torch.tensor([[1.5], [2.5]]),
     "branches": lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)),
     "computes sizes": lambda x: (x.flatten()[3:] * (x.shape[0] / 2), x.shape[1] ** 2),

@@ -24,7 +24,7 @@ def layer(x, w):
 
 
 def with_fallback(x, w):
-    return torch.fft.fft(layer(x, w)).abs() + 1
+    return torch.special.bessel_j0(layer(x, w)).abs() + 1
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from processes import run, run_python
 
 
 def mixed(x):
-    return torch.fft.rfft((x @ x).softmax(-1)).abs().cumsum(0)
+    return torch.special.bessel_j0((x @ x).softmax(-1)).abs().cumsum(0)
 
 
 def test_each_kernel_is_an_event_of_the_profiler(tmp_path):

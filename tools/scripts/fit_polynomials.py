@@ -80,6 +80,7 @@ def erfinv_ratio(w: Any) -> Any:
     x = mp.sqrt(-mp.expm1(-w))
     return mp.erfinv(x) / x
 
+
 HALF_LN2 = (-0.3467, 0.3467)
 AROUND_ONE = (-0.293, 0.4143)
 QUARTER_TURN = (0.0, 0.65)

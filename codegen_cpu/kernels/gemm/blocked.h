@@ -180,7 +180,7 @@ class BlockedGemm {
         continue;
       }
       Real* sums = scratch_ + parts_.sums +
-                    (parts_.several_blocks ? (first - streamed.begin) * parts_.stride : 0);
+                   (parts_.several_blocks ? (first - streamed.begin) * parts_.stride : 0);
       const bool finishes = channels.first + channels.count == gemm_.channels;
       run_strip(packed, channels, first, finishes && !packs_left_, sums, parts_.stride);
       if (finishes) finish(packed, lines, sums);

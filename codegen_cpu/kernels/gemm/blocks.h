@@ -18,7 +18,8 @@ struct Block {
 
 /// Where pack_blocks has put a block of the panel.
 BZ_INLINE const Real* packed_at(const Gemm& gemm, const Panel& panel, Channels channels) {
-  return packed_of(gemm) + (panel.first * gemm.channels + channels.first * panel.width()) * gemm.taps;
+  return packed_of(gemm) +
+         (panel.first * gemm.channels + channels.first * panel.width()) * gemm.taps;
 }
 
 /// Each block of channels follows the one before.

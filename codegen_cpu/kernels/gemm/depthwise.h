@@ -44,8 +44,7 @@ template <int Width, int Step, int Pixels>
     for (int k = 0; k < kInputs; ++k) {
       const Index pixel = smaller(k / Step, Pixels - 1);
       const Index own = tap + k - pixel * Step;
-      const Real* input =
-          pixels[pixel].start + gemm.windows->tap_offsets[own] + block.first_column;
+      const Real* input = pixels[pixel].start + gemm.windows->tap_offsets[own] + block.first_column;
       end->inputs[k] = (pixels[pixel].taps >> own) & 1 ? input : block.zeros;
     }
     ++end;

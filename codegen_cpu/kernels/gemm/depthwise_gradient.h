@@ -10,7 +10,8 @@ namespace braze::codegen_cpu::BRAZE_ISA {
 /// Adds the products of `count` pixels, for `lanes` channels and `Taps` taps from `first_tap` on.
 template <int Taps>
 BZ_INLINE void add_tap_sums(const Gemm& gemm, const Real* gradient, const Row* windows, Index count,
-                            Index channel, Index lanes, Index first_tap, Real* totals, Index stride) {
+                            Index channel, Index lanes, Index first_tap, Real* totals,
+                            Index stride) {
   constexpr unsigned kAllTaps = (1U << Taps) - 1;
   const Index* offsets = gemm.right_windows->tap_offsets + first_tap;
   Floats sums[Taps] = {};
@@ -20,14 +21,16 @@ BZ_INLINE void add_tap_sums(const Gemm& gemm, const Real* gradient, const Row* w
       BRAZE_UNROLL
       for (int tap = 0; tap < Taps; ++tap) {
         if ((inside >> tap) & 1)
-          accumulate(sums[tap], factor, load_first(windows[k].start + channel + offsets[tap], lanes));
+          accumulate(sums[tap], factor,
+                     load_first(windows[k].start + channel + offsets[tap], lanes));
       }
     };
     const unsigned inside = (windows[k].taps >> first_tap) & kAllTaps;
     inside == kAllTaps ? add(kAllTaps) : add(inside);
   }
   BRAZE_UNROLL
-  for (int tap = 0; tap < Taps; ++tap) store(totals + tap * stride, load(totals + tap * stride) + sums[tap]);
+  for (int tap = 0; tap < Taps; ++tap)
+    store(totals + tap * stride, load(totals + tap * stride) + sums[tap]);
 }
 
 constexpr Index depthwise_gradient_scratch_floats(const Gemm& gemm, const Blocking& blocking) {
@@ -63,8 +66,10 @@ inline void depthwise_gradient(const Gemm& gemm, const Blocking& blocking, const
         }
       }
     }
-    for (Index k = 0; k < (end - first) * taps; ++k) by_channel[k] = totals[k % taps * stride + k / taps];
-    gemm.finish(gemm.context, {first, end, region.column_begin, region.column_end}, by_channel, taps);
+    for (Index k = 0; k < (end - first) * taps; ++k)
+      by_channel[k] = totals[k % taps * stride + k / taps];
+    gemm.finish(gemm.context, {first, end, region.column_begin, region.column_end}, by_channel,
+                taps);
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include "codegen_cpu/kernels/gemm/blocked.h"
 #include "codegen_cpu/kernels/gemm/depthwise.h"
+#include "codegen_cpu/kernels/gemm/depthwise_gradient.h"
 #include "codegen_cpu/kernels/gemm/streaming.h"
 #include "codegen_cpu/kernels/gemm/winograd.h"
-#include "codegen_cpu/kernels/gemm/depthwise_gradient.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 

@@ -60,7 +60,7 @@ struct Sums {
 };
 
 /// The sums of a few lines times a panel, in registers. The scalars of a line are `Step` apart.
-/// With `Pairs`, each float holds two bfloat16. 
+/// With `Pairs`, each float holds two bfloat16.
 template <int Lines, int Vectors, int Step, bool Pairs>
 class Tile {
  public:

@@ -72,7 +72,7 @@ BZ_INLINE const Real* packed_of(const Gemm& gemm) { return static_cast<const Rea
 /// Calls `action` with the right operand's address, as a pointer to the type of its elements.
 template <class Action>
 BZ_INLINE decltype(auto) with_right(const Gemm& gemm, const Action& action) {
-  #ifdef BRAZE_FLOAT64
+#ifdef BRAZE_FLOAT64
   return action(static_cast<const Real*>(gemm.right));
 #else
   switch (gemm.right_format) {

@@ -27,7 +27,8 @@ void sum_columns(const Bags& bags, Index first, Index end, Index column) {
           reinterpret_cast<std::uintptr_t>(bags.table + column) +
           sizeof(float) * bags.indices[smaller(entry + kAhead, bags.entries - 1)] * bags.row_stride;
       BRAZE_UNROLL
-      for (Index at = 0; at < Vectors * kLanes; at += kLine) __builtin_prefetch(reinterpret_cast<const float*>(later) + at, 0, 2);
+      for (Index at = 0; at < Vectors * kLanes; at += kLine)
+        __builtin_prefetch(reinterpret_cast<const float*>(later) + at, 0, 2);
       const float* row = row_of(entry);
       const Floats weight = splat(bags.weights != nullptr ? bags.weights[entry] : 1);
       BRAZE_UNROLL

@@ -47,7 +47,9 @@ class Fft {
 
  private:
   static Floats* vectors(Complexes* z) { return reinterpret_cast<Floats*>(z); }
-  [[nodiscard]] const Real* root(Index k) const { return static_cast<const Real*>(plan_.roots) + 2 * k; }
+  [[nodiscard]] const Real* root(Index k) const {
+    return static_cast<const Real*>(plan_.roots) + 2 * k;
+  }
   [[nodiscard]] bool is_in_pairs() const { return plan_.points < plan_.length; }
 
   void swap_arrays() {
@@ -76,7 +78,8 @@ class Fft {
     next_[0] = {now_[0].re + now_[0].im, Floats{}};
     next_[half] = {now_[0].re - now_[0].im, Floats{}};
     for (Index k = 1; 2 * k <= half; ++k) {
-      const Complexes a{now_[k].re / 2, now_[k].im / 2}, b{now_[half - k].re / 2, now_[half - k].im / -2};
+      const Complexes a{now_[k].re / 2, now_[k].im / 2},
+          b{now_[half - k].re / 2, now_[half - k].im / -2};
       const Complexes even = a + b, odd = (b - a).times_i().times(root(k));
       next_[half - k] = (even - odd).conjugate();
       next_[k] = even + odd;
@@ -84,7 +87,8 @@ class Fft {
     swap_arrays();
   }
 
-  /// The reverse. A frequency that is its own mirror image has no imaginary part, whatever is given.
+  /// The reverse. A frequency that is its own mirror image has no imaginary part, whatever is
+  /// given.
   void from_half_spectrum() {
     const Index half = plan_.length / 2;
     now_[0].im = Floats{};

@@ -21,7 +21,8 @@ class RowSorter {
     Run all{scratch, scratch + room, sort_.length};
     const Run spare{scratch + 2 * room, scratch + 3 * room, 0};
     read_keys(values, all);
-    if (round_up(end_, kLanes) * kFewWanted <= all.count) all.count = keep_between(all, 0, bound(all));
+    if (round_up(end_, kLanes) * kFewWanted <= all.count)
+      all.count = keep_between(all, 0, bound(all));
     sort(all, spare, 0);
   }
 
@@ -54,9 +55,9 @@ class RowSorter {
     const Index stride = sort_.value_stride;
     const Word infinity = sort_.infinity, flip = sort_.flip;
     const auto read = [&](Index at, auto active) __attribute__((always_inline)) {
-      Words bits = bz::convert<Word>(stride == 1
-                                         ? bz::load<kLanes>(values + at, active)
-                                         : bz::load_strided<kLanes>(values + at * stride, stride, active));
+      Words bits = bz::convert<Word>(
+          stride == 1 ? bz::load<kLanes>(values + at, active)
+                      : bz::load_strided<kLanes>(values + at * stride, stride, active));
       if (infinity != 0) {
         const Words size = bits & (kSign - 1);
         bits = bz::where(size <= infinity, bz::where(size == bits, kSign + size, kSign - size),
@@ -103,9 +104,10 @@ class RowSorter {
   void write(const Word* positions, Index count, Index place) const {
     Index* const out = out_;
     const Index stride = sort_.position_stride, end = smaller(place + count, end_);
-    _Pragma("clang loop vectorize(disable) unroll(disable)")
-    for (Index at = place < first_ ? first_ : place; at < end; ++at)
-      out[at * stride] = static_cast<Index>(positions[at - place]);
+    _Pragma("clang loop vectorize(disable) unroll(disable)") for (Index at = place < first_ ? first_
+                                                                                            : place;
+                                                                  at < end; ++at) out[at * stride] =
+        static_cast<Index>(positions[at - place]);
   }
 
   void sort_by_counting(const Run& run, Index place) const {
@@ -139,7 +141,8 @@ class RowSorter {
     }
     const Word low = __builtin_reduce_min(lows), span = __builtin_reduce_max(highs) - low;
     if (span == 0) return write(run.positions, run.count, place);
-    const int bits = static_cast<int>(smaller(kLeastBits + bit_width(run.count / 64 | 1), kMostBits));
+    const int bits =
+        static_cast<int>(smaller(kLeastBits + bit_width(run.count / 64 | 1), kMostBits));
     const int shift = bit_width(span) > bits ? bit_width(span) - bits : 0;
 
     Word starts[1 << kMostBits];

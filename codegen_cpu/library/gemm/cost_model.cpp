@@ -96,8 +96,8 @@ class RegionModel {
   }
 
   [[nodiscard]] Blocking blocking_for(std::int64_t packed, std::int64_t streamed) const {
-    const std::int64_t deepest = std::min(copies_strips() ? kDeepestCopiedStrip : kDeepestBlock,
-                                          block_ / kernel_.panel);
+    const std::int64_t deepest =
+        std::min(copies_strips() ? kDeepestCopiedStrip : kDeepestBlock, block_ / kernel_.panel);
     const std::int64_t channels =
         std::min(even_piece(gemm_.channels, deepest / gemm_.taps, kChannelGranule), gemm_.channels);
     const std::int64_t share = algorithm_.method == PackLeft || copies_strips() ? 3 : 1;
@@ -180,7 +180,8 @@ std::vector<GemmAlgorithm> possible_algorithms(const GemmProblem& problem, Prepa
   const Gemm& gemm = problem.gemm;
   const bool once = prepacking == Prepacking::Once;
   if (problem.is_integer) return {{Integer, once}};
-  if (gemm.right_windows != nullptr) return {{problem.is_depthwise ? DepthwiseGradient : PackRight, false}};
+  if (gemm.right_windows != nullptr)
+    return {{problem.is_depthwise ? DepthwiseGradient : PackRight, false}};
   if (problem.is_depthwise) return {{Depthwise, once}};
   const bool columns_are_contiguous = gemm.right_channel_stride == 1 || gemm.taps > 1;
   if (problem.rows <= GemmKernel::kMostStreamingRows && gemm.windows == nullptr &&
@@ -243,7 +244,8 @@ GemmPartition partition_gemm(const GemmProblem& problem, const GemmKernel& kerne
   const std::int64_t rows = problem.rows_for(algorithm.method);
   const std::int64_t columns = problem.gemm.columns;
   const bool streams = algorithm.method == DotProducts || algorithm.method == ScaledRows;
-  const bool has_rows_in_lanes = algorithm.method == PackLeft || algorithm.method == DepthwiseGradient;
+  const bool has_rows_in_lanes =
+      algorithm.method == PackLeft || algorithm.method == DepthwiseGradient;
   std::int64_t row_step = has_rows_in_lanes ? kernel.lanes : kernel.strip / 2;
   if (tile_side(algorithm.method) > 0) row_step = 4;
   if (algorithm.method == Depthwise) {
@@ -284,8 +286,9 @@ std::vector<GemmAlgorithm> rank_algorithms(const GemmProblem& problem, const Gem
 }
 
 std::string_view name(GemmAlgorithm algorithm) {
-  constexpr std::array kNames = {"packed right", "packed left",  "dot products", "scaled rows",
-                                 "depthwise",    "Winograd 2x2", "Winograd 4x4", "integers", "depthwise gradient"};
+  constexpr std::array kNames = {"packed right", "packed left", "dot products",
+                                 "scaled rows",  "depthwise",   "Winograd 2x2",
+                                 "Winograd 4x4", "integers",    "depthwise gradient"};
   if (algorithm == GemmAlgorithm{PackRight, true}) return "frozen weights";
   return kNames.at(static_cast<std::size_t>(algorithm.method));
 }

@@ -76,7 +76,8 @@ bool has_gemm_kernel(const GemmCall& call, Isa isa) {
       !(call.has_pairs() && host_has_fast_bf16(isa) && lies_in_pairs(call.left, 1) &&
         lies_in_pairs(call.right, call.conv ? 1 : 0)))
     return false;
-  return !call.conv || call.is_weight_gradient || has_conv_kernel(*call.conv, call.right.type.shape, isa);
+  return !call.conv || call.is_weight_gradient ||
+         has_conv_kernel(*call.conv, call.right.type.shape, isa);
 }
 
 int tile_side(GemmMethod method) {
@@ -180,7 +181,8 @@ void GemmProblem::describe_weight_gradient() {
   gemm.channels = gradient.element_count() / rows;
   gemm.image_channels = image.sizes[1];
   is_depthwise = conv_.groups > 1;
-  gemm.right_windows = describe_windows(pixels_, image, spatial(gradient), spatial(out), conv_.stride);
+  gemm.right_windows =
+      describe_windows(pixels_, image, spatial(gradient), spatial(out), conv_.stride);
   // From here on it is a matmul with no batch.
   out.sizes = {rows, gemm.columns};
   out.strides = {gemm.columns, 1};
@@ -239,9 +241,9 @@ void GemmProblem::prepare_for(GemmMethod method) {
   const std::int64_t side = tile_side(method);
   if (side == 0) return;
   const std::span<const std::int64_t> pixels = spatial(operands.out);
-  gemm.tiles =
-      describe_windows(tiles_, operands.a, std::array{divide_up(pixels[0], side), divide_up(pixels[1], side)},
-                       std::array{side + 2, side + 2}, std::array{side, side});
+  gemm.tiles = describe_windows(tiles_, operands.a,
+                                std::array{divide_up(pixels[0], side), divide_up(pixels[1], side)},
+                                std::array{side + 2, side + 2}, std::array{side, side});
 }
 
 Gemm GemmProblem::gemm_of(std::int64_t batch, const Frame& frame) const {

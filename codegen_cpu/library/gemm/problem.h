@@ -17,8 +17,8 @@ struct GemmCall {
   TensorRef left, right, out;
   std::optional<TensorRef> right_zeros = {};
   WeightFormat weights = WeightFormat::F32;
-  /// It is a ConvWeightGradient, depthwise or of one group: `left` is the gradient, and `right` the image. All
-  /// three are channels-last.
+  /// It is a ConvWeightGradient, depthwise or of one group: `left` is the gradient, and `right` the
+  /// image. All three are channels-last.
   bool is_weight_gradient = false;
 
   [[nodiscard]] bool is_float64() const { return out.type.dtype == DType::F64; }
@@ -93,7 +93,8 @@ class GemmProblem {
   void describe_matmul();
   void describe_conv(bool taps_innermost);
   void describe_weight_gradient();
-  const Windows* describe_windows(OwnedWindows& owned, const Operand& pixels, std::span<const std::int64_t> counts,
+  const Windows* describe_windows(OwnedWindows& owned, const Operand& pixels,
+                                  std::span<const std::int64_t> counts,
                                   std::span<const std::int64_t> taps,
                                   std::span<const std::int64_t> steps) const;
 

@@ -90,7 +90,8 @@ Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_
   const std::vector<GemmAlgorithm> algorithms =
       rank_algorithms(problem, gemm_kernel(call, isa_), prepacking);
   // Narrow operands and a weight's gradient have one algorithm only, and oneDNN has no float64.
-  if (!autotune_ || call.weights != WeightFormat::F32 || call.is_weight_gradient || call.is_float64()) {
+  if (!autotune_ || call.weights != WeightFormat::F32 || call.is_weight_gradient ||
+      call.is_float64()) {
     return {
         .algorithm = algorithms[0].prepacked ? std::optional(algorithms[0]) : std::nullopt,
         .reason = fmt::format("{}: {}{}", size, describe(algorithms[0]), operands_of(call, isa_))};

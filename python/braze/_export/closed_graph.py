@@ -42,7 +42,10 @@ class ClosedTranslator(Translator):
     def finish(self, wanted: Sequence[int]) -> _core.Graph:
         """The graph that returns these of the results."""
         for node in (self._results[position] for position in wanted):
-            layout = self._sizes.row_major_layout(nodes.traced_value(node))
+            value = nodes.traced_value(node)
+            if reason := tensors.why_opaque(value):
+                raise UnsupportedError(f"braze cannot export a result: {reason}")
+            layout = self._sizes.row_major_layout(value)
             self._builder.output(0, self._values.to_core(node), layout)
         return self._builder.finish()
 

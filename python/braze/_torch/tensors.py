@@ -57,6 +57,7 @@ def from_pairs(tensor: torch.Tensor) -> torch.Tensor:
     """Detached, as autograd forbids changes to a result that is a view."""
     return torch.view_as_complex(tensor).detach()
 
+
 def conforming_copy(
     tensor: torch.Tensor,
     sizes: Sequence[int],

@@ -37,9 +37,12 @@ def hint(size: int | torch.SymInt) -> int:
     return private.typical_value(environment, expr, _HINT_FOR_UNKNOWN_SIZES)
 
 
-def _layout(dtype: torch.dtype, shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> _core.Layout:
+def _layout(
+    dtype: torch.dtype, shape: Sequence[Size], strides: Sequence[Size], offset: Size
+) -> _core.Layout:
     part = dtype.to_real() if dtype.is_complex else dtype
     return _core.Layout(tensors.DTYPES[part], shape, strides, offset, dtype.is_complex)
+
 
 class _Formula:
     """A function that can be pickled as its source."""

@@ -100,8 +100,9 @@ void multiply(const GemmKernel& kernel, Matrices& own, std::int64_t lines, bool 
   gemm.left_channel_stride = gemm.right_channel_stride = gemm.taps = 1;
   gemm.columns = own.columns;
   gemm.context = &own;
-  gemm.finish = [](const void* context, const Region& region, const void* values,
+  gemm.finish = [](const void* context, const Region& region, const void* sums,
                    std::int64_t stride) {
+    const auto* values = static_cast<const std::int32_t*>(sums);
     auto& to = *const_cast<Matrices*>(static_cast<const Matrices*>(context));
     for (std::int64_t row = region.row_begin; row < region.row_end; ++row, values += stride) {
       std::memcpy(&to.out[(row * to.columns) + region.column_begin], values,

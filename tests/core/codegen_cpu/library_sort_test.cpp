@@ -65,8 +65,10 @@ Tensor shuffled(DType dtype, const Sizes& sizes, Random& random) {
 void check_sort(DType dtype, Isa isa, Random& random) {
   Sizes sizes(random.pick({1, 2, 3}));
   for (std::int64_t& size : sizes) size = random.one_in(20) ? 0 : random.pick({1, 2, 5});
-  const node::ArgSort settings{static_cast<int>(random() % sizes.size()), random.one_in(2), random.one_in(4)};
-  const std::int64_t length = sizes[settings.axis] = random.pick({0, 1, 9, 70, 400, sizes.size() > 1 ? 1000 : 40000});
+  const node::ArgSort settings{static_cast<int>(random() % sizes.size()), random.one_in(2),
+                               random.one_in(4)};
+  const std::int64_t length = sizes[settings.axis] =
+      random.pick({0, 1, 9, 70, 400, sizes.size() > 1 ? 1000 : 40000});
   Tensor in = shuffled(dtype, sizes, random);
   for_each_position(sizes, [&](const Sizes& at) {
     const std::uint64_t bits = random_bits(dtype, random);
@@ -90,7 +92,7 @@ void check_sort(DType dtype, Isa isa, Random& random) {
       return !std::isnan(values[a]) && (std::isnan(values[b]) || values[a] < values[b]);
     });
     for (position = settings.only_last && count > 0 ? count - 1 : 0; position < count; ++position) {
- ASSERT_EQ(*out.at<std::int64_t>(at), expected[position]) << to_string(in.layout);
+      ASSERT_EQ(*out.at<std::int64_t>(at), expected[position]) << to_string(in.layout);
     }
   });
 }
@@ -99,7 +101,8 @@ TEST(ArgSortStep, MatchesAStableSortInEveryDtype) {
   Random random(1);
   for (int dtype = 0; dtype <= static_cast<int>(DType::F64); ++dtype) {
     for (const Isa isa : {Isa::Sse42, Isa::Avx2, Isa::Avx512}) {
-      for (int k = 0; k < 30 && host_supports(isa); ++k) check_sort(static_cast<DType>(dtype), isa, random);
+      for (int k = 0; k < 30 && host_supports(isa); ++k)
+        check_sort(static_cast<DType>(dtype), isa, random);
     }
   }
 }

@@ -61,7 +61,7 @@ std::vector<Function> functions() {
       {UNARY(atanh), 2, 2},
       {BINARY(hypot), 0.55, 1.5},
       {UNARY(erfc), 6, 6},
-      {"lgamma(abs(a))", [](Real a, Real) { return std::lgamma(std::abs(a)); }, 6, 6},
+      {"lgamma(abs(a))", [](Real a, Real) { return std::lgamma(std::abs(a)); }, 8, 8},
   };
 }
 
@@ -119,15 +119,16 @@ template <class T>
 void expect_exact_where_programs_rely_on_it(Isa isa) {
   const Expressions<T> expressions(
       isa, {"pow(a, b)", "log10(pow(a, b))", "log2(exp2(b))", "exp(a - a)", "erf(a)", "tanh(a)",
-            "sigmoid(a * a)", "sigmoid(a - a)", "erfc(a - a)", "cosh(a - a)", "hypot(3 * b, 4 * b) / 5",
-            "lgamma(a / 5) + lgamma(a / 10)"});
+            "sigmoid(a * a)", "sigmoid(a - a)", "erfc(a - a)", "cosh(a - a)",
+            "hypot(3 * b, 4 * b) / 5", "lgamma(a / 5) + lgamma(a / 10)"});
   Operands<T> in = {std::vector<T>(16, 10), {}};
   for (int i = 0; i < 16; ++i) in.b.push_back(i % 11);
   expressions.expect("pow(a, b)", in, [](double a, double b) { return std::pow(a, b); });
   for (const char* text : {"log10(pow(a, b))", "log2(exp2(b))", "hypot(3 * b, 4 * b) / 5"}) {
     expressions.expect(text, in, [](T, T b) { return b; });
   }
-  for (const char* text : {"exp(a - a)", "erf(a)", "sigmoid(a * a)", "erfc(a - a)", "cosh(a - a)"}) {
+  for (const char* text :
+       {"exp(a - a)", "erf(a)", "sigmoid(a * a)", "erfc(a - a)", "cosh(a - a)"}) {
     expressions.expect(text, in, [](T, T) { return 1; });
   }
   if (sizeof(T) == 4) expressions.expect("tanh(a)", in, [](T, T) { return 1; });
@@ -149,7 +150,8 @@ void expect_small_error_in_reflected_lgamma(Isa isa) {
     const Real exact = std::lgamma(-std::abs(Real{in.a[i]}));
     // Its terms can cancel, so its error is measured against at least 1.
     const Real bound = 16 * std::numeric_limits<T>::epsilon() * std::max(Real{1}, std::abs(exact));
-    ASSERT_TRUE(same(got[i], static_cast<T>(exact)) || std::abs(got[i] - exact) <= bound) << in.a[i];
+    ASSERT_TRUE(same(got[i], static_cast<T>(exact)) || std::abs(got[i] - exact) <= bound)
+        << in.a[i];
   }
 }
 

@@ -48,7 +48,8 @@ struct Access {
 
 constexpr std::array kAccesses = {
     Access{"load<N>(p, active)", "store(p, v, active)", 1},
-    Access{"load_strided<N>(p, kStride<-1>, active)", "store_strided(p, kStride<-1>, v, active)", -1},
+    Access{"load_strided<N>(p, kStride<-1>, active)", "store_strided(p, kStride<-1>, v, active)",
+           -1},
     Access{"load_strided<N>(p, kStride<2>, active)", "store_strided(p, kStride<2>, v, active)", 2},
     Access{"load_strided<N>(p, kStride<3>, active)", "store_strided(p, kStride<3>, v, active)", 3},
     Access{"load_strided<N>(p, kStride<5>, active)", "store_strided(p, kStride<5>, v, active)", 5},
