@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "capture/aten/lowering.h"
 
@@ -27,6 +28,7 @@ Complex quotient(Complex a, Complex b) {
 }
 
 Complex operand(Call& c, int i) { return c.as_complex(i, c.dtype()); }
+bool is_bool(Call& c, int i) { return c.is_tensor(i) && c.tensor(i).dtype() == DType::Bool; }
 Value magnitude(Complex z) { return apply(Op::Hypot, {z.real, z.imag}); }
 
 template <Complex (*lower)(Call&)>
@@ -39,6 +41,7 @@ Values parts(Call& c) {
 template <bool subtracts>
 Complex add(Call& c) {
   const Complex a = operand(c, 0);
+  refuse_if(subtracts && (is_bool(c, 0) || is_bool(c, 1)), "eager does not subtract bools");
   const Complex alpha = operand(c, 2);
   const Complex b = product(subtracts ? Complex{-alpha.real, -alpha.imag} : alpha, operand(c, 1));
   return {a.real + b.real, a.imag + b.imag};
@@ -54,9 +57,21 @@ Complex copy(Call& c) {
   return {broadcast(real, c.shape()), broadcast(imag, c.shape())};
 }
 
-Complex from_parts(Call& c) { return {broadcast(c[0], c.shape()), broadcast(c[1], c.shape())}; }
+/// The two real operands of `complex` or `polar`.
+std::pair<Value, Value> coordinates(Call& c) {
+  refuse_if(c.tensor(0).dtype() != c.dtype() || c.tensor(1).dtype() != c.dtype(),
+            "the dtypes differ");
+  return {broadcast(c[0], c.shape()), broadcast(c[1], c.shape())};
+}
+
+Complex from_parts(Call& c) { return std::make_from_tuple<Complex>(coordinates(c)); }
+
+Complex polar(Call& c) {
+  const auto [length, angle] = coordinates(c);
+  return {length * apply(Op::Cos, {angle}), length * apply(Op::Sin, {angle})};
+}
+
 Complex view_as_complex(Call& c) { return from_pairs(c[0]); }
-Complex polar(Call& c) { return {c[0] * apply(Op::Cos, {c[1]}), c[0] * apply(Op::Sin, {c[1]})}; }
 
 Complex direction(Call& c) {
   const Complex z = operand(c, 0);
@@ -65,7 +80,8 @@ Complex direction(Call& c) {
 }
 
 Complex choose(Call& c) {
-  const Value condition = c.as(0, DType::Bool);
+  refuse_if(!is_bool(c, 0), "the condition is not bool");
+  const Value condition = c.tensor(0);
   const Complex a = operand(c, 1);
   const Complex b = operand(c, 2);
   return {where(condition, a.real, b.real), where(condition, a.imag, b.imag)};

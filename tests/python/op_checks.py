@@ -1,11 +1,19 @@
 """Compares many small programs with eager, in one graph so that the tests stay quick."""
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
+
+from random_programs import HOST_ISAS
 
 NAN = float("nan")
 INF = float("inf")
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, -3.0, 7.25, 1e-20, -1e20, 90.0, INF, -INF, NAN]
+
+
+each_isa = pytest.mark.parametrize(
+    "isa", [*(pytest.param(isa, marks=pytest.mark.slow) for isa in HOST_ISAS[:-1]), HOST_ISAS[-1]]
+)
 
 
 def randn(*shape, dtype=torch.float32, seed=0):

@@ -8,10 +8,8 @@ import torch.nn.functional as F
 
 import braze
 import eager
-from op_checks import INF, NAN, check, randint, randn
+from op_checks import INF, NAN, check, each_isa, randint, randn
 from random_programs import HOST_ISAS
-
-each_isa = pytest.mark.parametrize("isa", HOST_ISAS)
 
 
 def assert_close(fn, *args, tolerance=2e-6, **options):
@@ -35,7 +33,7 @@ def kinds(fn, *args):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(k, marks=[pytest.mark.slow] * (k >= 15)) for k in range(90)]
+    "seed", [pytest.param(k, marks=[pytest.mark.slow] * (k >= 9)) for k in range(90)]
 )
 def test_random_convolution_and_its_gradients(seed):
     choose = random.Random(seed).choice
@@ -163,7 +161,7 @@ def test_long_sorts_and_selections(dtype):
     eager.check(fn, x, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_gradients_of_windows_and_pads(dynamic):
     cases = [
         lambda x: (x.unfold(3, 7, 3) * 2, x.unfold(2, 2, 5) * 2, x.unfold(1, 3, 1) * 2),

@@ -340,7 +340,8 @@ def test_a_prologue_dequantizes_an_operand_in_the_cache(seed):
 
     args = torch.randn(few, depth), torch.rand(many, depth // 32), torch.randn(many)
     check(fn, args, HOST_ISAS[seed % len(HOST_ISAS)])
-    assert f"a prologue computes the {'left' if on_left else 'right'}" in schedules(fn, *args)
+    side = "left" if on_left and few > 4 else "right"  # A matmul of few columns is transposed.
+    assert f"a prologue computes the {side}" in schedules(fn, *args)
 
 
 def test_a_prologue_follows_dynamic_sizes_and_reads_what_its_epilogue_changes():

@@ -6,8 +6,7 @@ from torch import fft
 
 import braze
 import eager
-from op_checks import INF, NAN, check, randn
-from random_programs import HOST_ISAS
+from op_checks import INF, NAN, check, each_isa, randn
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 
@@ -69,7 +68,7 @@ def test_a_rotary_embedding_is_one_kernel_and_has_its_gradient():
 
 
 @each_dtype
-@pytest.mark.parametrize("isa", HOST_ISAS)
+@each_isa
 def test_ffts_of_many_lengths(dtype, isa):
     lengths = [1, 2, 3, 4, 5, 6, 7, 8, 15, 18, 22, 49, 64, 127, 250, 400, 1024]
 
