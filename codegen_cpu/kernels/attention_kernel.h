@@ -43,11 +43,14 @@ struct AttentionGradients {
   float* of_k;
   float* of_v;
   std::int64_t result_stride, k_stride, v_stride;
+  /// Only these get their gradients. The keys start at a multiple of kGradientKeys.
+  std::int64_t first_query, end_query, first_key, end_key;
 };
 
 struct AttentionKernel {
   static constexpr std::int64_t kMostTiledQueries = 128;
   static constexpr std::int64_t kMostShortKeys = 256;
+  static constexpr std::int64_t kGradientKeys = 128;
 
   std::int64_t lanes;  ///< A block of a multiple of this many queries wastes no work.
   std::size_t (*scratch_bytes)(AttentionMethod method, std::int64_t key_size,

@@ -141,22 +141,45 @@ BoundStep bind_forward(const Problem& problem, const AttentionKernel& kernel, in
           }};
 }
 
-/// A unit is a head.
-BoundStep bind_gradient(const Problem& problem, const AttentionKernel& kernel) {
-  const double each = 2 * kSoftmaxMultiplyAdds + 3 * problem.key_size() + 2 * problem.value_size();
+/// A unit is a part of a head: some of its keys and as many of its queries. Under a causal flag,
+/// early keys cost more and early queries less, so the parts are about equal.
+BoundStep bind_gradient(const Problem& problem, const AttentionKernel& kernel, int threads) {
+  constexpr std::int64_t kBlock = AttentionKernel::kGradientKeys;
+  const std::int64_t blocks = divide_up(problem.keys(), kBlock);
+  // A score is worked out twice if its query and its key are in different parts.
+  const auto each = [&](std::int64_t count) {
+    const double score = 2 * kSoftmaxMultiplyAdds + problem.key_size() + problem.value_size();
+    return score * (2 - 1.0 / count) + 2 * problem.key_size() + problem.value_size();
+  };
+  const auto time = [&](std::int64_t count) {
+    return each(count) * divide_up(problem.all_heads() * count, threads) * divide_up(blocks, count);
+  };
+  std::int64_t parts = 1;
+  for (std::int64_t count = 2; count <= std::min<std::int64_t>(blocks, threads); ++count) {
+    if (time(count) < time(parts)) parts = count;
+  }
   return {
-      {.units = problem.all_heads(),
-       .cycles = as_cycles(problem.scores() * each / kernel.lanes),
+      {.units = problem.all_heads() * parts,
+       .cycles = as_cycles(problem.scores() * each(parts) / kernel.lanes),
        .scratch_bytes = kernel.gradient_scratch_bytes(problem.key_size(), problem.value_size())},
       [=](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* scratch) {
         const Operand& of_result = problem.arguments[3];
         const Operand& of_k = problem.results[1];
         const Operand& of_v = problem.results[2];
-        for (std::int64_t head = begin; head < end; ++head) {
+        for (std::int64_t unit = begin; unit < end; ++unit) {
+          const std::int64_t head = unit / parts;
+          const std::int64_t part = unit % parts;
           kernel.differentiate(problem.block(frame, head, 0, problem.queries()),
-                               {problem.row(frame, of_result, head), problem.row(frame, of_k, head),
-                                problem.row(frame, of_v, head), of_result.strides[2],
-                                of_k.strides[2], of_v.strides[2]},
+                               {.of_result = problem.row(frame, of_result, head),
+                                .of_k = problem.row(frame, of_k, head),
+                                .of_v = problem.row(frame, of_v, head),
+                                .result_stride = of_result.strides[2],
+                                .k_stride = of_k.strides[2],
+                                .v_stride = of_v.strides[2],
+                                .first_query = problem.queries() * part / parts,
+                                .end_query = problem.queries() * (part + 1) / parts,
+                                .first_key = blocks * part / parts * kBlock,
+                                .end_key = blocks * (part + 1) / parts * kBlock},
                                scratch);
         }
       }};
@@ -177,7 +200,7 @@ Step attention_step(AttentionCall call, Isa isa) {
              std::span<const std::int64_t> symbols, int threads) {
     Problem problem(call, symbols);
     problem.check();
-    return call.settings.gradient ? bind_gradient(problem, kernel)
+    return call.settings.gradient ? bind_gradient(problem, kernel, threads)
                                   : bind_forward(problem, kernel, threads);
   };
 }

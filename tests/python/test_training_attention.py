@@ -31,6 +31,36 @@ def test_gradients(case, isa):
     check_gradients(case, functools.partial(natively, isa=isa))
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(400, 400, causal=True, dropout=0.2),
+        Case(333, 700, 17, mask="diagonal"),
+        Case(3, 900, mask="padding"),
+    ],
+    ids=str,
+)
+def test_threads_that_share_a_head_give_the_gradients_of_one(case):
+    q, k, v = leaves = [
+        torch.randn(2, 1, length, case.key_size, requires_grad=True)
+        for length in (case.queries, case.keys, case.keys)
+    ]
+    mask, gradient = case.make_mask(), torch.randn(q.shape)
+    attend = natively(
+        lambda: F.scaled_dot_product_attention(q, k, v, mask, case.dropout, case.causal)
+    )
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 5, 16):
+            torch.set_num_threads(threads)
+            torch.manual_seed(0)
+            results.append(torch.autograd.grad(attend(), leaves, gradient))
+    finally:
+        torch.set_num_threads(before)
+    for shared in results[1:]:
+        torch.testing.assert_close(shared, results[0], rtol=0, atol=0)
+
+
 def test_gradients_with_dynamic_sizes():
     check_gradients(CASES[5], functools.partial(natively, dynamic=True))
 

@@ -4,11 +4,13 @@
 #include "codegen_cpu/kernels/attention/scores.h"
 
 // The gradients of one head. Its weights are worked out again, a tile of queries and keys at a
-// time, with keys in the lanes. The scratch does not grow with the length.
+// time, with keys in the lanes. The scratch does not grow with the length. Threads that share a
+// head each own some queries and some keys. They visit the same tiles as one thread would, and in
+// the same order, so the sums are the same.
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
-inline constexpr Index kGradientKeys = 128;
+inline constexpr Index kGradientKeys = AttentionKernel::kGradientKeys;
 inline constexpr Index kGradientQueries = 8 * kTileRows;
 inline constexpr Index kGradientStride = kGradientKeys + 16;
 
@@ -44,16 +46,29 @@ class AttentionGradient {
         masked_keys_(block, &gradients) {}
 
   void run() {
-    for (Index query = 0; query < block_.queries; ++query)
+    for (Index query = gradients_.first_query; query < gradients_.end_query; ++query)
       __builtin_memset(block_.out + query * block_.out_stride, 0, block_.key_size * sizeof(float));
-    for (Index key = 0; key < block_.keys; key += kGradientKeys)
-      run_keys(key, smaller(kGradientKeys, block_.keys - key));
+    for (Index key = 0; key < block_.keys; key += kGradientKeys) {
+      if (owns(key) || key < visible_keys(block_, gradients_.end_query))
+        run_keys(key, smaller(kGradientKeys, block_.keys - key));
+    }
   }
 
  private:
   struct Tile {
     Index first_query, queries, first_key, keys;
   };
+
+  [[nodiscard]] bool owns(Index key) const {
+    return key >= gradients_.first_key && key < gradients_.end_key;
+  }
+
+  [[nodiscard]] Tile with_own_queries(Tile tile) const {
+    const Index end = smaller(tile.first_query + tile.queries, gradients_.end_query);
+    if (tile.first_query < gradients_.first_query) tile.first_query = gradients_.first_query;
+    tile.queries = end - tile.first_query;
+    return tile;
+  }
 
   void run_keys(Index key, Index count) {
     const Rows keys{block_.k + key * block_.k_stride, block_.k_stride, count, block_.key_size};
@@ -64,10 +79,12 @@ class AttentionGradient {
     __builtin_memset(scratch_ + parts_.of_keys, 0, (parts_.end - parts_.of_keys) * sizeof(float));
 
     for (Index first = block_.causal ? key : 0; first < block_.queries; first += kGradientQueries) {
-      const Index queries = smaller(kGradientQueries, block_.queries - first);
-      const Index visible = masked_keys_.end_for(first, queries, key, key + count) - key;
-      if (visible > 0) run_tile({first, queries, key, visible}, count);
+      Tile tile{first, smaller(kGradientQueries, block_.queries - first), key, count};
+      if (!owns(key) && with_own_queries(tile).queries <= 0) continue;
+      tile.keys = masked_keys_.end_for(first, tile.queries, key, key + count) - key;
+      if (tile.keys > 0) run_tile(owns(key) ? tile : with_own_queries(tile), count);
     }
+    if (!owns(key)) return;
     unpack(scratch_ + parts_.of_keys, count, block_.key_size,
            gradients_.of_k + key * gradients_.k_stride, gradients_.k_stride);
     unpack(scratch_ + parts_.of_values, count, block_.value_size,
@@ -81,20 +98,29 @@ class AttentionGradient {
                           gradients_.result_stride, tile.queries, block_.value_size};
     float* weights = scratch_ + parts_.weights;
     float* of_scores = scratch_ + parts_.of_scores;
-    pack_columns(queries, scratch_ + parts_.queries);
     multiply_transposed(queries, scratch_ + parts_.transposed_keys, tile.keys, weights,
                         kGradientStride);
-    pack_columns(of_results, scratch_ + parts_.of_results);
     multiply_transposed(of_results, scratch_ + parts_.transposed_values, tile.keys, of_scores,
                         kGradientStride);
     for (Index row = 0; row < tile.queries; ++row) {
       find_weights(tile, row);
       find_score_gradients(tile, row);
     }
-    add_for_keys(tile, weights, scratch_ + parts_.of_results, block_.value_size,
-                 scratch_ + parts_.of_values);
-    add_for_keys(tile, of_scores, scratch_ + parts_.queries, block_.key_size,
-                 scratch_ + parts_.of_keys);
+    if (owns(tile.first_key)) {
+      pack_columns(of_results, scratch_ + parts_.of_results);
+      add_for_keys(tile, weights, scratch_ + parts_.of_results, block_.value_size,
+                   scratch_ + parts_.of_values);
+      pack_columns(queries, scratch_ + parts_.queries);
+      add_for_keys(tile, of_scores, scratch_ + parts_.queries, block_.key_size,
+                   scratch_ + parts_.of_keys);
+    }
+    if (const Tile own = with_own_queries(tile); own.queries > 0) {
+      add_for_queries(own, of_scores + (own.first_query - tile.first_query) * kGradientStride,
+                      packed_keys);
+    }
+  }
+
+  void add_for_queries(const Tile& tile, const float* of_scores, Index packed_keys) const {
     for (Index d = 0; d < block_.key_size; d += kTileWidth) {
       multiply_packed(
           ScalarRows{of_scores, kGradientStride}, tile.queries, tile.keys,

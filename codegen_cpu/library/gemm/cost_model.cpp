@@ -274,12 +274,14 @@ GemmPartition partition_gemm(const GemmProblem& problem, const GemmKernel& kerne
 }
 
 std::vector<GemmAlgorithm> rank_algorithms(const GemmProblem& problem, const GemmKernel& kernel,
-                                           Prepacking prepacking) {
+                                           Prepacking prepacking, int threads) {
+  // Otherwise packing the left operand reorders the taps, or changes the depth of a block.
+  if (problem.gemm.taps > 1 || problem.gemm.left_channel_stride != 1) threads = kAssumedThreads;
   std::vector<GemmAlgorithm> algorithms = possible_algorithms(problem, prepacking);
   std::ranges::stable_sort(algorithms, {}, [&](GemmAlgorithm algorithm) {
     const bool packs_each_call = algorithm.prepacked && prepacking != Prepacking::Once;
     const std::int64_t floats = problem.all_packed_floats(algorithm.method, kernel.lanes);
-    return partition_gemm(problem, kernel, algorithm, 2).cycles +
+    return partition_gemm(problem, kernel, algorithm, threads).cycles +
            (packs_each_call ? real(floats) * kMemoryCost : 0);
   });
   return algorithms;

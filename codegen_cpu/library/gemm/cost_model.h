@@ -17,10 +17,13 @@ struct GemmAlgorithm {
 /// When a step of its own could pack the right operand.
 enum class Prepacking : std::uint8_t { Never, OnEachCall, Once };
 
-/// The algorithms for a problem that has rows, the cheapest first by a cost model. The algorithm
-/// decides the order of additions, so the thread count plays no part.
+/// For a choice that is made before the thread count is known, or that must not depend on it.
+inline constexpr int kAssumedThreads = 2;
+
+/// The algorithms for a problem that has rows, the cheapest first by a cost model. `threads` counts
+/// only where all of them add in the same order, so that it changes no result.
 std::vector<GemmAlgorithm> rank_algorithms(const GemmProblem& problem, const GemmKernel& kernel,
-                                           Prepacking prepacking);
+                                           Prepacking prepacking, int threads = kAssumedThreads);
 
 /// How a GEMM is shared out. A unit of work is one region of one batch.
 struct GemmPartition {

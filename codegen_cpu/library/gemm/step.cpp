@@ -33,7 +33,7 @@ class Prepared {
       choice = {{GemmMethod::ScaledRows, 0, 0, 0}, problem.rows, problem.gemm.columns};
       return;
     }
-    const GemmAlgorithm algorithm = algorithm_for(settings.algorithm);
+    const GemmAlgorithm algorithm = algorithm_for(settings.algorithm, threads);
     problem.prepare_for(algorithm.method);
     choice = partition_gemm(problem, kernel, algorithm, threads);
   }
@@ -55,10 +55,11 @@ class Prepared {
   GemmPartition choice;
 
  private:
-  [[nodiscard]] GemmAlgorithm algorithm_for(std::optional<GemmAlgorithm> wanted) const {
+  [[nodiscard]] GemmAlgorithm algorithm_for(std::optional<GemmAlgorithm> wanted,
+                                            int threads) const {
     if (wanted && wanted->prepacked) return *wanted;
     const std::vector<GemmAlgorithm> algorithms =
-        rank_algorithms(problem, kernel, Prepacking::Never);
+        rank_algorithms(problem, kernel, Prepacking::Never, threads);
     return wanted && std::ranges::count(algorithms, *wanted) > 0 ? *wanted : algorithms.front();
   }
 
