@@ -72,8 +72,8 @@ def first_realistic(entry: Any, dtype: torch.dtype) -> Arguments | None:
     return None
 
 
-def times_of(entry: Any, dtype: torch.dtype, rounds: int) -> tuple[float, float] | None:
-    """braze's and eager's."""
+def times_of(entry: Any, dtype: torch.dtype, rounds: int) -> list[float] | None:
+    """braze's, eager's, and that of eager's kernels when they are called through Dynamo."""
     if (arguments := first_realistic(entry, dtype)) is None:
         return None
     op = entry.op
@@ -81,20 +81,20 @@ def times_of(entry: Any, dtype: torch.dtype, rounds: int) -> tuple[float, float]
     compiled = braze.compile(
         lambda *args, **kwargs: op(*args, **kwargs), fullgraph=True, dynamic=False, fallback=False
     )
+    traced = torch.compile(lambda *args, **kwargs: op(*args, **kwargs), backend="eager")
     try:
         seconds_of(compiled, arguments)
     except Exception:
         return None
-    pairs = [(seconds_of(compiled, arguments), seconds_of(op, arguments)) for _ in range(rounds)]
-    ours, eager = map(statistics.median, zip(*pairs, strict=True))
-    return ours, eager
+    turns = [[seconds_of(f, arguments) for f in (compiled, op, traced)] for _ in range(rounds)]
+    return list(map(statistics.median, zip(*turns, strict=True)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="of the entries' names")
     parser.add_argument("--dtype", default="float32", choices=["float32", "float64", "bfloat16"])
-    parser.add_argument("--below", type=float, default=0.8, help="list speed-ups below this")
+    parser.add_argument("--below", type=float, default=0.8, help="list entries slower than this")
     parser.add_argument("--rounds", type=int, default=15)
     flags = parser.parse_args()
     dtype = getattr(torch, flags.dtype)
@@ -102,18 +102,20 @@ def main() -> None:
     # Dynamo cannot trace the wrapper that seeds the random ops.
     vars(database)["wrapper_set_seed"] = lambda op, *args, **kwargs: op(*args, **kwargs)
     print(describe_machine(), end="\n\n")
-    print_row("entry", "braze (ms)", "eager (ms)", "speed-up")
+    peers = ["eager", "eager through Dynamo"]
+    print_row("entry", "braze (ms)", *(f"speed-up over {peer}" for peer in peers))
     print_row("---", *["---:"] * 3)
-    ratios = []
+    rows = []
     for entry in database.op_db:
         is_chosen = re.search(flags.pattern, entry.full_name) and entry.supports_dtype(dtype, "cpu")
         if is_chosen and (times := times_of(entry, dtype, flags.rounds)):
-            ratios.append(times[1] / times[0])
-            if ratios[-1] < flags.below:
-                print_row(entry.full_name, *(f"{t * 1e3:.3f}" for t in times), f"{ratios[-1]:.2f}x")
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        print_row(f"**geometric mean of {len(ratios)}**", "", "", f"**{mean:.2f}x**")
+            rows.append([seconds / times[0] for seconds in times[1:]])
+            if max(rows[-1]) < flags.below:
+                print_row(
+                    entry.full_name, f"{times[0] * 1e3:.3f}", *(f"{r:.2f}x" for r in rows[-1])
+                )
+    means = map(statistics.geometric_mean, zip(*rows, strict=True))
+    print_row(f"**geometric mean of {len(rows)}**", "", *(f"**{mean:.2f}x**" for mean in means))
 
 
 if __name__ == "__main__":

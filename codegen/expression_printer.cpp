@@ -13,6 +13,10 @@ std::string stride_text(const Expr& stride) {
   return stride.is_constant() ? fmt::format("kStride<{}>", to_string(stride)) : to_string(stride);
 }
 
+bool is_positive_zero(Scalar value) {
+  return std::visit([](auto number) { return number == 0 && !std::signbit(number); }, value);
+}
+
 }  // namespace
 
 Variation::Variation(const Stage& stage, Expr variable) : variable_(std::move(variable)) {
@@ -88,16 +92,33 @@ std::string ExpressionPrinter::index(const Expr& expr, bool every_lane) const {
   return fmt::format("({})", fmt::join(sum, " + "));
 }
 
-std::string ExpressionPrinter::active_lanes(const Instr& instr) const {
-  if (!variation_.varies(instr.predicate)) return "active";
-  return fmt::format("also(active, x{})", instr.predicate);
+std::string ExpressionPrinter::test(const Expr& expr) const {
+  const auto step = variation_.stride(expr).value_or(0).as_constant().value_or(0);
+  const bool varies = variation_.varies(expr);
+  if (varies && step != 0)
+    return fmt::format("not_negative<{}, {}>({})", lanes_, step, to_string(expr));
+  return fmt::format("le({}, {})", index(0, varies), index(expr, varies));
+}
+
+void ExpressionPrinter::add_to_guard(InstrId id, Guard& guard) const {
+  if (id == kAlways) return;
+  const Instr& instr = stage_.body[id];
+  if (!variation_.varies(id)) {
+    guard.conditions.push_back(fmt::format("x{}[0]", id));
+  } else if (instr.kind == Instr::Kind::Apply && instr.op == Op::And) {
+    for (const InstrId operand : instr.operands) add_to_guard(operand, guard);
+  } else {
+    guard.active = fmt::format("also({}, x{})", guard.active, id);
+  }
 }
 
 std::string ExpressionPrinter::load(InstrId id) const {
   const Instr& instr = stage_.body[id];
   const std::string address = fmt::format("b{} + ({})", instr.buffer, to_string(instr.expr));
   const auto stride = variation_.stride(instr.expr);
-  const std::string active = active_lanes(instr);
+  Guard guard;
+  add_to_guard(instr.predicate, guard);
+  const std::string& active = guard.active;
   std::string text;
   if (!variation_.varies(id)) {
     text = fmt::format("load<1>({}, All{{}})", address);
@@ -109,16 +130,18 @@ std::string ExpressionPrinter::load(InstrId id) const {
     text =
         fmt::format("load_strided<{}>({}, {}, {})", lanes_, address, stride_text(*stride), active);
   }
-  if (instr.predicate == kAlways || variation_.varies(instr.predicate)) return text;
+  if (guard.conditions.empty()) return text;
   return fmt::format(
-      "x{}[0] ? {} : {}", instr.predicate, text,
+      "{} ? {} : {}", fmt::join(guard.conditions, " && "), text,
       constant_text(std::int64_t{0}, instr.dtype, variation_.varies(id) ? lanes_ : 1));
 }
 
 std::string ExpressionPrinter::store(const Instr& instr, const std::string& value) const {
   const std::string address = fmt::format("b{} + ({})", instr.buffer, to_string(instr.expr));
   const auto stride = variation_.stride(instr.expr);
-  const std::string active = active_lanes(instr);
+  Guard guard;
+  add_to_guard(instr.predicate, guard);
+  const std::string& active = guard.active;
   std::string text;
   if (lanes_ == 1 || stride == Expr(1)) {
     text = fmt::format("store({}, {}, {});", address, value, active);
@@ -129,12 +152,20 @@ std::string ExpressionPrinter::store(const Instr& instr, const std::string& valu
     text = fmt::format("scatter(b{}, {}, {}, {});", instr.buffer, index(instr.expr, true), value,
                        active);
   }
-  if (instr.predicate == kAlways || variation_.varies(instr.predicate)) return text;
-  return fmt::format("if (x{}[0]) {}", instr.predicate, text);
+  if (guard.conditions.empty()) return text;
+  return fmt::format("if ({}) {}", fmt::join(guard.conditions, " && "), text);
 }
 
 std::string ExpressionPrinter::apply(InstrId id) const {
   const Instr& instr = stage_.body[id];
+  if (instr.op == Op::Where) {
+    // A load gives 0 where its predicate fails.
+    const Instr& chosen = stage_.body[instr.operands[1]];
+    const Instr& other = stage_.body[instr.operands[2]];
+    if (chosen.kind == Instr::Kind::Load && chosen.predicate == instr.operands[0] &&
+        other.kind == Instr::Kind::Constant && is_positive_zero(other.constant))
+      return fmt::format("x{}", instr.operands[1]);
+  }
   std::vector<std::string> operands;
   for (const InstrId operand : instr.operands) {
     operands.push_back(variation_.varies(id) ? wide(operand) : fmt::format("x{}", operand));
@@ -158,7 +189,7 @@ std::string ExpressionPrinter::value_of(InstrId id) const {
     case Instr::Kind::Index:
       return index(instr.expr, varies);
     case Instr::Kind::Test:
-      return fmt::format("le({}, {})", index(0, varies), index(instr.expr, varies));
+      return test(instr.expr);
     case Instr::Kind::Clamp:
       return fmt::format("maximum(minimum(x{}, {}), {})", instr.operands[0],
                          index(instr.expr - 1, varies), index(0, varies));

@@ -40,11 +40,19 @@ class ExpressionPrinter {
   [[nodiscard]] std::string store(const Instr& instr, const std::string& value) const;
 
  private:
+  /// An access's predicate. The parts that all lanes share are a branch, which is cheaper than a
+  /// mask.
+  struct Guard {
+    std::vector<std::string> conditions;
+    std::string active = "active";
+  };
+
   [[nodiscard]] std::string value_of(InstrId id) const;
   [[nodiscard]] std::string apply(InstrId id) const;
   [[nodiscard]] std::string load(InstrId id) const;
   [[nodiscard]] std::string index(const Expr& expr, bool every_lane) const;
-  [[nodiscard]] std::string active_lanes(const Instr& instr) const;
+  [[nodiscard]] std::string test(const Expr& expr) const;
+  void add_to_guard(InstrId id, Guard& guard) const;
 
   const Stage& stage_;
   Variation variation_;

@@ -50,6 +50,9 @@ class Bags {
     if (formula != nullptr && size && formula->value == *size * Expr::axis(0, offsets.size(0))) {
       size_ = size;
       bag_of_ = c.builder().index(floor_div(Expr::axis(0, entries), max(*size, 1)), {entries});
+      // The library step keeps more of a row in registers than a generated reduction does.
+      if (!c.on_gpu() && c.builder().hint(c[0].size(1)) > kWideRow)
+        bounds_ = c.builder().index(*size * Expr::axis(0, bags + 1), {bags + 1});
       return;
     }
     offsets = c.checked_index(offsets, entries + 1, ErrorKind::Runtime);
@@ -64,7 +67,7 @@ class Bags {
   }
 
   [[nodiscard]] Value bag_of() const { return bag_of_; }
-  /// Where each bag starts and the last ends, unless they are evenly spaced.
+  /// Where each bag starts and the last ends, unless a reduction serves better.
   [[nodiscard]] std::optional<Value> bounds() const { return bounds_; }
 
   /// Combines the rows of each bag.
@@ -78,6 +81,8 @@ class Bags {
   }
 
  private:
+  static constexpr std::int64_t kWideRow = 64;
+
   Expr bags_;
   std::optional<Expr> size_;  ///< Of every bag, if the offsets are evenly spaced.
   Value bag_of_;

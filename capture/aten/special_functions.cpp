@@ -2,10 +2,11 @@
 #include <numbers>
 #include <ranges>
 #include <span>
+#include <vector>
 
 #include "capture/aten/lowering.h"
 
-// Functions with long formulas, which are worked out in float64 to keep their digits.
+// Functions with long formulas. Those whose terms cancel are worked out in float64.
 namespace braze::capture::aten {
 namespace {
 
@@ -24,22 +25,6 @@ Value scaled_erfc(Value x) {
   return where(x > 25, series * inv_sqrtpi / x, exp(square(x)) * erfc(x));
 }
 
-/// The x >= 0 whose erf is `head` and whose erfc is `tail`. The smaller of the two is the exact
-/// one.
-Value inverse_erf(Value head, Value tail) {
-  // Winitzki's approximation has three digits, and each of Newton's steps doubles them.
-  constexpr double kA = 0.147;
-  const Value logarithm = where(head < 0.5, log1p(-square(head)), log(tail * (1 + head)));
-  const Value t = 2 / (pi * kA) + logarithm / 2;
-  Value x = sqrt(at_least(sqrt(square(t) - logarithm / kA) - t, 0));
-  for (int step = 0; step < 3; ++step) {
-    const Value rest = erfc(x);
-    const Value excess = where(head < 0.5, head - apply(Op::Erf, {x}), log(rest / tail) * rest);
-    x = x + excess * exp(square(x)) / (2 * inv_sqrtpi);
-  }
-  return where(eq(tail, 0), kInfinity, x);
-}
-
 /// The lowest power comes first.
 Value polynomial(Value x, std::span<const double> coefficients) {
   Value sum = constant(x, coefficients.back());
@@ -48,26 +33,42 @@ Value polynomial(Value x, std::span<const double> coefficients) {
   return sum;
 }
 
-/// erfinv(y) / y is smooth in the logarithm of 1 - y^2. tools/scripts/fit_polynomials.py fits it.
-Value short_erfinv(Value y) {
+/// erfinv(y) / y, to seven digits. It is smooth in w = -log(1 - y^2), which only passes 16 where y
+/// is nearer to 1 than float32 can be. tools/scripts/fit_polynomials.py fits it.
+Value erfinv_ratio(Value w, bool may_pass_16) {
   constexpr std::array kCentre{1.5014094,     0.24664028,     -0.0041776616,  -0.0012527236,
                                0.0002185709,  -4.9744167e-06, -3.5219332e-06, 4.684624e-07,
                                2.8046522e-08, -8.944159e-09};
   constexpr std::array kTail{2.832977,     1.0016752,    0.009434551,  -0.0076384065, 0.005762693,
                              -0.003625374, 0.0012992957, 6.000163e-05, -0.00016151354};
-  const Value w = -log((1 - y) * (1 + y));
-  const Value ratio = where(w < 5, polynomial(w - 2.5, kCentre), polynomial(sqrt(w) - 3, kTail));
-  return y * where(eq(w, kInfinity), w, ratio);
+  constexpr std::array kFarTail{0.9799146, -0.19349195, -0.15236214, 1.0653759, -1.9787632,
+                                5.0909204, -14.03335,   -2.4732566,  -470.448,  4740.119};
+  const Value root = sqrt(w);
+  const Value ratio = where(w < 5, polynomial(w - 2.5, kCentre), polynomial(root - 3, kTail));
+  return may_pass_16 ? where(w > 16, root * polynomial(1 / root - 0.15, kFarTail), ratio)
+                     : where(eq(w, kInfinity), w, ratio);
+}
+
+/// The x >= 0 whose erf is `head` and whose erfc is `tail`. The smaller of the two is the exact
+/// one.
+Value inverse_erf(Value head, Value tail) {
+  const Value x = head * erfinv_ratio(-log(tail * (1 + head)), true);
+  if (x.dtype() != DType::F64) return x;
+  // One of Halley's steps triples the digits, unless the tail is a denormal that has fewer.
+  const Value excess = where(head < 0.5, head - apply(Op::Erf, {x}), erfc(x) - tail);
+  const Value growth = exp(square(x) / 2);
+  const Value step = excess * growth * growth * (0.5 / inv_sqrtpi);
+  return where(tail < 1e-318, x, x + step * (1 + x * step));
 }
 
 Value erfinv(Call& c) {
-  if (c[0].dtype() == DType::F32) return short_erfinv(c[0]);
-  const Value y = precise(c);
+  const Value y = c[0];
+  if (y.dtype() == DType::F32) return y * erfinv_ratio(-log((1 - y) * (1 + y)), false);
   return apply(Op::CopySign, {inverse_erf(abs(y), 1 - abs(y)), y});
 }
 
 Value normal_quantile(Call& c) {
-  const Value p = precise(c);
+  const Value p = c[0];
   return apply(Op::CopySign, {sqrt2 * inverse_erf(abs(2 * p - 1), 2 * minimum(p, 1 - p)), p - 0.5});
 }
 
@@ -96,22 +97,23 @@ Value digamma(Call& c) {
 /// The modified Bessel function of the first kind, of order 0 or 1, perhaps times exp(-|x|).
 template <int order, bool scaled>
 Value bessel_i(Call& c) {
-  constexpr int kPowerTerms = 36;
-  constexpr int kAsymptoticTerms = 20;
-  constexpr double kCrossover = 20;
-  const Value x = abs(precise(c));
-  Value near = constant(x, 1.0);
-  for (int k = kPowerTerms; k >= 1; --k) near = 1 + near * square(x) * (0.25 / (k * (k + order)));
-  if (order == 1) near = near * x / 2;
-  Value far = constant(x, 1.0);
-  for (int k = kAsymptoticTerms; k >= 1; --k) {
-    far = 1 + far * (1 / x) * (((2 * k - 1) * (2 * k - 1) - 4 * order) / (8.0 * k));
-  }
-  far = far * rsqrt(2 * pi * x);
-  // Eager's result overflows as soon as this factor does.
-  const Value growth = where(is_inf(exp(abs(c[0]))), kInfinity, exp(x));
-  const Value result = scaled ? where(x < kCrossover, near * exp(-x), far)
-                              : where(x < kCrossover, near, far * growth);
+  const Value x = abs(c[0]);
+  const bool is_double = x.dtype() == DType::F64;
+  const double crossover = is_double ? 20 : 10;
+  // A power series in x^2 / 16, whose coefficients float32 can hold, and an asymptotic one in 1 /
+  // x.
+  std::vector<double> powers{1};
+  for (int k = 1; k <= (is_double ? 36 : 17); ++k)
+    powers.push_back(powers.back() * 4 / (k * (k + order)));
+  std::vector<double> inverses{1};
+  for (int k = 1; k <= (is_double ? 20 : 10); ++k)
+    inverses.push_back(inverses.back() * ((2 * k - 1) * (2 * k - 1) - 4 * order) / (8 * k));
+  Value near = polynomial(square(x / 4), powers);
+  if (order == 1) near = near * (x / 2);
+  const Value far = polynomial(1 / x, inverses) * (inv_sqrtpi / sqrt2) / sqrt(x);
+  // Eager's result overflows as soon as exp(x) does.
+  const Value result =
+      scaled ? where(x < crossover, near * exp(-x), far) : where(x < crossover, near, far * exp(x));
   return order == 0 ? result : where(c[0] < 0, -result, result);
 }
 

@@ -18,6 +18,8 @@ constexpr int kChains = kVectorsTogether;
 constexpr std::int64_t kBlockRows = 16;
 constexpr std::int64_t kStripColumns = 1024;
 constexpr std::int64_t kLongestUnrolledBody = 48;
+constexpr std::int64_t kMostUnrolledVectors = 8;
+constexpr std::int64_t kLongestUnrolledRow = 1024;
 
 using Contents = std::function<void()>;
 
@@ -82,15 +84,16 @@ class StageEmitter {
   }
 
  private:
-  static bool is_short(std::span<const Loop> loops, std::int64_t limit) {
+  static Expr count_of(std::span<const Loop> loops) {
     Expr count = 1;
     for (const Loop& loop : loops) count *= loop.extent();
-    return provably_le(count, limit);
+    return count;
   }
 
   [[nodiscard]] bool has_short_columns() const {
     return stage_.has_loop(Loop::Kind::Serial) ||
-           is_short(accumulated_, accumulated_.size() == 1 ? kBlockRows : kLongestChain);
+           provably_le(count_of(accumulated_),
+                       accumulated_.size() == 1 ? kBlockRows : kLongestChain);
   }
 
   [[nodiscard]] bool scans_in_lanes() const {
@@ -157,6 +160,20 @@ class StageEmitter {
                });
   }
 
+  /// Unrolling a short row makes constants of the masks for its padding.
+  [[nodiscard]] bool has_constant_masks(const Range& range) const {
+    const auto is_mask = [&](const Instr& instr) {
+      return instr.kind == Instr::Kind::Test && instr.expr.uses(vector_.value().variable);
+    };
+    if (range.begin != "0" || !range.extent || lanes_ == 1) return false;
+    const std::int64_t copies =
+        are_unrolled(accumulated_) ? count_of(accumulated_).constant_term() : 1;
+    const std::int64_t vectors = *range.extent / lanes_;
+    return vectors <= kMostUnrolledVectors && unrolled_.empty() &&
+           vectors * copies * std::ssize(stage_.body) <= kLongestUnrolledRow &&
+           std::ranges::any_of(stage_.body, is_mask);
+  }
+
   /// Whole vectors, then the same code for a last one under a mask. The range starts at a multiple
   /// of the lane count, and only the loop's own end is ragged.
   void sweep(const Range& range, const Contents& contents) {
@@ -169,6 +186,7 @@ class StageEmitter {
       const bool is_done =
           has_wide && schedule_.runs.empty() && range.extent.value_or(1) % wide == 0;
       if (!is_done && range.extent.value_or(lanes_) >= lanes_) {
+        if (has_constant_masks(range)) out_.line("#pragma unroll");
         out_.block(fmt::format("for (; {0} + {1} <= {2}; {0} += {1})", i, lanes_, range.end), [&] {
           out_.line("const All active;");
           contents();

@@ -133,7 +133,8 @@ std::optional<Value> weight_gradient(const node::Conv& settings, Value image, Va
   const std::int64_t filters = builder.hint(weight[0]) / settings.groups;
   const Expr taps = numel(std::span(weight).subspan(2));
   const bool has_kernel = provably_le(taps, Windows::kMostTaps) && provably_le(2, taps);
-  if (has_kernel && is_depthwise(settings, weight)) return std::nullopt;
+  if (has_kernel && is_depthwise(settings, weight) && !is_better_in_planes(settings, image))
+    return std::nullopt;
   if (filters == 1 || (settings.groups > 1 && filters * builder.hint(weight[1]) <= kSmallGroup))
     return weight_gradient_as_reduction(settings, image, gradient, weight);
   // The kernel stores no windows, but its result is channels-last. That pays with many pixels.

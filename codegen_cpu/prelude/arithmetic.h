@@ -32,6 +32,18 @@ BZ_COMPARISON(ne, !=)
 BZ_COMPARISON(lt, <)
 BZ_COMPARISON(le, <=)
 
+// Whether first + Step * lane is at least 0. Lanes of 32 bits take half the work of indices.
+template <int N, i64 Step>
+BZ_INLINE Vec<u8, N> not_negative(i64 first) {
+  constexpr i64 kReach = N * (Step < 0 ? -Step : Step);
+  if constexpr (kReach < 1 << 30) {
+    const i64 near = first < -kReach ? -kReach : first > kReach ? kReach : first;
+    return le(Vec<i32, N>(i32(-near)), iota<i32>(Indices<N>{}) * i32(Step));
+  } else {
+    return le(Vec<i64, N>(0), lane_ids<N>() * Step + first);
+  }
+}
+
 #define BZ_ELEMENTWISE(name, builtin)          \
   template <class T, int N>                    \
   BZ_INLINE Vec<T, N> name(Vec<T, N> x) {      \

@@ -67,6 +67,10 @@ BZ_INLINE Vec<To, N> truncate_to(Vec<T, N> v) {
   if constexpr (__is_same(To, i32) && __is_same(T, f32) && N == kLanes)
     return Vec<To, N>(__builtin_ia32_cvttps2dq256(Native<T, N>(v)));
 #endif
+  // Only AVX-512 converts vectors of i64, and most values fit in i32.
+  if constexpr (sizeof(To) == 8 && !kAvx512 && N > 1) {
+    if (!any_lane(~(abs(v) < T(0x1p31)))) return convert<To>(convert<i32>(v));
+  }
   constexpr T kLimit = sizeof(To) == 4 ? 0x1p31 : 0x1p63;
   return convert<To>(where(abs(v) < kLimit, v, -kLimit));
 }
@@ -77,6 +81,8 @@ BZ_INLINE Vec<Reg<To>, N> cast(Vec<T, N> v) {
     return reinterpret<f32>(round_to_bf16(convert<f32>(v)) & 0xffff0000);
   } else if constexpr (__is_same(To, f16)) {
     return widen<f16, N>(narrow<f16, N>(convert<f32>(v)));
+  } else if constexpr (kIsFloat<To> && __is_same(T, i64) && !kAvx512 && N > 1) {
+    return any_lane(bits_of(v + 0x80000000L) >> 32) ? convert<To>(v) : convert<To>(convert<i32>(v));
   } else if constexpr (kIsFloat<To> || !kIsFloat<T>) {
     return convert<To>(v);
   } else if constexpr (__is_unsigned(To) && sizeof(To) >= 4) {

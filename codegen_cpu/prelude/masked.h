@@ -87,6 +87,18 @@ BZ_INLINE void store_masked(T* p, Vec<T, N> v, Vec<i32, N> mask) {
   }
 }
 
+// Stores fewer than N lanes, in pieces that halve. On AMD's processors, that beats AVX2's masks.
+template <class T, int N>
+BZ_INLINE void store_in_pieces(T* p, Vec<T, N> v, i64 count) {
+  Vec<T, N / 2> piece = slice<N / 2, 0>(v);
+  if (count & N / 2) {
+    __builtin_memcpy(p, &piece, N / 2 * sizeof(T));
+    p += N / 2;
+    piece = slice<N / 2, N / 2>(v);
+  }
+  if constexpr (N > 2) store_in_pieces(p, piece, count);
+}
+
 template <class T, int N>
 BZ_INLINE Vec<T, N> gather_eight(const T* p, Vec<i64, N> offsets, u8 mask) {
   const auto indices = Native<long long, N>(offsets);

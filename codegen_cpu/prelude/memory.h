@@ -26,6 +26,9 @@ template <class T, int N, class Active>
 BZ_INLINE void store(T* p, Vec<Reg<T>, N> v, Active active) {
   if constexpr (__is_same(Active, All)) {
     ((Unaligned<Vec<Stored<T>, N>>*)p)->value = narrow<T, N>(v);
+  } else if constexpr (__is_same(Active, First) && !kAvx512 && N > 1) {
+    if (active.count >= N) return store(p, v, All{});
+    store_in_pieces((Stored<T>*)p, narrow<T, N>(v), active.count);
   } else {
     store_masked((Stored<T>*)p, narrow<T, N>(v), lane_mask<N>(active));
   }

@@ -58,6 +58,11 @@ BZ_BINARY(shift_right, T, is_bit_count(b) ? a >> b : -(a < 0))
 // The same stream as on the CPU.
 BZ_BINARY(random_bits, T, split_mix(split_mix(a, 0), b))
 
+template <int N, i64 Step>
+BZ_INLINE Vec<u8, N> not_negative(i64 first) {
+  BZ_RETURN_LANES(u8, first + Step * i >= 0);
+}
+
 // Indices.
 BZ_BINARY(operator+, T, a + b)
 BZ_BINARY(operator*, T, a* b)

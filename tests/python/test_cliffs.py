@@ -229,3 +229,41 @@ def test_erfinv_keeps_its_digits_up_to_its_ends():
     )
     got = braze.compile(lambda x: x.erfinv(), fallback=False)(x)
     torch.testing.assert_close(got.double(), x.double().erfinv(), rtol=4e-7, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least_power", "rtol"), [(torch.float32, -149, 5e-7), (torch.float64, -1050, 1e-14)]
+)
+def test_normal_quantile_keeps_its_digits_in_its_tails(dtype, least_power, rtol):
+    powers = torch.linspace(least_power, -1, 5001, dtype=torch.float64)
+    p = torch.cat([2**powers, 1 - 2**powers, torch.linspace(-0.1, 1.1, 5001)]).to(dtype)
+    got = braze.compile(lambda p: torch.special.ndtri(p), fallback=False)(p)
+    wanted = torch.special.ndtri(p.double())
+    is_normal = ~((p > 0) & (p < torch.finfo(torch.float64).tiny))
+    torch.testing.assert_close(got.double(), wanted, rtol=5e-7, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        got.double()[is_normal], wanted[is_normal], rtol=rtol, atol=0, equal_nan=True
+    )
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 8e-7), (torch.float64, 1e-14)])
+@pytest.mark.parametrize("name", ["i0", "i1", "i0e", "i1e"])
+def test_bessel_functions_keep_their_digits(name, dtype, rtol):
+    op = getattr(torch.special, name)
+    x = torch.cat([torch.linspace(-85, 85, 40001), 10 ** torch.linspace(-30, 0, 99)]).to(dtype)
+    got = braze.compile(lambda x: op(x), fallback=False)(x)
+    torch.testing.assert_close(got.double(), op(x.double()), rtol=rtol, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_casts_of_int64_in_and_beyond_32_bits(dtype):
+    edges = torch.tensor([2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**24 + 1, 2**40 + 1])
+    for whole in (
+        torch.arange(-60, 60),
+        *(torch.arange(120).where(torch.arange(120) % 7 > 0, e) for e in edges),
+    ):
+        got = braze.compile(lambda n, x: (n.to(x.dtype), x.long()))(
+            whole, x := whole.to(dtype) + 0.25
+        )
+        assert torch.equal(got[0], whole.to(dtype))
+        assert torch.equal(got[1], x.long())

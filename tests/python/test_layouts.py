@@ -132,7 +132,7 @@ def test_every_op_is_traced_with_eagers_strides(part):
 
 
 # Tracing turns `out=` into a copy, which converts dtypes and allows overlap. The values are right.
-ACCEPTED_OUTS = {"complex", "aminmax", "take"}
+ACCEPTED_OUTS = {"complex", "aminmax", "multinomial", "take"}
 
 
 @each_part(lambda: [e for e in opinfo_sweep.entries(torch.float32) if e.error_inputs_func])

@@ -81,6 +81,13 @@ def erfinv_ratio(w: Any) -> Any:
     return mp.erfinv(x) / x
 
 
+def far_erfinv_ratio(r: Any) -> Any:
+    """erfinv(x) / x times r, where w is 1 / r^2. The root is found from erfc, which keeps its digits."""
+    w = 1 / r**2
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.findroot(lambda z: mp.log(mp.erfc(z) * (1 + x)) + w, 1 / r) / x * r
+
+
 HALF_LN2 = (-0.3467, 0.3467)
 AROUND_ONE = (-0.293, 0.4143)
 QUARTER_TURN = (0.0, 0.65)
@@ -195,6 +202,7 @@ FITS: dict[str, tuple[str, int, int, tuple[float, float], Function, Function]] =
 ERFINV_FITS: dict[str, tuple[int, tuple[float, float], Function]] = {
     "kCentre": (10, (-2.5, 2.5), lambda t: erfinv_ratio(t + 2.5)),
     "kTail": (9, (-0.77, 1.0), lambda t: erfinv_ratio((t + 3) ** 2)),
+    "kFarTail": (10, (-0.114, 0.101), lambda t: far_erfinv_ratio(t + 0.15)),
 }
 
 
