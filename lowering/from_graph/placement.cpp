@@ -185,6 +185,12 @@ class Placer {
            byte_size(graph_[node.inputs[0]].type.dtype) < byte_size(node.type.dtype);
   }
 
+  [[nodiscard]] bool adds_matmul(const Node& node) const {
+    return is_op(node, Op::Add) && std::ranges::any_of(node.inputs, [&](NodeId id) {
+             return graph_[id].as<node::Matmul>() != nullptr;
+           });
+  }
+
   bool must_store(NodeId id) {
     const Node& node = graph_[id];
     const Use& use = uses_[id];
@@ -207,6 +213,10 @@ class Placer {
     if (is_call(node)) {
       for (std::size_t k = 0; k < node.inputs.size(); ++k) use_as_operand(id, k);
       return;
+    }
+    // A sum of matmuls is made as they come, so that their results are not all alive at its end.
+    for (const NodeId input : node.inputs) {
+      if (adds_matmul(node) && adds_matmul(graph_[input])) placements_[input].stored = true;
     }
     const Use own = stored ? root_use(id) : uses_[id];
     for (std::size_t k = 0; k < node.inputs.size(); ++k) {

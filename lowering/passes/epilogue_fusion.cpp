@@ -82,7 +82,8 @@ void fuse_epilogues(Program& program, const std::function<bool(const Call&)>& ta
     for (const BufferId buffer : footprint.reads) users[buffer].push_back(step);
   }
   StepOrder order(program);
-  for (int early = 0; early < count; ++early) {
+  // Of two calls with one reader, the later takes it, so that neither has to move.
+  for (int early = count - 1; early >= 0; --early) {
     auto* call = std::get_if<Call>(&program.steps[early].action);
     if (call == nullptr || call->epilogue || !takes_epilogue(*call)) continue;
     const BufferId result = call->results[0].buffer;

@@ -43,8 +43,37 @@ void rename_buffers(Kernel& kernel, const std::vector<BufferId>& homes) {
 
 void rename_buffers(Call& call, const std::vector<BufferId>& homes) {
   for (TensorRef& argument : call.arguments) argument.buffer = homes[argument.buffer];
+  for (TensorRef& result : call.results) result.buffer = homes[result.buffer];
   for (Prologue& prologue : call.prologues) rename_buffers(prologue.kernel, homes);
   if (call.epilogue) rename_buffers(*call.epilogue, homes);
+}
+
+/// Moves a temporary that a GEMM's epilogue overwrites into the output that it ends in, as for a
+/// sum of matmuls.
+void accumulate_in_output(Program& program, int position, const Instr& store,
+                          const std::vector<Instr>& body, const std::vector<Lifetime>& lifetimes) {
+  const Buffer& output = program.buffers[store.buffer];
+  const auto is_plain = [](const ProgramStep& step) {
+    const auto* call = std::get_if<Call>(&step.action);
+    return call == nullptr || is_gemm(call->callee);
+  };
+  for (const Instr& load : body) {
+    if (load.kind != Instr::Kind::Load) continue;
+    const BufferId id = load.buffer;
+    const Buffer& sum = program.buffers[id];
+    if (sum.kind != Buffer::Kind::Temporary || lifetimes[id].last != position ||
+        sum.type != output.type || sum.strides != output.strides ||
+        !may_overwrite(body, store, id) || std::get<Call>(program.steps[position].action).takes(id))
+      continue;
+    const auto steps = std::span(program.steps).first(position + 1).subspan(lifetimes[id].first);
+    if (!std::ranges::all_of(steps, is_plain)) continue;
+    std::vector<BufferId> homes(program.buffers.size());
+    std::iota(homes.begin(), homes.end(), 0);
+    homes[id] = store.buffer;
+    for (ProgramStep& step : steps)
+      std::visit([&](auto& action) { rename_buffers(action, homes); }, step.action);
+    return;
+  }
 }
 
 }  // namespace
@@ -65,6 +94,8 @@ void overwrite_dead_operands(Program& program) {
           store.expr.uses(AtomKind::Value)) {
         continue;
       }
+      if (call != nullptr && program.buffers[store.buffer].kind == Buffer::Kind::Output)
+        accumulate_in_output(program, position, store, *body, lifetimes);
       const auto load = std::ranges::find_if(*body, [&](const Instr& instr) {
         const BufferId id = instr.buffer;
         return instr.kind == Instr::Kind::Load && lifetimes[id].last == position &&

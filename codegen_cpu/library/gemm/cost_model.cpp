@@ -35,6 +35,7 @@ constexpr double kCopyCost = 0.12;
 constexpr double kMemoryCost = 1.15;   ///< From memory, which arithmetic can hide.
 constexpr double kWarmReadCost = 0.3;  ///< From another core or the last-level cache.
 constexpr double kHiddenReadCost = 0.1;
+constexpr double kTravelCost = 1;  ///< Written by one core over a line of another, and read back.
 // Cycles for each vector.
 constexpr double kTransformCost = 4;
 constexpr double kSegmentCost = 6;
@@ -232,8 +233,14 @@ Sharing price_sharing(const GemmProblem& problem, const RegionModel& model, Gemm
   choice.cycles = time * threads;
   choice.needs_long_ranges = (part.cycles - part.first_reads) * real(share) >
                              kToleratedLoss * (time - first_reads) * real(chunk);
+  // The steps around this one share out rows, so results in other cores' rows must travel.
+  const double sharing_a_row =
+      choice.units_run_down ? real(across) : real(threads) / real(problem.batches * down);
+  const double travelling = real(problem.batches * problem.rows * columns) / threads *
+                            std::max(1 - 1 / sharing_a_row, 0.0);
   // Cores differ in speed, so work that cannot be passed on takes a little longer.
-  return {choice, choice.needs_long_ranges && threads > 1 ? time * 1.02 : time};
+  return {choice, (choice.needs_long_ranges && threads > 1 ? time * 1.02 : time) +
+                      travelling * kTravelCost};
 }
 
 }  // namespace

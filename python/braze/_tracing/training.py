@@ -15,6 +15,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from braze._gpu.vendor_libraries import LibraryChoice
 from braze._torch import nodes, private, training_ops
 from braze._torch.private import partitioning, tracing
+from braze._tracing.chunked_loss import chunk_losses
 from braze._tracing.saved_layouts import save_channels_last
 from braze.errors import UnsupportedError
 
@@ -94,7 +95,9 @@ def _can_fuse(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) ->
 
 def partition(joint: GraphModule, *args: Any, eager_layouts: bool, **kwargs: Any) -> Any:
     """Splits the joint graph at a minimum cut, which is told what is cheap for braze."""
-    for node in list(joint.graph.nodes):
+    traced = list(joint.graph.nodes)
+    chunk_losses(joint.graph)
+    for node in traced:
         if node.target is torch.ops.braze.dropout_mask.default:
             _recompute(node)
         elif node.target is torch.ops.braze.attention.default:
@@ -165,7 +168,7 @@ def _recompute_copies(source: Node) -> None:
 
 def _is_cross_entropy(node: Node) -> bool:
     losses = (aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
-    if node.target is not private.LOG_SOFTMAX or "recompute" in node.meta:
+    if node.target is not private.LOG_SOFTMAX or "recompute" in node.meta or not node.users:
         return False
     logits = nodes.traced_value(nodes.first_input(node))
     return (

@@ -63,6 +63,7 @@ ASSERT_SCALAR = aten._assert_scalar.default
 ASSERT_METADATA = aten._assert_tensor_metadata.default
 UNSAFE_VIEW = aten._unsafe_view.default
 LOG_SOFTMAX = aten._log_softmax.default
+LOG_SOFTMAX_BACKWARD = aten._log_softmax_backward_data.default
 COLLECTIVE_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 # What their functions do follows from their arguments and from PyTorch's release.
 SELF_CONTAINED_MODULES = (
