@@ -87,7 +87,10 @@ std::vector<Tap> taps_of(Call& c, Mode mode, const Resize& resize) {
 template <Mode mode>
 Value upsample(Call& c) {
   Value x = c[0];
-  for (int axis = c.rank() - 1; axis >= 2; --axis) {
+  // Blending within rows takes gathers, so it gets the image with fewer of them.
+  Axes axes = axis_range(2, c.rank());
+  if (c.builder().hint(c.shape()[c.rank() - 2] - x.size(-2)) >= 0) std::ranges::reverse(axes);
+  for (const int axis : axes) {
     Resize resize = resize_of(c, mode, 2, axis, x.size(axis), c.shape()[axis]);
     const Shape shape = with_extent(x.shape(), axis, resize.to);
     if (const auto factor = resize.exact_factor(); factor && is_nearest(mode)) {

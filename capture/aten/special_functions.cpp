@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "capture/aten/erfinv_coefficients.h"
 #include "capture/aten/lowering.h"
 
 // Functions with long formulas. Those whose terms cancel are worked out in float64.
@@ -25,51 +26,42 @@ Value scaled_erfc(Value x) {
   return where(x > 25, series * inv_sqrtpi / x, exp(square(x)) * erfc(x));
 }
 
-/// The lowest power comes first.
+/// The lowest power comes first. A long one is done as its even and its odd terms, whose chains of
+/// multiply-adds overlap.
 Value polynomial(Value x, std::span<const double> coefficients) {
+  constexpr std::size_t kLongestChain = 12;
+  if (coefficients.size() > kLongestChain) {
+    std::array<std::vector<double>, 2> halves;
+    for (std::size_t k = 0; k < coefficients.size(); ++k) halves[k % 2].push_back(coefficients[k]);
+    return apply(Op::Fma, {polynomial(square(x), halves[1]), x, polynomial(square(x), halves[0])});
+  }
   Value sum = constant(x, coefficients.back());
   for (const double coefficient : coefficients | std::views::reverse | std::views::drop(1))
     sum = apply(Op::Fma, {sum, x, coefficient});
   return sum;
 }
 
-/// erfinv(y) / y, to seven digits. It is smooth in w = -log(1 - y^2), which only passes 16 where y
-/// is nearer to 1 than float32 can be. tools/scripts/fit_polynomials.py fits it.
-Value erfinv_ratio(Value w, bool may_pass_16) {
-  constexpr std::array kCentre{1.5014094,     0.24664028,     -0.0041776616,  -0.0012527236,
-                               0.0002185709,  -4.9744167e-06, -3.5219332e-06, 4.684624e-07,
-                               2.8046522e-08, -8.944159e-09};
-  constexpr std::array kTail{2.832977,     1.0016752,    0.009434551,  -0.0076384065, 0.005762693,
-                             -0.003625374, 0.0012992957, 6.000163e-05, -0.00016151354};
-  constexpr std::array kFarTail{0.9799146, -0.19349195, -0.15236214, 1.0653759, -1.9787632,
-                                5.0909204, -14.03335,   -2.4732566,  -470.448,  4740.119};
-  const Value root = sqrt(w);
-  const Value ratio = where(w < 5, polynomial(w - 2.5, kCentre), polynomial(root - 3, kTail));
-  return may_pass_16 ? where(w > 16, root * polynomial(1 / root - 0.15, kFarTail), ratio)
-                     : where(eq(w, kInfinity), w, ratio);
-}
-
 /// The x >= 0 whose erf is `head` and whose erfc is `tail`. The smaller of the two is the exact
-/// one.
-Value inverse_erf(Value head, Value tail) {
-  const Value x = head * erfinv_ratio(-log(tail * (1 + head)), true);
-  if (x.dtype() != DType::F64) return x;
-  // One of Halley's steps triples the digits, unless the tail is a denormal that has fewer.
-  const Value excess = where(head < 0.5, head - apply(Op::Erf, {x}), erfc(x) - tail);
-  const Value growth = exp(square(x) / 2);
-  const Value step = excess * growth * growth * (0.5 / inv_sqrtpi);
-  return where(tail < 1e-318, x, x + step * (1 + x * step));
+/// one. A tail that is the difference from 1 of a float32 is never far.
+Value inverse_erf(Value head, Value tail, bool may_be_far) {
+  const ErfinvFit fit = erfinv_fit(head.dtype() == DType::F64);
+  const Value w = -log(tail * (1 + head));
+  const Value root = sqrt(may_be_far ? where(w > 16, w - tail / 2, w) : w);
+  const Value x =
+      head * where(w < 5, polynomial(w - 2.5, fit.centre), polynomial(root - 3, fit.tail));
+  return may_be_far ? where(w > 16, root * polynomial(1 / sqrt(root) - 11.0 / 32, fit.far_tail), x)
+                    : where(eq(w, kInfinity), w, x);
 }
 
 Value erfinv(Call& c) {
   const Value y = c[0];
-  if (y.dtype() == DType::F32) return y * erfinv_ratio(-log((1 - y) * (1 + y)), false);
-  return apply(Op::CopySign, {inverse_erf(abs(y), 1 - abs(y)), y});
+  return apply(Op::CopySign, {inverse_erf(abs(y), 1 - abs(y), y.dtype() == DType::F64), y});
 }
 
 Value normal_quantile(Call& c) {
   const Value p = c[0];
-  return apply(Op::CopySign, {sqrt2 * inverse_erf(abs(2 * p - 1), 2 * minimum(p, 1 - p)), p - 0.5});
+  const Value x = inverse_erf(abs(2 * p - 1), 2 * minimum(p, 1 - p), true);
+  return apply(Op::CopySign, {sqrt2 * x, p - 0.5});
 }
 
 Value log_normal_cdf(Call& c) {

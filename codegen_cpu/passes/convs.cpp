@@ -29,20 +29,22 @@ bool suits_onednn(const node::Conv& settings, Value image, Value weight, const S
 }
 
 /// The depthwise kernel has channels in its lanes. Pixels serve better if there are few channels,
-/// as in a blur, or if the caller gave planes, which would be transposed there and back.
-bool is_better_in_planes(const node::Conv& settings, Value image) {
+/// as in a blur, or if the caller gave planes and the taps are too few to repay transposing them.
+bool is_better_in_planes(const node::Conv& settings, Value image, const Shape& weight) {
   constexpr std::int64_t kWideImage = 24;
+  constexpr std::int64_t kFewTaps = 16;
   const auto* input = image.node().as<node::Input>();
-  const bool is_planar =
-      input != nullptr ? input->strides.back() == 1 : settings.groups <= kFewFilters;
-  return is_planar && settings.stride.back() == 1 &&
-         image.builder->hint(image.size(-1)) >= kWideImage;
+  const bool has_few_taps = provably_le(numel(std::span(weight).subspan(2)), kFewTaps);
+  const bool is_planar = input == nullptr || input->strides.back() == 1;
+  return is_planar && (settings.groups <= kFewFilters || (input != nullptr && has_few_taps)) &&
+         settings.stride.back() == 1 && image.builder->hint(image.size(-1)) >= kWideImage;
 }
 
 /// Nothing if a Conv node serves best.
 std::optional<Value> usual_conv(const node::Conv& settings, Value image, Value weight,
                                 const Shape& result, Isa isa) {
-  if (is_depthwise(settings, weight.shape()) && is_better_in_planes(settings, image))
+  if (is_depthwise(settings, weight.shape()) &&
+      is_better_in_planes(settings, image, weight.shape()))
     return conv_as_reduction(settings, image, weight, result);
   if (has_conv_kernel(settings, weight.shape(), isa)) return std::nullopt;
   const Builder& builder = *image.builder;
@@ -133,14 +135,14 @@ std::optional<Value> weight_gradient(const node::Conv& settings, Value image, Va
   const std::int64_t filters = builder.hint(weight[0]) / settings.groups;
   const Expr taps = numel(std::span(weight).subspan(2));
   const bool has_kernel = provably_le(taps, Windows::kMostTaps) && provably_le(2, taps);
-  if (has_kernel && is_depthwise(settings, weight) && !is_better_in_planes(settings, image))
+  if (has_kernel && is_depthwise(settings, weight) && !is_better_in_planes(settings, image, weight))
+    return std::nullopt;
+  // The kernel stores no windows, but its result is channels-last. That pays with many pixels.
+  if (has_kernel && filters >= (settings.groups == 1 ? 2 : kFewFilters) &&
+      builder.hint(numel(gradient.shape())) >= 2 * filters * filters * settings.groups)
     return std::nullopt;
   if (filters == 1 || (settings.groups > 1 && filters * builder.hint(weight[1]) <= kSmallGroup))
     return weight_gradient_as_reduction(settings, image, gradient, weight);
-  // The kernel stores no windows, but its result is channels-last. That pays with many pixels.
-  if (has_kernel && settings.groups == 1 &&
-      builder.hint(numel(gradient.shape())) >= 2 * filters * filters)
-    return std::nullopt;
   return weight_gradient_as_matmul(settings, image, gradient, weight);
 }
 

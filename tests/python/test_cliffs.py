@@ -219,6 +219,21 @@ def test_a_costly_op_on_a_broadcast_is_computed_once():
     assert sum(kernel.flops for kernel in braze.explain(fn, *args).kernels) < 1.1 * 500 * 300
 
 
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"), [(8, 4, 4), (3, 17, 9), (4, 1, 6), (2, 32, 16)]
+)
+def test_gradients_of_grouped_convolutions(groups, inputs, outputs):
+    image = randn(3, groups * inputs, 19, 23).requires_grad_()
+    weight = randn(groups * outputs, inputs, 3, 3, seed=1).requires_grad_()
+
+    def fn(x, w):
+        return F.conv2d(x, w, None, (1, 2), 1, 1, groups).square().sum()
+
+    compiled = braze.compile(fn, fallback=False)
+    gradients = (torch.autograd.grad(f(image, weight), (image, weight)) for f in (compiled, fn))
+    eager.assert_close_at_scale(*gradients, 1e-5)
+
+
 def test_erfinv_keeps_its_digits_up_to_its_ends():
     x = torch.cat(
         [
@@ -232,18 +247,14 @@ def test_erfinv_keeps_its_digits_up_to_its_ends():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "least_power", "rtol"), [(torch.float32, -149, 5e-7), (torch.float64, -1050, 1e-14)]
+    ("dtype", "least_power", "rtol"), [(torch.float32, -149, 5e-7), (torch.float64, -1074, 2e-15)]
 )
 def test_normal_quantile_keeps_its_digits_in_its_tails(dtype, least_power, rtol):
     powers = torch.linspace(least_power, -1, 5001, dtype=torch.float64)
     p = torch.cat([2**powers, 1 - 2**powers, torch.linspace(-0.1, 1.1, 5001)]).to(dtype)
     got = braze.compile(lambda p: torch.special.ndtri(p), fallback=False)(p)
     wanted = torch.special.ndtri(p.double())
-    is_normal = ~((p > 0) & (p < torch.finfo(torch.float64).tiny))
-    torch.testing.assert_close(got.double(), wanted, rtol=5e-7, atol=0, equal_nan=True)
-    torch.testing.assert_close(
-        got.double()[is_normal], wanted[is_normal], rtol=rtol, atol=0, equal_nan=True
-    )
+    torch.testing.assert_close(got.double(), wanted, rtol=rtol, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 8e-7), (torch.float64, 1e-14)])

@@ -85,6 +85,13 @@ def test_some_operands_need_no_gradient(frozen):
     check(plain, arguments(torch.float64, frozen), chunked=True)
 
 
+def test_a_wide_layer_saves_its_gradients_and_no_logits():
+    x, w, b = (torch.randn(s, requires_grad=True) for s in [(ROWS, 400), (CLASSES, 400), CLASSES])
+    saved = saved_by(natively(plain), x, w, b, torch.randint(CLASSES, (ROWS,)))
+    large = sorted(tuple(each.shape) for each in saved if each.numel() > CLASSES)
+    assert large == [x.shape, x.shape, w.shape]
+
+
 def test_gradients_are_zero_where_every_target_is_ignored():
     *leaves, targets = arguments()
     for fn in (CHUNKED["mean"], CHUNKED["sum"]):

@@ -81,11 +81,9 @@ def erfinv_ratio(w: Any) -> Any:
     return mp.erfinv(x) / x
 
 
-def far_erfinv_ratio(r: Any) -> Any:
-    """erfinv(x) / x times r, where w is 1 / r^2. The root is found from erfc, which keeps its digits."""
-    w = 1 / r**2
-    x = mp.sqrt(-mp.expm1(-w))
-    return mp.findroot(lambda z: mp.log(mp.erfc(z) * (1 + x)) + w, 1 / r) / x * r
+def far_erfinv_ratio(t: Any) -> Any:
+    """x / sqrt(w), where erfc(x) is exp(-w) / 2 and w is t^-4."""
+    return mp.findroot(lambda x: mp.log(2 * mp.erfc(x)) + t**-4, t**-2) * t**2
 
 
 HALF_LN2 = (-0.3467, 0.3467)
@@ -198,11 +196,11 @@ FITS: dict[str, tuple[str, int, int, tuple[float, float], Function, Function]] =
     ),
 }
 
-# For capture/aten/special_functions.cpp, with w = -log(1 - x^2).
-ERFINV_FITS: dict[str, tuple[int, tuple[float, float], Function]] = {
-    "kCentre": (10, (-2.5, 2.5), lambda t: erfinv_ratio(t + 2.5)),
-    "kTail": (9, (-0.77, 1.0), lambda t: erfinv_ratio((t + 3) ** 2)),
-    "kFarTail": (10, (-0.114, 0.101), lambda t: far_erfinv_ratio(t + 0.15)),
+# For capture/aten/erfinv_coefficients.h. Name: terms for float32 and float64, span, function.
+ERFINV_FITS: dict[str, tuple[int, int, tuple[float, float], Function]] = {
+    "kCentre": (10, 22, (-2.5, 2.5), lambda t: erfinv_ratio(t + 2.5)),
+    "kTail": (9, 23, (-0.77, 1.0), lambda t: erfinv_ratio((t + 3) ** 2)),
+    "kFarTail": (7, 20, (-0.153, 0.157), lambda t: far_erfinv_ratio(t + 0.34375)),
 }
 
 
@@ -231,9 +229,10 @@ def main() -> None:
                 print(f"// {meaning}")
                 print(f"static constexpr {name} {array}[] = {literals(dtype, coefficients)};")
         print("};")
-    for array, (terms, span, function) in ERFINV_FITS.items():
-        coefficients, error = fit(np.float32, terms, span, function, lambda t: 1)
-        print(f"erfinv {array}: 2^{np.log2(error):.1f} {coefficients}", file=sys.stderr)
+    for array, (single, double, span, function) in ERFINV_FITS.items():
+        for dtype, terms in ((np.float32, single), (np.float64, double)):
+            coefficients, error = fit(dtype, terms, span, function, lambda t: 1)
+            print(f"erfinv {array}: 2^{np.log2(error):.1f} {coefficients}", file=sys.stderr)
     powers = zip(*map(erf_piece, range(32)), strict=True)
     print("\n// [k][i] is the coefficient of x^k in erf(i / 8 + x), for |x| <= 1 / 16.")
     rows = ", ".join(literals(np.float32, power) for power in powers)

@@ -175,16 +175,18 @@ void GemmProblem::describe_conv(bool taps_innermost) {
 
 void GemmProblem::describe_weight_gradient() {
   auto& [gradient, image, out] = operands;
-  rows = gemm.left_channel_stride = out.sizes[0];
-  gemm.columns = out.element_count() / rows;
+  const std::int64_t filters = gemm.left_channel_stride = out.sizes[0];
+  is_depthwise = conv_.groups > 1 && conv_.groups == filters && out.sizes[1] == 1;
+  batches = is_depthwise ? 1 : conv_.groups;
+  rows = filters / batches;
+  gemm.columns = out.element_count() / filters;
   gemm.taps = gemm.left_row_stride = 1;
-  gemm.channels = gradient.element_count() / rows;
-  gemm.image_channels = image.sizes[1];
-  is_depthwise = conv_.groups > 1;
+  gemm.channels = gradient.element_count() / filters;
+  gemm.image_channels = image.sizes[1] / batches;
   gemm.right_windows =
       describe_windows(pixels_, image, spatial(gradient), spatial(out), conv_.stride);
-  // From here on it is a matmul with no batch.
-  out.sizes = {rows, gemm.columns};
+  // From here on it is a matmul for each group.
+  out.sizes = {filters, gemm.columns};
   out.strides = {gemm.columns, 1};
 }
 
@@ -249,6 +251,11 @@ void GemmProblem::prepare_for(GemmMethod method) {
 Gemm GemmProblem::gemm_of(std::int64_t batch, const Frame& frame) const {
   const auto& [left, right, out] = operands;
   Gemm own = gemm;
+  if (gemm.right_windows != nullptr) {
+    own.left = left.address(frame, batch * rows);
+    own.right = right.address(frame, batch * gemm.image_channels);
+    return own;
+  }
   own.left =
       left.address(frame, is_conv ? batch * right.sizes[1] : offset_of(batch, left, batch_rank()));
   own.right = right.address(frame, is_conv ? first_column(batch) * right.strides[0]

@@ -13,8 +13,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
+from torch.utils.checkpoint import CheckpointPolicy
 
 from braze._torch import nodes, private
+from braze._torch.private import partitioning
 
 aten = torch.ops.aten
 
@@ -141,18 +143,17 @@ class _Head:
         (loss,) = self._losses
         count = min(self._rows // _LEAST_ROWS, _MOST_CHUNKS)
         parts: dict[Node, list[Node]] = {node: [] for node in (*loss.users, *self._results)}
-        before = loss.prev
         with loss.graph.inserting_before(loss):
             for bounds in pairwise(self._rows * k // count for k in range(count + 1)):
                 for node, part in self._chunk(bounds).items():
                     # Adding at once lets each sum overwrite the one before.
                     is_sum = self._kept_axis(node) is None and parts[node]
-                    added = _add(node, aten.add.Tensor, parts[node].pop(), part) if is_sum else part
+                    added = _add(loss, aten.add.Tensor, parts[node].pop(), part) if is_sum else part
                     parts[node].append(added)
             whole = {
                 node: pieces[0]
                 if len(pieces) == 1
-                else _add(node, aten.cat.default, pieces, self._kept_axis(node))
+                else _add(loss, aten.cat.default, pieces, self._kept_axis(node))
                 for node, pieces in parts.items()
             }
             total, weight = (whole[node] for node in sorted(loss.users, key=lambda x: x.args[1]))
@@ -160,15 +161,15 @@ class _Head:
             if is_mean:
                 (first,) = (node for node in loss.users if node.args[1] == 0)
                 whole[first] = _add(loss, aten.div.Tensor, total, weight)
-        while (before := before.next) is not loss:
-            before.meta["partitioner_tag"] = loss.meta.get("partitioner_tag")
         (backward,) = (node for node in self._gradients if node.target is _LOSS_BACKWARD)
         for node in self._results:
+            partitioning.compute_in_forward(whole[node])
             with loss.graph.inserting_before(node):
                 factor = nodes.first_input(backward)
                 factor = _add(node, aten.div.Tensor, factor, weight) if is_mean else factor
                 # Where every target is ignored, the factor is infinite and the gradients are 0.
                 is_zero = _add(node, aten.eq.Scalar, whole[node], 0)
+                is_zero.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
                 scaled = _add(node, aten.mul.Tensor, whole[node], factor)
                 whole[node] = _add(node, aten.where.self, is_zero, whole[node], scaled)
         for node, replacement in whole.items():

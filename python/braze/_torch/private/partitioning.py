@@ -9,6 +9,12 @@ from torch.fx import Graph, GraphModule, Node
 from braze._torch.private import overrides
 
 _DRAW = "braze_draw"
+_EARLY = "braze_early"
+
+
+def compute_in_forward(node: Node) -> None:
+    """Saves a value that only the backward graph needs, whatever the cut would do."""
+    node.meta |= {_EARLY: True, "partitioner_tag": "is_forward"}
 
 
 def min_cut(
@@ -28,7 +34,7 @@ def min_cut(
     ) -> list[Node]:
         """A small memory budget overrides every tag. What backward never reads is dropped later."""
         saved = dict.fromkeys(usual(graph, info, *rest, **named))
-        for node in filter(may_draw, graph.nodes):
+        for node in filter(lambda node: may_draw(node) or _EARLY in node.meta, graph.nodes):
             if info.is_required_fw(node) or node.meta.get("partitioner_tag") == "is_forward":
                 is_tuple = isinstance(node.meta.get("val"), list | tuple)
                 saved |= dict.fromkeys(node.users if is_tuple else [node])
