@@ -1,11 +1,12 @@
-"""Times each entry of PyTorch's OpInfo database that braze compiles beside eager, at a realistic size.
+"""Times each entry of PyTorch's OpInfo that braze compiles beside eager, at a realistic size.
 
-OpInfo's samples are tiny. Here every axis of one grows by the same factor, so that its tensors still
-fit together, until it has a million elements or takes eager a few milliseconds. An entry is left out
-if eager refuses all its grown samples, or only makes a view. The tests check the results.
+OpInfo's samples are tiny. Here every axis of one grows by the same factor, so that its tensors
+still fit together, until it has a million elements or takes eager a few milliseconds. An entry is
+left out if eager refuses all its grown samples, or only makes a view. The tests check the results.
 """
 
 import argparse
+import functools
 import itertools
 import re
 import statistics
@@ -52,7 +53,7 @@ def realistic(op: Callable[..., Any], sample: Arguments) -> Arguments | None:
     arguments, seconds = sample, 0.0
     for doublings in range(1, 20 if rank else 0):
         factor = max(round(2 ** (doublings / rank)), 1)
-        larger = tree_map_only(torch.Tensor, lambda x, k=factor: grown(x, k), sample)
+        larger = tree_map_only(torch.Tensor, functools.partial(grown, factor=factor), sample)
         touched = tensors_in((larger, op(*larger[0], **larger[1])))
         if seconds > MOST_SECONDS or max(x.numel() for x in touched) > MOST_ELEMENTS:
             break

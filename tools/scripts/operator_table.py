@@ -17,9 +17,10 @@ A lowering covers bool, the integers of every width, float16, bfloat16, float32 
 eager does. It declines sparse tensors, and results whose size depends on data, such as those of a
 boolean index. `braze.explain` gives the reason.
 
-Of complex64 and complex128 tensors, braze compiles views, copies, indexing, sums, `+`, `-`, `*`, `/`,
-`abs`, `angle`, `conj`, `polar` and `where`, and on the CPU matmuls and FFTs. An FFT runs in PyTorch if its
-length is symbolic, has a prime factor above 128 or is over 65,536, or with fewer than 8 signals, over 4,096.
+Of complex64 and complex128 tensors, braze compiles views, copies, indexing, sums, `+`, `-`, `*`,
+`/`, `abs`, `angle`, `conj`, `polar` and `where`, and on the CPU matmuls and FFTs. An FFT runs in
+PyTorch if its length is symbolic, has a prime factor above 128 or is over 65,536, or with fewer
+than 8 signals, over 4,096.
 
 | op | overloads |
 | --- | --- |

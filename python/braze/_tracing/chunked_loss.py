@@ -100,7 +100,7 @@ class _Head:
         if node.target is _LOSS:
             self._losses.append(node)
             is_plain = args[2] is None and args[3] in (_MEAN, _SUM) and not is_gradient
-            is_whole = sorted(user.args[1] for user in node.users) == [0, 1]
+            is_whole = [user.args[1] for user in node.users] == [0, 1]
             return is_matrix and axis == 0 and is_plain and is_whole and len(self._losses) == 1
         if node.target in _SUMS:
             self._results.append(node)
@@ -156,11 +156,10 @@ class _Head:
                 else _add(loss, aten.cat.default, pieces, self._kept_axis(node))
                 for node, pieces in parts.items()
             }
-            total, weight = (whole[node] for node in sorted(loss.users, key=lambda x: x.args[1]))
-            is_mean = loss.args[3] == _MEAN
-            if is_mean:
-                (first,) = (node for node in loss.users if node.args[1] == 0)
-                whole[first] = _add(loss, aten.div.Tensor, total, weight)
+            value, count_of_targets = loss.users
+            weight = whole[count_of_targets]
+            if is_mean := loss.args[3] == _MEAN:
+                whole[value] = _add(loss, aten.div.Tensor, whole[value], weight)
         (backward,) = (node for node in self._gradients if node.target is _LOSS_BACKWARD)
         for node in self._results:
             partitioning.compute_in_forward(whole[node])
