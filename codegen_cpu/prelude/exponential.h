@@ -188,7 +188,10 @@ BZ_INLINE Vec<T, N> erfc(Vec<T, N> x) {
   const Vec<T, N> inverse = 1 / (a + 3);
   const Vec<T, N> scaled = polynomial((a - 3) * inverse, Fit<T>::kErfc) * inverse;
   const Vec<T, N> tail = at_most(scaled * exp_of_sum(-high * high, (high - a) * (high + a)), 1);
-  return where(a < T(0x1p-60), Vec<T, N>(1), where(x < 0, 2 - tail, tail));
+  const Vec<T, N> result = where(x < 0, 2 - tail, tail);
+  // Without fused multiply-adds, the polynomial loses too much at this end of its range.
+  if constexpr (!kAvx2) return where(a < T(0.5), 1 - erf(x), result);
+  return where(a < T(0x1p-60), Vec<T, N>(1), result);
 }
 
 // (exp(|x|) - 1) / 4 in f64, which is finite wherever sinh and cosh are.

@@ -170,8 +170,9 @@ class StageEmitter {
       if (instr.accumulates()) {
         emit_accumulation(id, instr);
       } else if (instr.kind == Instr::Kind::Assert) {
-        out_.line("require({}, active, status, fault{});", printer_.wide(instr.operands[0]),
-                  instr.tag);
+        out_.line("{}require({}, active, status, fault{});",
+                  plan_.form == Form::Scan ? "if (has_item) " : "",
+                  printer_.wide(instr.operands[0]), instr.tag);
       } else if (!instr.writes()) {
         out_.line("{}", printer_.statement(id));
       } else if (schedule_.is_atomic) {

@@ -310,3 +310,11 @@ def test_results_do_not_depend_on_the_order_of_threads():
         for seed in (0, 1, 2)
     ]
     assert torch.equal(results[0], results[1]) and torch.equal(results[0], results[2])
+
+
+@both_vendors
+def test_threads_past_the_end_of_a_scan_check_no_index(place):
+    def fn(table, steps):
+        return table[steps.cumsum(0)]
+
+    place.check(fn, randn(6), torch.tensor([0, 1, 1, 1, 2]), rtol=0, atol=0)
