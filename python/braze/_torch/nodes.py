@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
 
 from braze._torch import private, tensors
 
@@ -18,6 +19,13 @@ _KNOWN_NAMESPACES = ("aten", "prims", "braze", *private.COLLECTIVE_NAMESPACES)
 
 def traced_value(node: Node) -> Any:
     return node.meta.get("val")
+
+
+def add_like(origin: Node, op: Any, *args: Any) -> Node:
+    """Adds a call at the graph's insertion point, with `origin`'s metadata and its own value."""
+    node = origin.graph.call_function(op, args)
+    node.meta = origin.meta | {"val": private.on_fakes(op, map_arg(args, traced_value))}
+    return node
 
 
 def is_op(node: Node) -> bool:

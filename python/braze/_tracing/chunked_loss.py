@@ -148,29 +148,35 @@ class _Head:
                 for node, part in self._chunk(bounds).items():
                     # Adding at once lets each sum overwrite the one before.
                     is_sum = self._kept_axis(node) is None and parts[node]
-                    added = _add(loss, aten.add.Tensor, parts[node].pop(), part) if is_sum else part
+                    added = (
+                        nodes.add_like(loss, aten.add.Tensor, parts[node].pop(), part)
+                        if is_sum
+                        else part
+                    )
                     parts[node].append(added)
             whole = {
                 node: pieces[0]
                 if len(pieces) == 1
-                else _add(loss, aten.cat.default, pieces, self._kept_axis(node))
+                else nodes.add_like(loss, aten.cat.default, pieces, self._kept_axis(node))
                 for node, pieces in parts.items()
             }
             value, count_of_targets = loss.users
             weight = whole[count_of_targets]
             if is_mean := loss.args[3] == _MEAN:
-                whole[value] = _add(loss, aten.div.Tensor, whole[value], weight)
+                whole[value] = nodes.add_like(loss, aten.div.Tensor, whole[value], weight)
         (backward,) = (node for node in self._gradients if node.target is _LOSS_BACKWARD)
         for node in self._results:
             partitioning.compute_in_forward(whole[node])
             with loss.graph.inserting_before(node):
                 factor = nodes.first_input(backward)
-                factor = _add(node, aten.div.Tensor, factor, weight) if is_mean else factor
+                factor = (
+                    nodes.add_like(node, aten.div.Tensor, factor, weight) if is_mean else factor
+                )
                 # Where every target is ignored, the factor is infinite and the gradients are 0.
-                is_zero = _add(node, aten.eq.Scalar, whole[node], 0)
+                is_zero = nodes.add_like(node, aten.eq.Scalar, whole[node], 0)
                 is_zero.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
-                scaled = _add(node, aten.mul.Tensor, whole[node], factor)
-                whole[node] = _add(node, aten.where.self, is_zero, whole[node], scaled)
+                scaled = nodes.add_like(node, aten.mul.Tensor, whole[node], factor)
+                whole[node] = nodes.add_like(node, aten.where.self, is_zero, whole[node], scaled)
         for node, replacement in whole.items():
             node.replace_all_uses_with(replacement)
         for node in sorted([*whole, loss, *self._row_axes], reverse=True):
@@ -179,7 +185,7 @@ class _Head:
     def _chunk(self, bounds: tuple[int, int]) -> dict[Node, Node]:
         """Adds the nodes for these rows. Returns their part of the loss and of each result."""
         (loss,) = self._losses
-        add = functools.partial(_add, loss)
+        add = functools.partial(nodes.add_like, loss)
         done: dict[Node, Node] = {}
 
         def rows_of(node: Any, axis: int = 0) -> Node:
@@ -208,14 +214,9 @@ class _Head:
                 if self._kept_axis(node) is None:
                     other = rows_of(other, 1 - side)
                 args = (args[0], other) if side else (other, args[1])
-            done[node] = args[0] if node.target in _RESHAPES else _add(node, node.target, *args)
+            done[node] = (
+                args[0] if node.target in _RESHAPES else nodes.add_like(node, node.target, *args)
+            )
             if node in self._results:
                 parts[node] = done[node]
         return parts | {x: add(operator.getitem, done[loss], x.args[1]) for x in loss.users}
-
-
-def _add(origin: Node, op: Any, *args: Any) -> Node:
-    node = origin.graph.call_function(op, args)
-    value = private.on_fakes(op, map_arg(args, nodes.traced_value))
-    node.meta = origin.meta | {"val": value}
-    return node

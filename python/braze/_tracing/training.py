@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from braze._gpu.vendor_libraries import LibraryChoice
@@ -95,7 +94,7 @@ def _can_fuse(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) ->
 
 def partition(joint: GraphModule, *args: Any, eager_layouts: bool, **kwargs: Any) -> Any:
     """Splits the joint graph at a minimum cut, which is told what is cheap for braze."""
-    traced = list(joint.graph.nodes)
+    traced = list(joint.graph.nodes)  # Without the chunks' own losses, which save no logits.
     chunk_losses(joint.graph)
     for node in traced:
         if node.target is torch.ops.braze.dropout_mask.default:
@@ -184,10 +183,7 @@ def _keep_logits(log_softmax: Node) -> None:
 
     def add(op: Any, *args: Any) -> Node:
         with graph.inserting_before(log_softmax):
-            node = graph.call_function(op, args)
-        value = private.on_fakes(op, map_arg(args, nodes.traced_value))
-        node.meta = log_softmax.meta | {"val": value}
-        return node
+            return nodes.add_like(log_softmax, op, *args)
 
     logits, axis, _ = log_softmax.args
     shifted = add(aten.sub.Tensor, logits, add(aten.amax.default, logits, [axis], True))
