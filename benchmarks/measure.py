@@ -48,6 +48,7 @@ FROZEN = {
 
 SAMPLE_SECONDS = 0.03
 MIN_SAMPLES = 7
+LEAST_COSINE = 0.95
 # Runtimes with threads of their own keep them spinning for a while after a call.
 SETTLING_SECONDS = 0.25
 
@@ -88,6 +89,14 @@ def prepare(work: Workload, contender: str) -> tuple[torch.nn.Module, Step]:
 
 def compare(work: Workload, contender: str, got: Any, want: Any) -> None:
     pairs = list(zip(tree_leaves(got), tree_leaves(want), strict=True))
+    if pairs[0][1].dtype in (torch.bfloat16, torch.float16):
+        # Rounding adds up through a deep model, so only the direction can be judged.
+        ours, eager = (
+            torch.cat([t.double().flatten() for t in side]) for side in zip(*pairs, strict=True)
+        )
+        if not (cosine := torch.cosine_similarity(ours, eager, 0)) >= LEAST_COSINE:
+            raise WrongResult(f"{contender} has a cosine of {cosine:.3f} to eager")
+        return
     # Some gradients are zero but for rounding: judge those against the largest one.
     floor = 1e-4 * max(b.abs().max() for _, b in pairs[1:]) if work.train else 0
     for a, b in pairs:
@@ -155,8 +164,10 @@ def seconds_per_call(step: Step, calls: int, settling: float = 0) -> float:
     return (time_when_idle() - start) / calls
 
 
-def latencies(name: str, contenders: list[str], seconds: float) -> dict[str, float]:
-    work = build_workload(name)
+def latencies(
+    name: str, contenders: list[str], seconds: float, dtype: torch.dtype = torch.float32
+) -> dict[str, float]:
+    work = build_workload(name).to("cpu", dtype)
     return in_turns({contender: checked_step(work, contender) for contender in contenders}, seconds)
 
 

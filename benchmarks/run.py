@@ -52,6 +52,12 @@ def parse_arguments() -> argparse.Namespace:
         help="the first is compared with the others (default: braze inductor eager)",
     )
     parser.add_argument("--seconds", type=float, default=5, help="time spent on each workload")
+    parser.add_argument(
+        "--dtype",
+        choices=["float32", "bfloat16", "float16"],
+        default="float32",
+        help="what the floats of a CPU's workloads are converted to",
+    )
     parser.add_argument("--chart", type=Path, help="an image to draw; it needs the contender limit")
     place = parser.add_mutually_exclusive_group()
     place.add_argument("--gpu", action="store_true", help="run on an AMD or NVIDIA GPU")
@@ -123,7 +129,9 @@ def print_table(
 
 def print_cpu_table(title: str, names: list[str], flags: argparse.Namespace) -> dict[str, Times]:
     def times_of(name: str) -> Times:
-        return in_fresh_process(latencies, name, flags.contenders, flags.seconds)
+        return in_fresh_process(
+            latencies, name, flags.contenders, flags.seconds, getattr(torch, flags.dtype)
+        )
 
     return print_table(title, names, flags.contenders, times_of)
 

@@ -33,17 +33,29 @@ def onnx_session(model: bytes, args: tuple[Any, ...]) -> Step:
 
 
 def open_vino(module: torch.nn.Module, args: tuple[Any, ...]) -> Step:
+    """It gets the model and its inputs in float32, and computes in the model's dtype."""
     import openvino
 
+    def as_float32(args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(arg.float() if arg.is_floating_point() else arg for arg in args)
+
+    dtypes = {weight.dtype for weight in module.parameters()}
+    precision = "bf16" if torch.bfloat16 in dtypes else "f16" if torch.float16 in dtypes else "f32"
     core = openvino.Core()
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,
     }
-    model = core.compile_model(core.read_model(as_onnx(module, args)), "CPU", settings)
-    arrays = [arg.numpy() for arg in args]
-    return lambda: [torch.from_numpy(result) for result in model(arrays).to_tuple()]
+    model = core.compile_model(
+        core.read_model(as_onnx(module.float(), as_float32(args))), "CPU", settings
+    )
+
+    def step() -> Any:
+        results = model([arg.numpy() for arg in as_float32(args)])
+        return [torch.from_numpy(result) for result in results.to_tuple()]
+
+    return step
 
 
 RUNTIMES = {"onnxruntime": onnx_runtime, "openvino": open_vino}

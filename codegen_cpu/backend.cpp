@@ -98,10 +98,11 @@ class Generator {
       notes = {"generated", describe(schedule)};
       return kernel_factory(schedule, notes);
     }
-    const std::optional<GemmCall> gemm = as_gemm(*call);
+    std::optional<GemmCall> gemm = as_gemm(*call);
     if (!gemm) return library_factory(*call, notes);
     const Selection& selection =
         selector_.select(*gemm, program_, is_merged || !step.kernels().empty());
+    gemm->tile_terms = selection.tile_terms;
     notes = {gemm->conv ? "conv" : "matmul", selection.reason};
     if (selection.is_ours) return gemm_factory(*call, *gemm, selection, reads, notes);
     if (!gemm->conv) return ready(matmul_step(gemm->left, gemm->right, gemm->out));
@@ -181,8 +182,8 @@ class Generator {
     GemmSettings settings{isa_, selection.algorithm};
     if (selection.algorithm && selection.algorithm->prepacked) {
       settings.packed = packed_weights(gemm, settings, selection.algorithm->method);
-      // Winograd goes back to the plain weights for results that are not finite.
-      if (tile_side(selection.algorithm->method) == 0) {
+      // Winograd and split floats go back to the plain weights for results that are not finite.
+      if (tile_side(selection.algorithm->method) == 0 && gemm.tile_terms < 2) {
         ProgramStep from_packed{call, {}};
         std::get<Call>(from_packed.action).arguments[1].buffer = settings.packed;
         reads = footprint_of(from_packed).reads;
@@ -211,14 +212,15 @@ class Generator {
     const TensorRef& right = gemm.right;
     settings.packed = static_cast<BufferId>(code_.plan.buffers.size());
     if (program_.buffers[right.buffer].is_frozen()) {
-      const std::string key = fmt::format(
-          "{} {} {} {} {} {}", right.buffer, to_string(right.offset), to_string(right.type),
-          to_string(right.strides), gemm.conv ? gemm.conv->groups : 0, static_cast<int>(method));
+      const std::string key =
+          fmt::format("{} {} {} {} {} {} {}", gemm.tile_terms, right.buffer,
+                      to_string(right.offset), to_string(right.type), to_string(right.strides),
+                      gemm.conv ? gemm.conv->groups : 0, static_cast<int>(method));
       const auto [known, is_new] = packed_.emplace(key, settings.packed);
       if (!is_new) return known->second;
     }
     const std::int64_t floats =
-        GemmProblem(gemm, program_.hints).all_packed_floats(method, gemm_kernel(gemm, isa_).lanes);
+        GemmProblem(gemm, program_.hints).all_packed_floats(method, gemm_kernel(gemm, isa_));
     add_packing(packing_step(gemm, settings, program_.hints), right.buffer, floats);
     return settings.packed;
   }
@@ -243,7 +245,7 @@ class Generator {
 Graph CpuBackend::adapt_graph(Graph graph) const {
   graph = quantize_layers(std::move(graph), quantization_);
   graph = allow_spread_error(rewrite_convs(std::move(graph), isa_));
-  return reshape_matmuls(narrow_gemms(std::move(graph), isa_));
+  return reshape_matmuls(narrow_gemms(narrow_attention(std::move(graph), isa_), isa_, precision_));
 }
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {

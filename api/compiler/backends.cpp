@@ -36,8 +36,8 @@ std::unique_ptr<Backend> choose_backend(const Options& options, std::optional<DL
     }
   }
   if (driver == nullptr)
-    return std::make_unique<codegen_cpu::CpuBackend>(options.isa, options.autotune,
-                                                     options.quantize, cache);
+    return std::make_unique<codegen_cpu::CpuBackend>(
+        options.isa, options.autotune, options.quantize, options.matmul_precision, cache);
   codegen_gpu::GpuSettings settings{options.quantize, options.autotune, options.deterministic,
                                     options.tf32};
   if (options.cache) settings.later_cache = std::make_shared<const cache::Store>(options.store());

@@ -7,7 +7,6 @@
 
 #include "api/compiler/stats.h"
 #include "codegen/jit/compiler.h"
-#include "codegen_cpu/library/onednn/onednn.h"
 #include "support/log.h"
 #include "support/text.h"
 #include "support/version.h"
@@ -43,7 +42,9 @@ GraphEntry::GraphEntry(std::string name, Parts parts, const Options& options)
   set_log_levels(options.log);
   parts_["braze"] = fmt::format("{} {}", version(), build_id());
   parts_["compiler"] = compiler_version();
-  parts_["16-bit instructions"] = codegen_cpu::onednn::half_instructions(options.isa);
+  parts_["AMX"] = codegen::host_has_amx_float16(options.isa) ? "with float16"
+                  : codegen::host_has_amx(options.isa)       ? "yes"
+                                                             : "no";
   parts_["fast bfloat16"] = codegen::host_has_fast_bf16(options.isa) ? "yes" : "no";
   for (const OptionSpec& spec : option_table()) {
     if (spec.effect == OptionSpec::Effect::OnCode)

@@ -64,6 +64,19 @@ Quantization parse_quantization(std::string_view text) {
   fail(ErrorKind::InvalidArgument, "{:?} is not one of {}", text, fmt::join(names, ", "));
 }
 
+constexpr std::array<std::string_view, 4> kPrecisions = {"ieee", "highest", "high", "medium"};
+
+std::string print(codegen_cpu::MatmulPrecision precision) {
+  return std::string(kPrecisions.at(static_cast<std::size_t>(precision)));
+}
+
+codegen_cpu::MatmulPrecision parse_precision(std::string_view text) {
+  const auto* found = std::ranges::find(kPrecisions, text);
+  if (found == kPrecisions.end())
+    fail(ErrorKind::InvalidArgument, "{:?} is not one of {}", text, fmt::join(kPrecisions, ", "));
+  return static_cast<codegen_cpu::MatmulPrecision>(found - kPrecisions.begin());
+}
+
 std::string parse_names(std::string_view text) { return printable(std::string(text)); }
 
 std::uint32_t parse_seed(std::string_view text) {
@@ -142,6 +155,11 @@ constexpr std::array kOptions = {
     option<&Options::tf32>("tf32", OnCode, "false, true",
                            "On a GPU that has TF32, round the operands of braze's float32 matmuls "
                            "to it. `torch.set_float32_matmul_precision` also sets it."),
+    option<&Options::matmul_precision, parse_precision>(
+        "matmul_precision", OnCode, "highest, high, medium, ieee",
+        "On a CPU, let float32 matmuls keep 24, 16 or 8 bits of their operands, or with "
+        "ieee keep them off AMX. `torch.set_float32_matmul_precision` also lowers it from "
+        "highest."),
     option<&Options::fallback>("fallback", OnCode, "true, false",
                                "Run in PyTorch what braze cannot compile. With false, that is an "
                                "error that names the op."),

@@ -9,6 +9,7 @@
 #include "api/compiler/target.h"
 #include "cache/store.h"
 #include "codegen/jit/isa.h"
+#include "codegen_cpu/library/gemm/precision.h"
 #include "graph/passes/passes.h"
 
 namespace braze::api {
@@ -23,6 +24,7 @@ struct Options {
   bool replay = false;
   bool deterministic = false;
   bool tf32 = false;
+  codegen_cpu::MatmulPrecision matmul_precision = codegen_cpu::MatmulPrecision::Highest;
   bool fallback = true;
   Target target;
   Isa isa = host_isa();

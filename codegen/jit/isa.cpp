@@ -33,13 +33,18 @@ bool host_has_vnni(Isa isa) {
 }
 
 bool host_has_amx(Isa isa) {
-  if (isa != Isa::Avx512 || !host_has_vnni(isa) || __builtin_cpu_supports("amx-int8") == 0)
+  if (isa != Isa::Avx512 || __builtin_cpu_supports("amx-int8") == 0 ||
+      __builtin_cpu_supports("amx-bf16") == 0 || __builtin_cpu_supports("avx512bf16") == 0)
     return false;
   // Older headers lack these two.
   constexpr long kRequestPermission = 0x1023;
   constexpr long kTileData = 18;
   static const bool kPermitted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
   return kPermitted;
+}
+
+bool host_has_amx_float16(Isa isa) {
+  return host_has_amx(isa) && __builtin_cpu_supports("amx-fp16") != 0;
 }
 
 bool host_has_fast_bf16(Isa isa) {

@@ -17,9 +17,10 @@ bool host_supports(Isa isa);
 /// Whether the host has the 8-bit dot products of VNNI, for vectors of this level.
 bool host_has_vnni(Isa isa);
 
-/// Whether this level comes with the int8 matmul instructions of AMX. The first call on such a
-/// processor asks Linux to let the process use them.
+/// Whether this level comes with AMX, for int8 and bfloat16. The first call on such a processor
+/// asks Linux to let the process use it.
 bool host_has_amx(Isa isa);
+bool host_has_amx_float16(Isa isa);
 
 /// Whether the host multiplies bfloat16 pairs at twice the rate of float32, for this level. Intel's
 /// processors have the instruction too, but at no gain.

@@ -23,9 +23,9 @@ std::vector<RowsInMemory> streamed_operands(const Call& call) {
     const auto is_same = [&](const RowsInMemory& rows) {
       return rows.buffer == access->buffer && rows.offset == offset;
     };
-    if (access->buffer != call.results[0].buffer && access->dtype == DType::F32 && stride != 0 &&
+    if (access->buffer != call.results[0].buffer && byte_size(access->dtype) <= 4 && stride != 0 &&
         is_fixed(stride) && is_fixed(offset) && std::ranges::none_of(found, is_same)) {
-      found.push_back({access->buffer, offset, stride});
+      found.push_back({access->buffer, offset, stride, access->dtype});
     }
   }
   return found;

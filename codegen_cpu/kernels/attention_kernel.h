@@ -8,15 +8,15 @@
 
 // Plain data only: this header is shared with files that are compiled for other processors.
 
+namespace bz {
+struct bf16;
+}
+
 namespace braze::codegen_cpu {
 
 /// Consecutive queries of one head, with all of that head's keys. Strides are in elements.
-struct AttentionBlock {
-  const float* q;
-  const float* k;
-  const float* v;
+struct AttentionRows {
   const void* mask = nullptr;  ///< Null if there is none.
-  float* out;
   std::int64_t q_stride, k_stride, v_stride, out_stride;
   std::int64_t mask_query_stride = 0, mask_key_stride = 0;
   std::int64_t first_query;  ///< The position in the sequence of the row that `q` points to.
@@ -36,6 +36,15 @@ struct AttentionBlock {
   std::uint32_t threshold = 0;  ///< See support/dropout.h.
   float kept_scale = 1;         ///< For the weights that dropout keeps.
 };
+
+template <class T>
+struct AttentionBlockOf : AttentionRows {
+  const T* q;
+  const T* k;
+  const T* v;
+  T* out;
+};
+using AttentionBlock = AttentionBlockOf<float>;
 
 /// The gradients of one head. The block has all of its queries, and gets their gradient as `out`.
 struct AttentionGradients {
@@ -59,6 +68,16 @@ struct AttentionKernel {
   std::size_t (*gradient_scratch_bytes)(std::int64_t key_size, std::int64_t value_size);
   void (*differentiate)(const AttentionBlock& block, const AttentionGradients& gradients,
                         std::byte* scratch);
+};
+
+/// It leaves no statistics and drops nothing.
+struct TileAttentionKernel {
+  static constexpr std::int64_t kMostQueries = 512;
+
+  std::size_t (*scratch_bytes)(std::int64_t key_size, std::int64_t value_size);
+  /// `next` is fetched meanwhile, and may be null.
+  void (*run)(const AttentionBlockOf<bz::bf16>& block, const AttentionBlockOf<bz::bf16>* next,
+              std::byte* scratch);
 };
 
 }  // namespace braze::codegen_cpu

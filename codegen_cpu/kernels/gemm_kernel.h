@@ -10,6 +10,8 @@
 
 namespace braze::codegen_cpu {
 
+struct GemmKernel;
+
 /// Rows [row_begin, row_end) and columns [column_begin, column_end) of a result.
 struct Region {
   std::int64_t row_begin, row_end, column_begin, column_end;
@@ -35,8 +37,10 @@ struct EpilogueOperands {
   static constexpr int kMost = 2;
 
   int count;
-  const float* data[kMost];
-  std::int64_t strides[kMost];
+  struct Rows {
+    const char* first;
+    std::int64_t stride, element;  ///< In bytes.
+  } rows[kMost];
 };
 
 /// result[row, column] = the sum over taps and channels of left[row, tap, channel] *
@@ -63,6 +67,7 @@ struct Gemm {
   /// Each "float" of both operands is two neighbouring channels in bfloat16, and counts as one
   /// channel. Only for PackRight and PackLeft, with AVX512-BF16.
   bool has_pairs;
+  const GemmKernel* plain;          ///< For sums of split float32 that are not finite.
   std::uint8_t left_fill;           ///< What pads integers.
   const std::int32_t* right_zeros;  ///< To subtract from each column of integers, or null.
 
@@ -85,16 +90,20 @@ enum class GemmMethod : std::uint8_t {
   Depthwise,    ///< Each column has one channel of its own.
   Winograd2,    ///< For 3x3 filters. A region's rows are tiles of 2x2 pixels.
   Winograd4,    ///< The same with 4x4 pixels.
-  Integer,      ///< The only method of the integer kernels.
+  Integer,      ///< The only method of the integer kernels without AMX.
   DepthwiseGradient,  ///< With `right_windows`. Each row has one channel of its own.
+  Tiles,              ///< The only method of the AMX kernels.
 };
 
 /// How a thread cuts up its region. The *packed* axis is the one that lanes hold.
 struct Blocking {
   GemmMethod method;
-  std::int64_t channels;  ///< Summed at a time, with all their taps.
+  std::int64_t channels;  ///< Summed at a time, with all their taps. Tiles count each tap's.
   std::int64_t packed;    ///< Whole panels.
   std::int64_t streamed;  ///< Positions along the other axis that one packing serves.
+  /// For tiles: the columns whose sums outlive a block of the depth. If there is only one such
+  /// block, those whose packed weights outlive a block of rows.
+  std::int64_t kept = 0;
 };
 
 struct GemmKernel {
@@ -109,9 +118,12 @@ struct GemmKernel {
   /// Packs the panel of `right` that starts at `column`. A panel that starts at column c lies c
   /// times the depth into `packed`, and the last is padded to whole vectors.
   void (*pack)(const Gemm& gemm, const Blocking& blocking, std::int64_t column, void* packed);
-  /// The part of `right` or `packed` that `run` starts with. Only for the float kernels, and
-  /// methods with register tiles.
+  /// The part of `right` or `packed` that `run` starts with. Only for methods with
+  /// register tiles of floats, or with AMX.
   MemoryRuns (*first_weights)(const Gemm& gemm, const Blocking& blocking, const Region& region);
+
+  /// For tiles: a row of one takes this much of the depth, and an element becomes this many terms.
+  std::int64_t step_depth = 0, terms = 0;
 };
 
 }  // namespace braze::codegen_cpu

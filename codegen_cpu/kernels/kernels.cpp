@@ -16,9 +16,6 @@ constinit const Kernels kKernels{
 #if defined(__AVX2__)
     .int8_vnni = kInteger<QuadDot>,
 #endif
-#if defined(__AVX512F__)
-    .int8_amx = kIntegerInTiles<Amx, QuadDot>,
-#endif
 };
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

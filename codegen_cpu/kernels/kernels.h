@@ -18,12 +18,19 @@ struct FloatKernels {
               std::byte* scratch);
 };
 
+/// Those that need AMX.
+struct TileKernels {
+  GemmKernel int8, bfloat16, float16;
+  GemmKernel float32[3];  ///< As one, two or three terms of bfloat16.
+  TileAttentionKernel attention;
+};
+
 struct Kernels {
   const FloatKernels *float32, *float64;
   AttentionKernel attention;
   RowKernels rows;
-  /// Their `lanes` are a whole panel. The last two need that extension too.
-  GemmKernel int8, int8_vnni = {}, int8_amx = {};
+  /// Their `lanes` are a whole panel. The second needs that extension too.
+  GemmKernel int8, int8_vnni = {};
 };
 
 // clang-format off
@@ -33,6 +40,7 @@ namespace avx2 { extern const Kernels kKernels; extern const FloatKernels kFloat
 namespace avx2::float64 { extern const FloatKernels kFloatKernels; }
 namespace avx512 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
 namespace avx512::float64 { extern const FloatKernels kFloatKernels; }
+namespace avx512 { extern const TileKernels kAmxKernels; }
 // clang-format on
 
 inline const Kernels& kernels_for(codegen::Isa isa) {

@@ -29,6 +29,8 @@ class Problem {
     return static_cast<double>(all_heads()) * (queries() + 2) * keys();
   }
 
+  [[nodiscard]] bool uses_tiles() const { return results[0].dtype == DType::BF16; }
+
   [[nodiscard]] AttentionMethod method(const AttentionKernel& kernel) const {
     // Up to here, a query by itself costs less than its share of the transposing.
     const std::int64_t few = std::max<std::int64_t>(kernel.lanes / 4, 2);
@@ -59,34 +61,38 @@ class Problem {
   [[nodiscard]] T* row(const Frame& frame, const Operand& operand, std::int64_t head,
                        std::int64_t position = 0) const {
     const std::int64_t own_head = head % heads() / (heads() / operand.sizes[1]);
-    return operand.data<T>(frame) + head / heads() * operand.strides[0] +
-           own_head * operand.strides[1] + position * operand.strides[2];
+    return static_cast<T*>(operand.address(frame, head / heads() * operand.strides[0] +
+                                                      own_head * operand.strides[1] +
+                                                      position * operand.strides[2]));
   }
 
-  [[nodiscard]] AttentionBlock block(const Frame& frame, std::int64_t head, std::int64_t first,
-                                     std::int64_t most_queries) const {
-    AttentionBlock block{.q = row(frame, arguments[0], head, first),
-                         .k = row(frame, arguments[1], head),
-                         .v = row(frame, arguments[2], head),
-                         .out = row(frame, results[0], head, first),
-                         .q_stride = arguments[0].strides[2],
-                         .k_stride = arguments[1].strides[2],
-                         .v_stride = arguments[2].strides[2],
-                         .out_stride = results[0].strides[2],
-                         .first_query = first,
-                         .queries = std::min(most_queries, queries() - first),
-                         .keys = keys(),
-                         .key_size = key_size(),
-                         .value_size = value_size(),
-                         .scale = static_cast<float>(settings.scale),
-                         .fill = static_cast<float>(settings.fill.value_or(0)),
-                         .causal = settings.causal,
-                         .plain_softmax = settings.plain_softmax,
-                         .fills = settings.fill.has_value()};
+  template <class T = float>
+  [[nodiscard]] AttentionBlockOf<T> block(const Frame& frame, std::int64_t head, std::int64_t first,
+                                          std::int64_t most_queries) const {
+    return {rows(frame, head, first, most_queries), row<T>(frame, arguments[0], head, first),
+            row<T>(frame, arguments[1], head), row<T>(frame, arguments[2], head),
+            row<T>(frame, results[0], head, first)};
+  }
+
+  [[nodiscard]] AttentionRows rows(const Frame& frame, std::int64_t head, std::int64_t first,
+                                   std::int64_t most_queries) const {
+    AttentionRows block{.q_stride = arguments[0].strides[2],
+                        .k_stride = arguments[1].strides[2],
+                        .v_stride = arguments[2].strides[2],
+                        .out_stride = results[0].strides[2],
+                        .first_query = first,
+                        .queries = std::min(most_queries, queries() - first),
+                        .keys = keys(),
+                        .key_size = key_size(),
+                        .value_size = value_size(),
+                        .scale = static_cast<float>(settings.scale),
+                        .fill = static_cast<float>(settings.fill.value_or(0)),
+                        .causal = settings.causal,
+                        .plain_softmax = settings.plain_softmax,
+                        .fills = settings.fill.has_value()};
     if (const Operand* own = mask()) {
       block.bool_mask = own->dtype == DType::Bool;
-      block.mask = block.bool_mask ? static_cast<void*>(row<std::uint8_t>(frame, *own, head, first))
-                                   : row(frame, *own, head, first);
+      block.mask = row<void>(frame, *own, head, first);
       block.mask_query_stride = own->strides[2];
       block.mask_key_stride = own->sizes[3] > 1 ? own->strides[3] : 0;
     }
@@ -115,30 +121,61 @@ class Problem {
   }
 };
 
-/// A unit is a block of queries of one head.
-BoundStep bind_forward(const Problem& problem, const AttentionKernel& kernel, int threads) {
-  const AttentionMethod method = problem.method(kernel);
-  std::int64_t queries = method == AttentionMethod::Short ? AttentionKernel::kMostShortKeys
-                                                          : AttentionKernel::kMostTiledQueries;
+/// A unit is a block of at most `queries` queries of one head. `run` also gets the thread's next
+/// block, if it has one.
+template <class T, class Run>
+BoundStep bind_blocks(const Problem& problem, std::int64_t queries, BoundStep::Work work,
+                      int threads, const Run& run) {
+  constexpr std::int64_t kFewestQueries = 32;
   const auto units = [&] { return problem.all_heads() * divide_up(problem.queries(), queries); };
   // Smaller blocks are less efficient, but better than idle threads.
-  while (queries > 2 * kernel.lanes && 4 * divide_up(units(), threads) * threads > 5 * units())
+  while (queries > kFewestQueries && 4 * divide_up(units(), threads) * threads > 5 * units())
     queries /= 2;
-  const double each = kSoftmaxMultiplyAdds + problem.key_size() + problem.value_size();
-  return {{.units = units(),
-           .cycles = as_cycles(problem.scores() * each / kernel.lanes),
-           .scratch_bytes = kernel.scratch_bytes(method, problem.key_size(), problem.value_size())},
-          [=](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* scratch) {
+  work.units = units();
+  return {work, [=](const Frame& frame, std::int64_t begin, std::int64_t end, std::byte* scratch) {
             const std::int64_t blocks = divide_up(problem.queries(), queries);
-            for (std::int64_t unit = begin; unit < end; ++unit) {
-              std::int64_t block = unit % blocks;
+            const auto block_at = [&](std::int64_t unit) -> std::optional<AttentionBlockOf<T>> {
+              if (unit == end) return std::nullopt;
               // Later causal blocks see more keys: alternating the two ends gives threads equal
               // shares.
-              block = block % 2 == 0 ? block / 2 : blocks - 1 - block / 2;
-              kernel.run(method, problem.block(frame, unit / blocks, block * queries, queries),
-                         scratch);
+              const std::int64_t turn = unit % blocks;
+              const std::int64_t block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
+              return problem.block<T>(frame, unit / blocks, block * queries, queries);
+            };
+            for (auto block = block_at(begin); block;) {
+              const auto next = block_at(++begin);
+              run(*block, next ? &*next : nullptr, scratch);
+              block = next;
             }
           }};
+}
+
+BoundStep bind_forward(const Problem& problem, const AttentionKernel& kernel, int threads) {
+  const AttentionMethod method = problem.method(kernel);
+  const double each = kSoftmaxMultiplyAdds + problem.key_size() + problem.value_size();
+  return bind_blocks<float>(
+      problem,
+      method == AttentionMethod::Short ? AttentionKernel::kMostShortKeys
+                                       : AttentionKernel::kMostTiledQueries,
+      {.cycles = as_cycles(problem.scores() * each / kernel.lanes),
+       .scratch_bytes = kernel.scratch_bytes(method, problem.key_size(), problem.value_size())},
+      threads,
+      [=](const AttentionBlock& block, const AttentionBlock* /*next*/, std::byte* scratch) {
+        kernel.run(method, block, scratch);
+      });
+}
+
+BoundStep bind_tiles(const Problem& problem, int threads) {
+  const TileAttentionKernel kernel = avx512::kAmxKernels.attention;
+  // Packing a key costs as much as this many of its scores.
+  constexpr double kPacking = 32;
+  const double scores =
+      problem.scores() + kPacking * static_cast<double>(problem.all_heads() * problem.keys());
+  return bind_blocks<bz::bf16>(
+      problem, TileAttentionKernel::kMostQueries,
+      {.cycles = as_cycles(scores),
+       .scratch_bytes = kernel.scratch_bytes(problem.key_size(), problem.value_size())},
+      threads, kernel.run);
 }
 
 /// A unit is a part of a head: some of its keys and as many of its queries. Under a causal flag,
@@ -192,6 +229,7 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
   const Problem problem(call, symbols);
   return fmt::format("{} x {}: {}", problem.queries(), problem.keys(),
                      call.settings.gradient ? kAttentionGradientReason
+                     : problem.uses_tiles() ? "AMX tiles of bfloat16 around an online softmax"
                                             : describe(problem.method(kernels_for(isa).attention)));
 }
 
@@ -200,6 +238,7 @@ Step attention_step(AttentionCall call, Isa isa) {
              std::span<const std::int64_t> symbols, int threads) {
     Problem problem(call, symbols);
     problem.check();
+    if (problem.uses_tiles()) return bind_tiles(problem, threads);
     return call.settings.gradient ? bind_gradient(problem, kernel, threads)
                                   : bind_forward(problem, kernel, threads);
   };

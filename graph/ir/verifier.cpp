@@ -341,7 +341,8 @@ class NodeVerifier {
     }
     check(node_.type.dtype == DType::F32, "the result is float32, float64 or int32");
     check(right == traits(weights).dtype, "the right operand is not in the format that is named");
-    const bool has_narrower_right = right == DType::I8 || (left == DType::F32 && is_half(right));
+    const bool has_narrower_right = right == DType::I8 || (left == DType::F32 && is_half(right)) ||
+                                    (left == DType::BF16 && weights == WeightFormat::RoundedF32);
     check_float_operands(has_narrower_right ? 1 : 2);
   }
   void check_float_operands(std::size_t operands) const {

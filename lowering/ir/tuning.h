@@ -9,6 +9,8 @@ struct Tuning {
   bool channels_last_filters = false;
   /// GEMMs of 16-bit operands want those contiguous along the depth, where a copy is cheap.
   bool multiplies_pairs = false;
+  /// Convolutions of narrow operands want channels-last filters.
+  bool has_tiles = false;
   bool merges_steps = true;
   bool has_prologues = true;
   /// On a GPU, about as many threads as keep it busy. Long reductions, scans and scatters are cut

@@ -58,6 +58,12 @@ void bind_errors(nb::module_& module) {
 }
 
 void bind_options(nb::module_& module) {
+  using codegen_cpu::MatmulPrecision;
+  nb::enum_<MatmulPrecision>(module, "MatmulPrecision")
+      .value("IEEE", MatmulPrecision::Ieee)
+      .value("HIGHEST", MatmulPrecision::Highest)
+      .value("HIGH", MatmulPrecision::High)
+      .value("MEDIUM", MatmulPrecision::Medium);
   nb::class_<Options>(module, "Options")
       .def_ro("freeze", &Options::freeze)
       .def_prop_ro("quantizes",
@@ -68,6 +74,7 @@ void bind_options(nb::module_& module) {
       .def_ro("replay", &Options::replay)
       .def_rw("deterministic", &Options::deterministic)
       .def_rw("tf32", &Options::tf32)
+      .def_rw("matmul_precision", &Options::matmul_precision)
       .def_prop_ro("targets_gpu", [](const Options& self) { return self.target.driver != nullptr; })
       .def("copy", [](const Options& self) { return self; })
       .def_ro("fallback", &Options::fallback)

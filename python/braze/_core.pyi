@@ -1,3 +1,4 @@
+import enum
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -5,6 +6,12 @@ from typing import Any
 __version__: str
 
 class OutOfMemoryError(RuntimeError, MemoryError): ...
+
+class MatmulPrecision(enum.Enum):
+    IEEE = 0
+    HIGHEST = 1
+    HIGH = 2
+    MEDIUM = 3
 
 class Options:
     freeze: bool
@@ -15,6 +22,7 @@ class Options:
     replay: bool
     deterministic: bool
     tf32: bool
+    matmul_precision: MatmulPrecision
     targets_gpu: bool
     fallback: bool
     disable: bool

@@ -31,6 +31,7 @@ from braze.options import parse_options
 
 _CANNOT_COMPILE = "braze cannot compile a graph, so it runs in PyTorch"
 _PASSED_ON = (FallbackWarning, *private.DYNAMO_SIGNALS)
+_PRECISIONS = {"tf32": _core.MatmulPrecision.HIGH, "bf16": _core.MatmulPrecision.MEDIUM}
 
 
 def backend(
@@ -54,8 +55,8 @@ def compile_module(
     if options.disable:
         return module.forward
     private.drop_pregraph_markers()
-    if options.targets_gpu or devices.gpu_of(module):
-        options = _following_pytorch(options)
+    is_for_gpu = options.targets_gpu or devices.gpu_of(module)
+    options = _with_gpu_settings(options) if is_for_gpu else _with_cpu_settings(options)
     if options.quantizes and torch.is_grad_enabled():
         message = "braze quantizes nothing while gradients are on; use torch.no_grad()"
         warnings.warn(message, stacklevel=1)
@@ -127,7 +128,22 @@ def _untraced(
     return module.forward
 
 
-def _following_pytorch(options: _core.Options) -> _core.Options:
+def _cpu_matmul_precision() -> str:
+    mkldnn: Any = torch.backends.mkldnn
+    return str(mkldnn.matmul.fp32_precision)
+
+
+def _with_cpu_settings(options: _core.Options) -> _core.Options:
+    lowered = _PRECISIONS.get(_cpu_matmul_precision())
+    if lowered is None or options.matmul_precision != _core.MatmulPrecision.HIGHEST:
+        return options
+    private.guard_setting(_cpu_matmul_precision)  # Dynamo watches only CUDA's.
+    options = options.copy()
+    options.matmul_precision = lowered
+    return options
+
+
+def _with_gpu_settings(options: _core.Options) -> _core.Options:
     """Dynamo guards on both settings. The old ways to ask for TF32 also set the new one."""
     options = options.copy()
     options.deterministic |= torch.are_deterministic_algorithms_enabled()

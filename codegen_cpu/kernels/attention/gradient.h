@@ -201,7 +201,7 @@ class AttentionGradient {
   const AttentionGradients& gradients_;
   GradientScratch parts_;
   float* scratch_;
-  MaskedKeys masked_keys_;
+  MaskedKeys<float> masked_keys_;
 };
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

@@ -9,19 +9,19 @@
 namespace braze::codegen_cpu::BRAZE_ISA {
 
 /// How many keys the queries before `end_query` of the block can see.
-BZ_INLINE Index visible_keys(const AttentionBlock& block, Index end_query) {
+BZ_INLINE Index visible_keys(const AttentionRows& block, Index end_query) {
   return block.causal ? smaller(block.keys, block.first_query + end_query) : block.keys;
 }
 
 /// What the mask adds to one score. A bool mask adds too, as in eager, so that it hides no NaN.
-BZ_INLINE float mask_value(const AttentionBlock& block, Index query, Index key) {
+BZ_INLINE float mask_value(const AttentionRows& block, Index query, Index key) {
   const Index at = query * block.mask_query_stride + key * block.mask_key_stride;
   if (!block.bool_mask) return static_cast<const float*>(block.mask)[at];
   return static_cast<const std::uint8_t*>(block.mask)[at] != 0 ? 0 : -kInfinity;
 }
 
 /// mask_value for a vector of keys, starting at `key`.
-BZ_INLINE Floats mask_values(const AttentionBlock& block, Index query, Index key) {
+BZ_INLINE Floats mask_values(const AttentionRows& block, Index query, Index key) {
   if (block.mask_key_stride == 0) return splat(mask_value(block, query, 0));
   const Index at = query * block.mask_query_stride + key;
   const Index count = block.keys - key;
@@ -31,20 +31,22 @@ BZ_INLINE Floats mask_values(const AttentionBlock& block, Index query, Index key
 }
 
 /// False if the mask leaves all of a query's scores as they are, and that is quick to see.
-BZ_INLINE bool masks_row(const AttentionBlock& block, Index query) {
+BZ_INLINE bool masks_row(const AttentionRows& block, Index query) {
   return block.mask != nullptr && (block.mask_key_stride != 0 || mask_value(block, query, 0) != 0);
 }
 
 /// `values` come from mask_value.
-BZ_INLINE Floats masked(const AttentionBlock& block, Floats scores, Floats values) {
+BZ_INLINE Floats masked(const AttentionRows& block, Floats scores, Floats values) {
   if (!block.fills) return scores + values;
   return values == 0 ? scores : splat(block.fill);
 }
 
 /// Finds keys that a mask hides from several queries, such as those above a diagonal.
+template <class T>
 class MaskedKeys {
  public:
-  explicit MaskedKeys(const AttentionBlock& block, const AttentionGradients* gradients = nullptr)
+  explicit MaskedKeys(const AttentionBlockOf<T>& block,
+                      const AttentionGradients* gradients = nullptr)
       : block_(block), gradients_(gradients) {}
 
   /// Where the keys from `key` to `end` that matter to `count` queries stop.
@@ -65,7 +67,7 @@ class MaskedKeys {
   }
 
  private:
-  static bool is_bounded(const float* rows, Index count, Index stride, Index size) {
+  static bool is_bounded(const auto* rows, Index count, Index stride, Index size) {
     constexpr float kLimit = 1e8F;
     Ints unbounded{};
     for (; count > 0; --count, rows += stride) {
@@ -81,7 +83,7 @@ class MaskedKeys {
   bool all_are_bounded() {
     if (checked_) return bounded_;
     checked_ = true;
-    const AttentionBlock& b = block_;
+    const AttentionBlockOf<T>& b = block_;
     const Index keys = visible_keys(b, b.queries);
     return bounded_ =
                is_bounded(&b.scale, 1, 0, 1) &&
@@ -92,14 +94,14 @@ class MaskedKeys {
                                                     gradients_->result_stride, b.value_size));
   }
 
-  const AttentionBlock& block_;
+  const AttentionBlockOf<T>& block_;
   const AttentionGradients* gradients_;
   bool checked_ = false;
   bool bounded_ = false;
 };
 
 /// What dropout multiplies by: 0 or the scale of what is kept.
-BZ_INLINE Floats dropout_factors(const AttentionBlock& block, Bits bits) {
+BZ_INLINE Floats dropout_factors(const AttentionRows& block, Bits bits) {
   BRAZE_UNROLL
   for (const dropout::Round round : dropout::kRounds)
     bits = (bits ^ (bits >> round.shift)) * round.factor;
@@ -107,13 +109,13 @@ BZ_INLINE Floats dropout_factors(const AttentionBlock& block, Bits bits) {
 }
 
 /// What dropout_factors takes for one query and a vector of keys.
-BZ_INLINE Bits dropout_counters(const AttentionBlock& block, Index query, Index key) {
+BZ_INLINE Bits dropout_counters(const AttentionRows& block, Index query, Index key) {
   const auto start = static_cast<std::uint32_t>(block.seeds[query * block.seed_stride]) +
                      static_cast<std::uint32_t>(key) * dropout::kStep;
   return Bits(lane_numbers()) * dropout::kStep + start;
 }
 
-BZ_INLINE void record_statistics(const AttentionBlock& block, Index query, float shift,
+BZ_INLINE void record_statistics(const AttentionRows& block, Index query, float shift,
                                  float factor) {
   if (block.statistics == nullptr) return;
   block.statistics[query * block.statistics_stride] = shift;
@@ -139,7 +141,7 @@ BZ_INLINE Floats exponentiate_all(float* scores, Index count, Index stride, Floa
 }
 
 /// The factor that ends a softmax. A row with every key masked stays zero, or becomes NaN.
-BZ_INLINE Floats normalizer(const AttentionBlock& block, Floats total) {
+BZ_INLINE Floats normalizer(const AttentionRows& block, Floats total) {
   return 1.0F / (total == 0 ? splat(block.plain_softmax ? 0 : 1) : total);
 }
 

@@ -52,7 +52,8 @@ class QueryPanel {
   }
 
   /// Takes in the keys from `key` on, at most kPanelKeys. `values` holds theirs, one a column.
-  void advance(Index key, ScalarColumns values, MaskedKeys& masked_keys, float* scores) const {
+  void advance(Index key, ScalarColumns values, MaskedKeys<float>& masked_keys,
+               float* scores) const {
     const Index keys = masked_keys.end_for(first_, count_, key, key + kPanelKeys) - key;
     if (keys <= 0) return;
     multiply_panel<Vectors>(

@@ -226,7 +226,8 @@ class BlockedGemm {
 
   [[nodiscard]] EpilogueOperands epilogue_operands_at(Index row, Index column) const {
     EpilogueOperands own = gemm_.epilogue_operands;
-    for (int k = 0; k < own.count; ++k) own.data[k] += row * own.strides[k] + column;
+    for (int k = 0; k < own.count; ++k)
+      own.rows[k].first += row * own.rows[k].stride + column * own.rows[k].element;
     return own;
   }
 

@@ -6,11 +6,6 @@
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
-struct Range {
-  Index begin, end;
-  [[nodiscard]] Index size() const { return end - begin; }
-};
-
 struct Block {
   Range packed, streamed;
   Channels channels;

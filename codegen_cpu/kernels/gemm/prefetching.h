@@ -80,9 +80,10 @@ class EpiloguePrefetcher {
   BZ_INLINE void fetch_line() {
     if (line_ >= end_) return;
     for (int k = 0; k < epilogue_operands_.count; ++k) {
-      const float* row = epilogue_operands_.data[k] + line_ * epilogue_operands_.strides[k];
+      const auto& [first, stride, element] = epilogue_operands_.rows[k];
       BRAZE_UNROLL
-      for (Index at = 0; at < Vectors * kLanes; at += kLineFloats) prefetch(row + at);
+      for (Index at = 0; at < Vectors * kLanes; at += kLineFloats)
+        prefetch(first + line_ * stride + at * element);
     }
     ++line_;
   }

@@ -5,6 +5,11 @@
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
+struct Range {
+  Index begin, end;
+  [[nodiscard]] Index size() const { return end - begin; }
+};
+
 /// One row of a GEMM's left operand.
 template <class T>
 struct RowOf {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "codegen_cpu/kernels/int8/amx.h"
 #include "codegen_cpu/kernels/int8/excess.h"
 
 // Matmuls and convolutions of 8-bit integers. A block of rows is gathered at its whole depth, and
@@ -96,16 +95,15 @@ class IntegerGemm {
         : words(words_of(gemm)),
           // An odd number of cache lines, with room for a vector that runs past the end.
           line(round_up(words * Dot::kPlanes + kLanes, kLineFloats) | kLineFloats),
-          lines(round_up(blocking.streamed, UsesTiles<Dot> ? kLanes : 1)),
-          gathered(lines * line),
+          gathered(blocking.streamed * line),
           packed(gathered + line),
           planes(packed + round_up(words * kIntegerPanel, kLineFloats)),
           sums(planes + round_up(words * Dot::kPlanes * kIntegerPanel, kLineFloats)),
-          totals(sums + lines * blocking.packed),
+          totals(sums + blocking.streamed * blocking.packed),
           excess(totals + blocking.streamed),
           end(excess + Excess::scratch_words(blocking.streamed, words)) {}
 
-    Index words, line, lines, gathered, packed, planes, sums, totals, excess, end;
+    Index words, line, gathered, packed, planes, sums, totals, excess, end;
   };
 
   IntegerGemm(const Gemm& gemm, const Blocking& blocking, std::byte* scratch)
@@ -151,7 +149,6 @@ class IntegerGemm {
         total += reinterpret_cast<const std::uint8_t*>(words)[at];
       scratch_[parts_.totals + k] = total;
     }
-    if constexpr (UsesTiles<Dot>) Dot::arrange(line, count);
   }
 
   [[nodiscard]] const Word* panel_at(Index column) const {
@@ -187,25 +184,19 @@ class IntegerGemm {
   void multiply_panel(Index column, Index rows, Word* to) const {
     const Word* panel = panel_at(column);
     const Index stride = blocking_.packed;
-    if constexpr (UsesTiles<Dot>) {
-      const NextPanel next = after(column, 1);
-      Dot::multiply(scratch_, parts_.line, rows, panel, parts_.words, to, stride,
-                    next.pace > 0 ? next.at : nullptr);
-    } else {
-      const Index tiles = rows / kIntegerRows;
-      const Index done = tiles * kIntegerRows;
-      const Index steps = parts_.words * Dot::kPlanes;
-      multiply_integers<Dot, kIntegerRows>(scratch_, parts_.line, tiles, panel, steps, to, stride,
-                                           after(column, tiles > 0 ? tiles : 1));
-      if (done < rows) {
-        with_constant<kIntegerRows - 1>(rows - done, [&]<int Rows>() {
-          multiply_integers<Dot, Rows>(scratch_ + done * parts_.line, parts_.line, 1, panel, steps,
-                                       to + done * stride, stride,
-                                       {reinterpret_cast<const char*>(panel), 0});
-        });
-      }
-      excess_.multiply(panel, to, stride);
+    const Index tiles = rows / kIntegerRows;
+    const Index done = tiles * kIntegerRows;
+    const Index steps = parts_.words * Dot::kPlanes;
+    multiply_integers<Dot, kIntegerRows>(scratch_, parts_.line, tiles, panel, steps, to, stride,
+                                         after(column, tiles > 0 ? tiles : 1));
+    if (done < rows) {
+      with_constant<kIntegerRows - 1>(rows - done, [&]<int Rows>() {
+        multiply_integers<Dot, Rows>(scratch_ + done * parts_.line, parts_.line, 1, panel, steps,
+                                     to + done * stride, stride,
+                                     {reinterpret_cast<const char*>(panel), 0});
+      });
     }
+    excess_.multiply(panel, to, stride);
   }
 
   void run_block(const Region& block) const {
@@ -247,28 +238,6 @@ inline constexpr GemmKernel kInteger{
                              .run(region, !has_small_pairs(gemm, region));
       }
       if (rest.row_begin < rest.row_end) IntegerGemm<Dot>(gemm, blocking, scratch).run(rest);
-    },
-    prepack_integers,
-    nullptr};
-
-/// A region with less than a tile of rows or of depth is left to `Dot`, which takes less scratch.
-template <class Registers, class Dot>
-inline constexpr GemmKernel kIntegerInTiles{
-    kIntegerPanel,
-    kIntegerPanel,
-    2 * kLanes,
-    [](const Gemm& gemm, const Blocking& blocking) -> std::size_t {
-      using Parts = typename IntegerGemm<TileDot<Registers>>::Parts;
-      return Parts(gemm, blocking).end * sizeof(Word);
-    },
-    [](const Gemm& gemm, const Blocking& blocking, const Region& region, std::byte* scratch) {
-      static_assert(Dot::kPlanes == 1);
-      if (region.row_end - region.row_begin < kLanes || words_of(gemm) < kLanes) {
-        IntegerGemm<Dot>(gemm, blocking, scratch).run(region);
-        return;
-      }
-      [[maybe_unused]] const Registers in_use;
-      IntegerGemm<TileDot<Registers>>(gemm, blocking, scratch).run(region);
     },
     prepack_integers,
     nullptr};

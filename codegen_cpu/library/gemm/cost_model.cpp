@@ -1,10 +1,10 @@
 #include "codegen_cpu/library/gemm/cost_model.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
+#include "codegen_cpu/library/gemm/pricing.h"
+#include "codegen_cpu/library/gemm/tile_model.h"
 #include "runtime/team.h"
 
 namespace braze::codegen_cpu {
@@ -40,34 +40,14 @@ constexpr double kTravelCost = 1;  ///< Written by one core over a line of anoth
 constexpr double kTransformCost = 4;
 constexpr double kSegmentCost = 6;
 
-std::int64_t round_up(std::int64_t a, std::int64_t step) { return divide_up(a, step) * step; }
-double real(std::int64_t number) { return static_cast<double>(number); }
-
-/// The size of the fewest equal pieces of `total` that are at most about `most`.
-std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t step) {
-  const std::int64_t limit = std::max(most / step, std::int64_t{1}) * step;
-  return round_up(divide_up(total, divide_up(total, limit)), step);
-}
-
 /// A block of panels gets a quarter of the second-level cache, as the next is fetched meanwhile.
-std::int64_t block_elements(int bytes) {
-  static const std::int64_t kCache =
-      std::max<std::int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 18);
-  return kCache / 4 / bytes;
-}
+std::int64_t block_elements(int bytes) { return cache_bytes() / 4 / bytes; }
 
-/// The blocking and the cost of one thread's region.
 class RegionModel {
  public:
-  struct Priced {
-    Blocking blocking;
-    double cycles;
-    double first_reads =
-        0;  ///< The part that a thread does not pay again for a neighbouring region.
-  };
-
   RegionModel(const GemmProblem& problem, const GemmKernel& kernel, GemmAlgorithm algorithm)
-      : gemm_(problem.gemm),
+      : problem_(problem),
+        gemm_(problem.gemm),
         kernel_(kernel),
         algorithm_(algorithm),
         depth_(gemm_.channels * gemm_.taps),
@@ -81,6 +61,8 @@ class RegionModel {
       return {{DepthwiseGradient, depth_, even_piece(rows, kDepthwiseColumns, kernel_.lanes), 0},
               real(depth_) * (vectors(rows) * real(columns + 4) + kSegmentCost)};
     }
+    if (algorithm_.method == Tiles)
+      return price_tiles(problem_, kernel_, algorithm_.prepacked, rows, columns);
     if (algorithm_.method == Integer) return integer(rows, columns);
     if (tile_side(algorithm_.method) > 0) return winograd(rows, columns);
     return {{algorithm_.method, gemm_.channels, even_piece(columns, kStreamingColumns, 16), rows},
@@ -170,6 +152,7 @@ class RegionModel {
                 (std::max(multiplying + fetching, weights * kMemoryCost) + transforming)};
   }
 
+  const GemmProblem& problem_;
   const Gemm& gemm_;
   const GemmKernel& kernel_;
   GemmAlgorithm algorithm_;
@@ -180,6 +163,7 @@ class RegionModel {
 std::vector<GemmAlgorithm> possible_algorithms(const GemmProblem& problem, Prepacking prepacking) {
   const Gemm& gemm = problem.gemm;
   const bool once = prepacking == Prepacking::Once;
+  if (problem.uses_tiles) return {{Tiles, once}};
   if (problem.is_integer) return {{Integer, once}};
   if (gemm.right_windows != nullptr)
     return {{problem.is_depthwise ? DepthwiseGradient : PackRight, false}};
@@ -228,7 +212,7 @@ Sharing price_sharing(const GemmProblem& problem, const RegionModel& model, Gemm
   const std::int64_t share = divide_up(problem.batches * down * across, threads);
   const std::int64_t chunk = std::max<std::int64_t>(share / kChunks, 1);
   const auto [blocking, time, first_reads] = price(share);
-  const RegionModel::Priced part = price(chunk);
+  const Priced part = price(chunk);
   choice.blocking = blocking;
   choice.cycles = time * threads;
   choice.needs_long_ranges = (part.cycles - part.first_reads) * real(share) >
@@ -280,24 +264,29 @@ GemmPartition partition_gemm(const GemmProblem& problem, const GemmKernel& kerne
   return best.choice;
 }
 
+double price_algorithm(const GemmProblem& problem, const GemmKernel& kernel,
+                       GemmAlgorithm algorithm, Prepacking prepacking, int threads) {
+  const bool packs_each_call = algorithm.prepacked && prepacking != Prepacking::Once;
+  return partition_gemm(problem, kernel, algorithm, threads).cycles +
+         (packs_each_call ? real(problem.all_packed_floats(algorithm.method, kernel)) * kMemoryCost
+                          : 0);
+}
+
 std::vector<GemmAlgorithm> rank_algorithms(const GemmProblem& problem, const GemmKernel& kernel,
                                            Prepacking prepacking, int threads) {
   // Otherwise packing the left operand reorders the taps, or changes the depth of a block.
   if (problem.gemm.taps > 1 || problem.gemm.left_channel_stride != 1) threads = kAssumedThreads;
   std::vector<GemmAlgorithm> algorithms = possible_algorithms(problem, prepacking);
   std::ranges::stable_sort(algorithms, {}, [&](GemmAlgorithm algorithm) {
-    const bool packs_each_call = algorithm.prepacked && prepacking != Prepacking::Once;
-    const std::int64_t floats = problem.all_packed_floats(algorithm.method, kernel.lanes);
-    return partition_gemm(problem, kernel, algorithm, threads).cycles +
-           (packs_each_call ? real(floats) * kMemoryCost : 0);
+    return price_algorithm(problem, kernel, algorithm, prepacking, threads);
   });
   return algorithms;
 }
 
 std::string_view name(GemmAlgorithm algorithm) {
-  constexpr std::array kNames = {"packed right", "packed left", "dot products",
-                                 "scaled rows",  "depthwise",   "Winograd 2x2",
-                                 "Winograd 4x4", "integers",    "depthwise gradient"};
+  constexpr std::array kNames = {
+      "packed right", "packed left",  "dot products", "scaled rows",        "depthwise",
+      "Winograd 2x2", "Winograd 4x4", "integers",     "depthwise gradient", "AMX"};
   if (algorithm == GemmAlgorithm{PackRight, true}) return "frozen weights";
   return kNames.at(static_cast<std::size_t>(algorithm.method));
 }
@@ -312,7 +301,9 @@ std::string_view describe(GemmAlgorithm algorithm) {
       "Winograd on 2x2 tiles, which needs 4/9 of the multiplications",
       "Winograd on 4x4 tiles, which needs 1/4 of the multiplications",
       "register tiles of 8-bit integers, with exact sums",
-      "depthwise, with channels in the lanes"};
+      "depthwise, with channels in the lanes",
+      "AMX tiles, with weights that are packed block by block"};
+  if (algorithm == GemmAlgorithm{Tiles, true}) return "AMX tiles on frozen weights, packed once";
   if (algorithm == GemmAlgorithm{PackRight, true})
     return "register tiles on frozen weights, packed once";
   return kReasons.at(static_cast<std::size_t>(algorithm.method));

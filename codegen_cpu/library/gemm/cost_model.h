@@ -20,6 +20,11 @@ enum class Prepacking : std::uint8_t { Never, OnEachCall, Once };
 /// For a choice that is made before the thread count is known, or that must not depend on it.
 inline constexpr int kAssumedThreads = 2;
 
+/// The cycles of all threads together.
+double price_algorithm(const GemmProblem& problem, const GemmKernel& kernel,
+                       GemmAlgorithm algorithm, Prepacking prepacking,
+                       int threads = kAssumedThreads);
+
 /// The algorithms for a problem that has rows, the cheapest first by a cost model. `threads` counts
 /// only where all of them add in the same order, so that it changes no result.
 std::vector<GemmAlgorithm> rank_algorithms(const GemmProblem& problem, const GemmKernel& kernel,

@@ -53,10 +53,19 @@ void merge_axis(Layout& layout, int axis) {
 
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa) {
   const Kernels& kernels = kernels_for(isa);
+  if (call.tile_terms > 0) {
+    const TileKernels& tiles = avx512::kAmxKernels;
+    const DType dtype = call.left.type.dtype;
+    if (dtype == DType::F32) return tiles.float32[call.tile_terms - 1];
+    return dtype == DType::BF16 ? tiles.bfloat16 : dtype == DType::F16 ? tiles.float16 : tiles.int8;
+  }
   if (!call.is_integer()) return (call.is_float64() ? kernels.float64 : kernels.float32)->gemm;
-  return host_has_amx(isa)    ? kernels.int8_amx
-         : host_has_vnni(isa) ? kernels.int8_vnni
-                              : kernels.int8;
+  return host_has_vnni(isa) ? kernels.int8_vnni : kernels.int8;
+}
+
+bool fits_tiles(DType dtype, Isa isa) {
+  if (dtype == DType::F16) return host_has_amx_float16(isa);
+  return (dtype == DType::BF16 || dtype == DType::U8) && host_has_amx(isa);
 }
 
 bool is_depthwise(const node::Conv& settings, const Shape& weight) {
@@ -72,12 +81,17 @@ bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
 }
 
 bool has_gemm_kernel(const GemmCall& call, Isa isa) {
-  if (is_half(call.left.type.dtype) &&
+  if (is_half(call.left.type.dtype) && call.tile_terms == 0 &&
       !(call.has_pairs() && host_has_fast_bf16(isa) && lies_in_pairs(call.left, 1) &&
         lies_in_pairs(call.right, call.conv ? 1 : 0)))
     return false;
   return !call.conv || call.is_weight_gradient ||
          has_conv_kernel(*call.conv, call.right.type.shape, isa);
+}
+
+std::int64_t tile_line_bytes(const GemmKernel& kernel, std::int64_t depth) {
+  constexpr std::int64_t kRowBytes = 64;
+  return divide_up(depth, kernel.step_depth) * kernel.terms * kRowBytes;
 }
 
 int tile_side(GemmMethod method) {
@@ -89,10 +103,12 @@ GemmProblem::GemmProblem(const GemmCall& call, std::span<const std::int64_t> sym
     : operands{{call.left, symbols}, {call.right, symbols}, {call.out, symbols}},
       is_conv(call.conv && !call.is_weight_gradient),
       is_integer(call.is_integer()),
+      uses_tiles(call.tile_terms > 0),
       conv_(call.conv.value_or(node::Conv())) {
   if (operands.out.empty()) return;
   if (call.right_zeros) right_zeros_.emplace(*call.right_zeros, symbols);
   gemm.right_format = call.weights;
+  if (call.tile_terms > 1) gemm.plain = &avx512::kFloatKernels.gemm;
   gemm.left_fill = static_cast<std::uint8_t>(conv_.fill);
   if (call.is_weight_gradient) {
     describe_weight_gradient();
@@ -231,9 +247,10 @@ std::int64_t GemmProblem::rows_for(GemmMethod method) const {
   return sizes[0] * divide_up(sizes[2], side) * divide_up(sizes[3], side);
 }
 
-std::int64_t GemmProblem::packed_floats(GemmMethod method, std::int64_t lanes) const {
+std::int64_t GemmProblem::packed_floats(GemmMethod method, const GemmKernel& kernel) const {
   const std::int64_t span = tile_side(method) + 2;
-  const std::int64_t columns = divide_up(gemm.columns, lanes) * lanes;
+  const std::int64_t columns = divide_up(gemm.columns, kernel.lanes) * kernel.lanes;
+  if (uses_tiles) return columns * tile_line_bytes(kernel, gemm.channels * gemm.taps) / 4;
   if (is_integer) return columns * (divide_up(gemm.channels * gemm.taps, 4) + 1);
   return columns * gemm.channels * (tile_side(method) > 0 ? span * span : gemm.taps) *
          (result_bytes() / 4);

@@ -20,13 +20,18 @@ struct GemmCall {
   /// It is a ConvWeightGradient, depthwise or of one group: `left` is the gradient, and `right` the
   /// image. All three are channels-last.
   bool is_weight_gradient = false;
+  /// It runs on AMX, with each element as this many terms. Only float32 has more than one.
+  int tile_terms = 0;
 
   [[nodiscard]] bool is_float64() const { return out.type.dtype == DType::F64; }
-  [[nodiscard]] bool has_pairs() const { return left.type.dtype == DType::BF16; }
+  [[nodiscard]] bool has_pairs() const { return left.type.dtype == DType::BF16 && tile_terms == 0; }
   [[nodiscard]] bool is_integer() const { return out.type.dtype == DType::I32; }
 };
 
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa);
+
+/// Whether AMX takes two operands of this dtype as they are.
+bool fits_tiles(DType dtype, Isa isa);
 
 bool is_depthwise(const node::Conv& settings, const Shape& weight);
 /// Whether there is a kernel for a dense weight of this shape.
@@ -34,6 +39,9 @@ bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa);
 
 /// Whether braze's own kernels can do this call. oneDNN does the rest.
 bool has_gemm_kernel(const GemmCall& call, Isa isa);
+
+/// What one row or column takes when it is packed for AMX.
+std::int64_t tile_line_bytes(const GemmKernel& kernel, std::int64_t depth);
 
 /// The side of a Winograd method's tiles, and 0 for the other methods.
 int tile_side(GemmMethod method);
@@ -49,10 +57,10 @@ class GemmProblem {
   /// What the rows of a region count: those of the result, or Winograd's tiles.
   [[nodiscard]] std::int64_t rows_for(GemmMethod method) const;
   /// The floats that one batch's right operand is packed into. A double counts as two.
-  [[nodiscard]] std::int64_t packed_floats(GemmMethod method, std::int64_t lanes) const;
+  [[nodiscard]] std::int64_t packed_floats(GemmMethod method, const GemmKernel& kernel) const;
   /// The batches of a matmul share a packed operand, and the groups of a convolution do not.
-  [[nodiscard]] std::int64_t all_packed_floats(GemmMethod method, std::int64_t lanes) const {
-    return packed_floats(method, lanes) * (is_conv ? batches : 1);
+  [[nodiscard]] std::int64_t all_packed_floats(GemmMethod method, const GemmKernel& kernel) const {
+    return packed_floats(method, kernel) * (is_conv ? batches : 1);
   }
   [[nodiscard]] int result_bytes() const { return byte_size(operands.out.dtype); }
   [[nodiscard]] bool may_spread_error() const { return conv_.may_spread_error; }
@@ -77,6 +85,7 @@ class GemmProblem {
   std::int64_t rows = 0;     ///< 0 if the result is empty.
   bool is_conv = false;
   bool is_integer = false;
+  bool uses_tiles = false;
   bool is_depthwise = false;
   bool fits_winograd = false;
 

@@ -18,7 +18,8 @@ BoundPrologue::BoundPrologue(const OperandKernel& prologue, const GemmProblem& p
       step_(prologue.kernel(symbols, 1)),
       buffer_((prologue.operand == 0 ? problem.operands.a : problem.operands.b).buffer),
       own_bytes_(aligned_size(static_cast<std::int64_t>(step_.work.scratch_bytes))) {
-  const bool has_tiles = method == GemmMethod::PackLeft || method == GemmMethod::PackRight;
+  const bool has_tiles = method == GemmMethod::PackLeft || method == GemmMethod::PackRight ||
+                         method == GemmMethod::Tiles;
   const bool is_packed = (prologue.operand == 0) == (method == GemmMethod::PackLeft);
   const std::int64_t granule = !has_tiles ? kernel.lanes : is_packed ? kernel.panel : kernel.strip;
   const std::int64_t depth = problem.gemm.channels;

@@ -8,6 +8,9 @@
 namespace braze::codegen_cpu {
 namespace {
 
+/// AMX slows down far more than FMA does when the core's other thread is busy.
+constexpr double kLeastSplitGain = 1.3;
+
 Prepacking prepacking_for(const GemmCall& call, const Program& program) {
   const TensorRef& right = call.right;
   if (call.is_weight_gradient || right.offset.uses(AtomKind::Symbol)) return Prepacking::Never;
@@ -34,10 +37,30 @@ std::string description_of(const GemmCall& call, Prepacking prepacking) {
                      std::array{"plain", "static", "frozen"}.at(static_cast<int>(prepacking)));
 }
 
+/// Whether the AMX kernels for float32 suit this call.
+bool may_split(const GemmCall& call, std::span<const std::int64_t> hints, Prepacking prepacking,
+               Isa isa) {
+  if (call.left.type.dtype != DType::F32 || call.weights != WeightFormat::F32 ||
+      call.is_weight_gradient || !has_gemm_kernel(call, isa))
+    return false;
+  const GemmProblem problem(call, hints);
+  // Filters with their taps innermost take long to pack.
+  const bool packs_slowly = problem.gemm.taps > 1 && problem.gemm.right_channel_stride != 1;
+  return problem.rows > GemmKernel::kMostStreamingRows && problem.gemm.channels > 0 &&
+         !problem.is_depthwise && (prepacking == Prepacking::Once || !packs_slowly);
+}
+
 std::string operands_of(const GemmCall& call, Isa isa) {
   if (call.is_weight_gradient) return "; the weight's gradient, from the image where it lies";
   if (call.has_pairs()) return "; bfloat16 with AVX512-BF16";
-  if (call.is_integer() && host_has_amx(isa)) return "; int8 with VNNI and AMX";
+  if (call.tile_terms > 0 && call.left.type.dtype == DType::F32) {
+    return std::array{"; float32 rounded to bfloat16", "; float32 as two bfloat16 terms",
+                      "; float32 as three bfloat16 terms"}
+        .at(call.tile_terms - 1);
+  }
+  if (call.tile_terms > 0)
+    return fmt::format(
+        "; {}", call.is_integer() ? "int8" : traits(plain_format(call.left.type.dtype)).name);
   if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
   return call.weights == WeightFormat::F32
              ? ""
@@ -69,10 +92,34 @@ const Selection& GemmSelector::select(const GemmCall& call, const Program& progr
   const std::string description = description_of(call, prepacking);
   auto found = known_.find(description);
   if (found == known_.end()) {
-    found = known_.emplace(description, choose(call, program.hints, prepacking, description)).first;
+    GemmCall own = call;
+    own.tile_terms = tile_terms_for(call, program.hints, prepacking);
+    found = known_.emplace(description, choose(own, program.hints, prepacking, description)).first;
+    found->second.tile_terms = own.tile_terms;
     found->second.has_frozen_weights = prepacking == Prepacking::Once;
   }
   return must_be_ours && !found->second.is_ours ? for_epilogue_ : found->second;
+}
+
+int GemmSelector::tile_terms_for(GemmCall call, std::span<const std::int64_t> hints,
+                                 Prepacking prepacking) const {
+  if (fits_tiles(call.left.type.dtype, isa_)) return 1;
+  if (!host_has_amx(isa_) || precision_ == MatmulPrecision::Ieee ||
+      !may_split(call, hints, prepacking, isa_))
+    return 0;
+  const auto price = [&] {
+    const GemmProblem problem(call, hints);
+    const GemmKernel kernel = gemm_kernel(call, isa_);
+    return price_algorithm(problem, kernel, rank_algorithms(problem, kernel, prepacking)[0],
+                           prepacking);
+  };
+  const double plain = price();
+  // PyTorch's setting is not for convolutions.
+  const MatmulPrecision precision = call.conv ? MatmulPrecision::Highest : precision_;
+  call.tile_terms = precision == MatmulPrecision::Medium ? 1
+                    : precision == MatmulPrecision::High ? 2
+                                                         : 3;
+  return price() * (call.tile_terms == 3 ? kLeastSplitGain : 1) < plain ? call.tile_terms : 0;
 }
 
 Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_t> hints,
@@ -89,9 +136,9 @@ Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_
                                        problem.gemm.channels * problem.gemm.taps);
   const std::vector<GemmAlgorithm> algorithms =
       rank_algorithms(problem, gemm_kernel(call, isa_), prepacking);
-  // Narrow operands and a weight's gradient have one algorithm only, and oneDNN has no float64.
+  // Narrow operands, AMX and a weight's gradient have one algorithm only. oneDNN has no float64.
   if (!autotune_ || call.weights != WeightFormat::F32 || call.is_weight_gradient ||
-      call.is_float64()) {
+      call.is_float64() || call.tile_terms > 0) {
     return {
         .algorithm = algorithms[0].prepacked ? std::optional(algorithms[0]) : std::nullopt,
         .reason = fmt::format("{}: {}{}", size, describe(algorithms[0]), operands_of(call, isa_))};

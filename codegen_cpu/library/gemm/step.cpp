@@ -39,7 +39,7 @@ class Prepared {
   }
 
   [[nodiscard]] std::int64_t packed_floats() const {
-    return problem.packed_floats(choice.blocking.method, kernel.lanes);
+    return problem.packed_floats(choice.blocking.method, kernel);
   }
 
   /// Null if the algorithm is not prepacked. The batches of a matmul then share their right
@@ -80,12 +80,12 @@ class BoundGemm {
     down_ = divide_up(rows_, prepared_.choice.region_rows);
     across_ = divide_up(prepared_.problem.gemm.columns, prepared_.choice.region_columns);
     if (!epilogue_ && !call.is_float64())
-      epilogue_operands_.push_back(
-          {call.out.buffer, call.out.offset.evaluate(symbols), out_columns()});
+      epilogue_operands_.push_back({call.out.buffer, call.out.offset.evaluate(symbols),
+                                    out_columns(), byte_size(call.out.type.dtype)});
     for (const RowsInMemory& rows :
          epilogue_ ? epilogue_->epilogue_operands : std::vector<RowsInMemory>())
-      epilogue_operands_.push_back(
-          {rows.buffer, rows.offset.evaluate(symbols), rows.stride.evaluate(symbols)});
+      epilogue_operands_.push_back({rows.buffer, rows.offset.evaluate(symbols),
+                                    rows.stride.evaluate(symbols), byte_size(rows.dtype)});
     epilogue_operands_.resize(
         std::min<std::size_t>(epilogue_operands_.size(), EpilogueOperands::kMost));
   }
@@ -107,7 +107,7 @@ class BoundGemm {
     const GemmMethod method = prepared_.choice.blocking.method;
     return rows_ > 0 && !prologue_ &&
            (method == GemmMethod::PackLeft || method == GemmMethod::PackRight ||
-            tile_side(method) > 0);
+            method == GemmMethod::Tiles || tile_side(method) > 0);
   }
 
   [[nodiscard]] MemoryRuns first_weights(const Frame& frame, std::int64_t begin,
@@ -134,11 +134,11 @@ class BoundGemm {
         gemm.out = problem.operands.out.address(
             frame, destination.first_column + destination.first_row * gemm.out_stride);
       }
-      for (const auto& [buffer, offset, stride] : epilogue_operands_) {
-        const int k = gemm.epilogue_operands.count++;
-        gemm.epilogue_operands.data[k] = static_cast<const float*>(frame.buffers[buffer]) + offset +
-                                         destination.first_row * stride + destination.first_column;
-        gemm.epilogue_operands.strides[k] = stride;
+      for (const auto& [buffer, offset, stride, bytes] : epilogue_operands_) {
+        const std::int64_t first =
+            offset + destination.first_row * stride + destination.first_column;
+        gemm.epilogue_operands.rows[gemm.epilogue_operands.count++] = {
+            static_cast<const char*>(frame.buffers[buffer]) + first * bytes, stride * bytes, bytes};
       }
       if (prologue_) {
         prologue_->run(prepared_.kernel, gemm, prepared_.choice.blocking, region, frame, scratch);
@@ -158,7 +158,7 @@ class BoundGemm {
 
   struct EpilogueOperand {
     BufferId buffer = 0;
-    std::int64_t offset = 0, stride = 0;
+    std::int64_t offset = 0, stride = 0, bytes = 0;
   };
 
   /// Neighbouring units that make up one region.

@@ -10,10 +10,11 @@
 
 namespace braze::codegen_cpu {
 
-/// Contiguous rows of float32.
+/// Contiguous rows.
 struct RowsInMemory {
   BufferId buffer = 0;
   Expr offset, stride;
+  DType dtype = DType::F32;
 };
 
 /// Generated code that takes a region of a GEMM's result, whose rows count across batches.

@@ -58,7 +58,7 @@ class Bench {
     for (const GemmAlgorithm algorithm : algorithms) {
       if (algorithm.prepacked)
         packed =
-            std::max(packed, problem.all_packed_floats(algorithm.method, vector_bytes(isa) / 4));
+            std::max(packed, problem.all_packed_floats(algorithm.method, gemm_kernel(call_, isa)));
     }
     add_buffer(packed);
   }

@@ -23,40 +23,10 @@ struct DestroyMemory {
 
 dnnl::memory::data_type data_type_of(DType dtype) {
   using enum dnnl::memory::data_type;
-  return dtype == DType::BF16 ? bf16 : dtype == DType::F16 ? f16 : f32;
-}
-
-bool has(dnnl::cpu_isa level) {
-  const auto bits = static_cast<unsigned>(level);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-}
-
-enum class HalfUnit : std::uint8_t { None, AmdBf16, AmxBf16, AmxF16 };
-
-HalfUnit half_unit(Isa isa) {
-  if (isa != Isa::Avx512) return HalfUnit::None;
-  if (has(dnnl::cpu_isa::avx512_core_amx_fp16)) return HalfUnit::AmxF16;
-  if (has(dnnl::cpu_isa::avx512_core_amx)) return HalfUnit::AmxBf16;
-  const bool is_fast = host_has_fast_bf16(isa) && has(dnnl::cpu_isa::avx512_core_bf16);
-  return is_fast ? HalfUnit::AmdBf16 : HalfUnit::None;
+  return dtype == DType::BF16 ? bf16 : f32;
 }
 
 }  // namespace
-
-bool takes_half_gemm(DType dtype, std::int64_t rows, std::optional<std::int64_t> depth, Isa isa) {
-  constexpr std::int64_t kLeastRows = 32;
-  constexpr std::int64_t kTileDepth = 32;
-  const HalfUnit unit = half_unit(isa);
-  if (unit == HalfUnit::None || rows < kLeastRows) return false;
-  if (dtype == DType::F16 && unit != HalfUnit::AmxF16) return false;
-  // oneDNN fills a partial tile of AMX from the next row, whose NaN then spreads to this one.
-  return unit == HalfUnit::AmdBf16 || (depth && *depth % kTileDepth == 0);
-}
-
-std::string_view half_instructions(Isa isa) {
-  constexpr std::array kNames = {"none", "AVX-512 BF16", "AMX-BF16", "AMX-FP16"};
-  return kNames.at(static_cast<std::size_t>(half_unit(isa)));
-}
 
 const dnnl::engine& engine() {
   // Never destroyed: primitives and streams may outlive the statics.

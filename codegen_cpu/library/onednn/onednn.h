@@ -4,23 +4,13 @@
 #include <cstdint>
 #include <initializer_list>
 #include <oneapi/dnnl/dnnl.hpp>
-#include <optional>
-#include <string_view>
 #include <vector>
 
-#include "codegen/jit/isa.h"
 #include "runtime/tensor.h"
 
 namespace braze::codegen_cpu::onednn {
 
 const dnnl::engine& engine();
-
-/// Whether oneDNN should do a matmul of two 16-bit operands, for instructions that only it uses:
-/// AMX, or on AMD processors those for bfloat16. A dynamic depth is nothing.
-bool takes_half_gemm(DType dtype, std::int64_t rows, std::optional<std::int64_t> depth, Isa isa);
-
-/// Names all that takes_half_gemm() needs to know of this processor.
-std::string_view half_instructions(Isa isa);
 
 /// Exact float32 arithmetic, and scratch memory from the caller, so that calls may overlap.
 dnnl::primitive_attr attributes();

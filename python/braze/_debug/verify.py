@@ -22,6 +22,12 @@ _DEFAULT_TOLERANCE = 1e-3
 _NOISE_ALLOWANCE = 30
 _TF32_ERROR = 2**-11
 
+_ERRORS = {
+    _core.MatmulPrecision.IEEE: 2.0**-23,
+    _core.MatmulPrecision.HIGHEST: 2.0**-23,
+    _core.MatmulPrecision.HIGH: 2.0**-15,
+    _core.MatmulPrecision.MEDIUM: 2.0**-7,
+}
 _REPRODUCER = '''\
 """Runs a few ops compiled and in eager. It fails while their results differ."""
 
@@ -51,7 +57,8 @@ class VerifiedGraph:
         self._compiled = compiled
         self._compile_probe = compile_probe
         self._dump_dir = options.dump_dir
-        self._has_tf32 = options.tf32 or any(map(_is_tf32_convolution, module.graph.nodes))
+        has_tf32 = options.tf32 or any(map(_is_tf32_convolution, module.graph.nodes))
+        self._float32_error = _TF32_ERROR if has_tf32 else _ERRORS[options.matmul_precision]
         self._passed = False
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -87,7 +94,7 @@ class VerifiedGraph:
         @functools.cache
         def shaken() -> Mapping[Node, Any]:
             reference = _Reference(self._module, steps)
-            reference.run(*(_shake(value, self._has_tf32) for value in arguments))
+            reference.run(*(_shake(value, self._float32_error) for value in arguments))
             return reference.env
 
         def first_difference(values: Iterable[tuple[Any, Any]]) -> tuple[Node, str] | None:
@@ -215,14 +222,13 @@ def _is_tf32_convolution(node: Node) -> bool:
     return is_on_gpu and "convolution" in str(node.target) and cudnn.conv.fp32_precision == "tf32"
 
 
-def _shake(value: Any, has_tf32: bool) -> Any:
+def _shake(value: Any, float32_error: float) -> Any:
     """A float tensor with each element moved by about one rounding error."""
     if not torch.is_tensor(value) or tensors.why_opaque(value):
         return value
     if value.dtype not in (torch.float32, torch.float64):
         return value  # Sums of 16-bit floats are made in float32, so their noise is far smaller.
-    is_rounded = has_tf32 and value.dtype == torch.float32
-    error = _TF32_ERROR if is_rounded else torch.finfo(value.dtype).eps
+    error = float32_error if value.dtype == torch.float32 else torch.finfo(value.dtype).eps
     change = torch.empty_like(value).uniform_(-1, 1) * error
     moved = value.detach() * (1 + 2 * change)
     return torch.where(moved.isfinite(), moved, value.detach())

@@ -1,65 +1,15 @@
 #include <gtest/gtest.h>
 
-#include <array>
 #include <cstring>
 #include <random>
 #include <utility>
 #include <vector>
 
-#include "codegen/jit/isa.h"
-#include "codegen_cpu/kernels/int8/gemm.h"
-#include "codegen_cpu/kernels/kernels.h"
 #include "support/namespaces.h"
+#include "tests/core/codegen_cpu/instruction_models.h"
 
 namespace braze::codegen_cpu {
 namespace {
-
-using modelled::Ints;
-
-void add_quads(Ints& sums, Ints left, Ints right) {
-  for (int k = 0; k < 16; ++k) {
-    const int shift = k % 4 * 8;
-    sums[k / 4] += static_cast<std::uint8_t>(left[k / 4] >> shift) *
-                   static_cast<std::int8_t>(right[k / 4] >> shift);
-  }
-}
-
-/// What the one instruction of VNNI does, so that the code around it runs on any processor.
-struct PlainQuadDot {
-  static constexpr int kPlanes = 1;
-
-  static void accumulate(Ints* sums, Ints left, const Ints* right) {
-    for (int k = 0; k < 2; ++k) add_quads(sums[k], left, right[k]);
-  }
-};
-
-/// The same for the instructions of AMX, with tiles of four by four words.
-struct PlainTiles {
-  static constexpr int kSide = 4;
-  static inline std::array<std::array<Ints, kSide>, 8> tiles;
-
-  template <int Tile>
-  static void clear() {
-    tiles[Tile] = {};
-  }
-  template <int Tile>
-  static void read(const std::int32_t* from, std::int64_t stride) {
-    for (int row = 0; row < kSide; ++row)
-      std::memcpy(&tiles[Tile][row], from + (row * stride), sizeof(Ints));
-  }
-  template <int Tile>
-  static void write(std::int32_t* to, std::int64_t stride) {
-    for (int row = 0; row < kSide; ++row)
-      std::memcpy(to + (row * stride), &tiles[Tile][row], sizeof(Ints));
-  }
-  template <int Sums, int Left, int Right>
-  static void accumulate() {
-    for (int row = 0; row < kSide; ++row) {
-      for (int k = 0; k < kSide; ++k)
-        add_quads(tiles[Sums][row], tiles[Left][row][k] + Ints{}, tiles[Right][k]);
-    }
-  }
-};
 
 struct Matrices {
   Matrices(std::int64_t rows, std::int64_t depth, std::int64_t columns, bool has_zeros)
@@ -110,8 +60,7 @@ void multiply(const GemmKernel& kernel, Matrices& own, std::int64_t lines, bool 
     }
   };
   const Blocking blocking{GemmMethod::Integer, own.depth, 64, lines};
-  std::vector<float> packed(modelled::round_up(own.columns, kernel.panel) *
-                            (((own.depth + 3) / 4) + 1));
+  std::vector<float> packed((own.columns + kernel.panel) * (((own.depth + 3) / 4) + 1));
   for (std::int64_t column = 0; prepacks && column < own.columns; column += kernel.panel)
     kernel.pack(gemm, blocking, column, packed.data());
   gemm.packed = prepacks ? packed.data() : nullptr;
@@ -120,13 +69,13 @@ void multiply(const GemmKernel& kernel, Matrices& own, std::int64_t lines, bool 
 }
 
 std::vector<GemmKernel> kernels_for_host() {
-  std::vector kernels{modelled::kInteger<PlainQuadDot>,
-                      modelled::kIntegerInTiles<PlainTiles, PlainQuadDot>, sse42::kKernels.int8};
+  std::vector kernels{modelled_sse42::kVnniKernel, sse42::kKernels.int8};
   if (host_supports(Isa::Avx2)) kernels.push_back(avx2::kKernels.int8);
   if (host_has_vnni(Isa::Avx2)) kernels.push_back(avx2::kKernels.int8_vnni);
-  if (host_supports(Isa::Avx512)) kernels.push_back(avx512::kKernels.int8);
+  if (host_supports(Isa::Avx512))
+    kernels.insert(kernels.end(), {avx512::kKernels.int8, modelled_avx512::kVnniKernel});
   if (host_has_vnni(Isa::Avx512)) kernels.push_back(avx512::kKernels.int8_vnni);
-  if (host_has_amx(Isa::Avx512)) kernels.push_back(avx512::kKernels.int8_amx);
+
   return kernels;
 }
 

@@ -16,6 +16,7 @@ import torch._dynamo.exc
 import torch._dynamo.symbolic_convert
 import torch._inductor.inductor_prims
 from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
+from torch._dynamo.source import GlobalStateSource
 from torch._guards import TracingContext, detect_fake_mode
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
@@ -167,6 +168,17 @@ def drop_pregraph_markers() -> None:
     restore = contextlib.ExitStack()
     translator.output.add_cleanup_hook(restore.close)
     restore.enter_context(config.patch(record_runtime_overhead=False))
+
+
+def guard_setting(read: Callable[[], str]) -> None:
+    """Makes Dynamo compile this frame again once `read` gives another value than now."""
+    test = f"{read.__name__}() == {read()!r}"
+
+    def add(builder: Any, _guard: object) -> None:
+        builder.add_python_lambda_leaf_guard_to_root([test], [test], {read.__name__: read})
+
+    if context := TracingContext.try_get():
+        context.guards_context.dynamo_guards.add(GlobalStateSource().make_guard(add))
 
 
 def sources_of(node: Node) -> list[str]:
