@@ -17,6 +17,19 @@ bool is_positive_zero(Scalar value) {
   return std::visit([](auto number) { return number == 0 && !std::signbit(number); }, value);
 }
 
+/// Whether a value is sure to be exact in the 16-bit dtype `half`, as a ReLU of such a value is.
+bool fits(const Stage& stage, InstrId id, DType half, int depth = 6) {
+  const Instr& instr = stage.body[id];
+  if (instr.dtype == half) return true;
+  if (instr.dtype != DType::F32 || depth == 0) return false;
+  if (instr.kind == Instr::Kind::Constant) return convert(instr.constant, half) == instr.constant;
+  constexpr std::array kKeepers{Op::Cast, Op::Where, Op::Maximum, Op::Minimum, Op::Neg, Op::Abs};
+  return instr.kind == Instr::Kind::Apply && std::ranges::count(kKeepers, instr.op) > 0 &&
+         std::ranges::all_of(
+             std::span(instr.operands).subspan(instr.op == Op::Where ? 1 : 0),
+             [&](InstrId operand) { return fits(stage, operand, half, depth - 1); });
+}
+
 }  // namespace
 
 Variation::Variation(const Stage& stage, Expr variable) : variable_(std::move(variable)) {
@@ -166,6 +179,8 @@ std::string ExpressionPrinter::apply(InstrId id) const {
         other.kind == Instr::Kind::Constant && is_positive_zero(other.constant))
       return fmt::format("x{}", instr.operands[1]);
   }
+  if (instr.op == Op::Cast && is_half(instr.dtype) && fits(stage_, instr.operands[0], instr.dtype))
+    return fmt::format("x{}", instr.operands[0]);
   std::vector<std::string> operands;
   for (const InstrId operand : instr.operands) {
     operands.push_back(variation_.varies(id) ? wide(operand) : fmt::format("x{}", operand));

@@ -105,7 +105,7 @@ class Generator {
     gemm->tile_terms = selection.tile_terms;
     notes = {gemm->conv ? "conv" : "matmul", selection.reason};
     if (selection.is_ours) return gemm_factory(*call, *gemm, selection, reads, notes);
-    if (!gemm->conv) return ready(matmul_step(gemm->left, gemm->right, gemm->out));
+
     const auto buffer = static_cast<BufferId>(code_.plan.buffers.size());
     const auto packed = selection.has_frozen_weights
                             ? packed_conv_steps(gemm->left, gemm->right, gemm->out, *gemm->conv,
@@ -245,7 +245,7 @@ class Generator {
 Graph CpuBackend::adapt_graph(Graph graph) const {
   graph = quantize_layers(std::move(graph), quantization_);
   graph = allow_spread_error(rewrite_convs(std::move(graph), isa_));
-  return reshape_matmuls(narrow_gemms(narrow_attention(std::move(graph), isa_), isa_, precision_));
+  return reshape_matmuls(narrow_gemms(narrow_attention(std::move(graph), isa_), isa_));
 }
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {

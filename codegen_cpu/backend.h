@@ -14,13 +14,13 @@ class CpuBackend final : public Backend {
              const cache::CodeStore* cache)
       : isa_(isa),
         quantization_(quantization),
-        precision_(precision),
+
         cache_(cache),
         selector_(isa, autotune, precision, cache) {}
 
   [[nodiscard]] Graph adapt_graph(Graph graph) const override;
   [[nodiscard]] Tuning tuning() const override {
-    return {.multiplies_pairs = host_has_fast_bf16(isa_), .has_tiles = host_has_amx(isa_)};
+    return {.has_tiles = fits_tiles(DType::BF16, isa_)};
   }
   bool takes_epilogue(const Call& call, const Program& program) override;
   Code generate(const Program& program, std::span<const std::string> names) override;
@@ -31,7 +31,7 @@ class CpuBackend final : public Backend {
  private:
   Isa isa_;
   Quantization quantization_;
-  MatmulPrecision precision_;
+
   const cache::CodeStore* cache_;
   GemmSelector selector_;
 };

@@ -92,7 +92,7 @@ enum class GemmMethod : std::uint8_t {
   Winograd4,    ///< The same with 4x4 pixels.
   Integer,      ///< The only method of the integer kernels without AMX.
   DepthwiseGradient,  ///< With `right_windows`. Each row has one channel of its own.
-  Tiles,              ///< The only method of the AMX kernels.
+  Tiles,              ///< The only method of the kernels for AMX and AVX512-BF16.
 };
 
 /// How a thread cuts up its region. The *packed* axis is the one that lanes hold.
@@ -119,11 +119,12 @@ struct GemmKernel {
   /// times the depth into `packed`, and the last is padded to whole vectors.
   void (*pack)(const Gemm& gemm, const Blocking& blocking, std::int64_t column, void* packed);
   /// The part of `right` or `packed` that `run` starts with. Only for methods with
-  /// register tiles of floats, or with AMX.
+  /// register tiles of floats, and for Tiles.
   MemoryRuns (*first_weights)(const Gemm& gemm, const Blocking& blocking, const Region& region);
 
   /// For tiles: a row of one takes this much of the depth, and an element becomes this many terms.
   std::int64_t step_depth = 0, terms = 0;
+  double tile_cycles = 0;  ///< To multiply two tiles.
 };
 
 }  // namespace braze::codegen_cpu

@@ -18,9 +18,9 @@ struct FloatKernels {
               std::byte* scratch);
 };
 
-/// Those that need AMX.
+/// Those that need AMX or AVX512-BF16. The latter has only those with one term of bfloat16.
 struct TileKernels {
-  GemmKernel int8, bfloat16, float16;
+  GemmKernel int8 = {}, bfloat16, float16 = {};
   GemmKernel float32[3];  ///< As one, two or three terms of bfloat16.
   TileAttentionKernel attention;
 };
@@ -40,12 +40,18 @@ namespace avx2 { extern const Kernels kKernels; extern const FloatKernels kFloat
 namespace avx2::float64 { extern const FloatKernels kFloatKernels; }
 namespace avx512 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
 namespace avx512::float64 { extern const FloatKernels kFloatKernels; }
-namespace avx512 { extern const TileKernels kAmxKernels; }
+namespace avx512 { extern const TileKernels kAmxKernels, kAvx512Bf16Kernels; }
 // clang-format on
 
 inline const Kernels& kernels_for(codegen::Isa isa) {
   if (isa == codegen::Isa::Avx512) return avx512::kKernels;
   return isa == codegen::Isa::Avx2 ? avx2::kKernels : sse42::kKernels;
+}
+
+/// Null on a processor that has none.
+inline const TileKernels* tile_kernels_for(codegen::Isa isa) {
+  if (host_has_amx(isa)) return &avx512::kAmxKernels;
+  return host_has_fast_bf16(isa) ? &avx512::kAvx512Bf16Kernels : nullptr;
 }
 
 }  // namespace braze::codegen_cpu

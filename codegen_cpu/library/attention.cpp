@@ -165,8 +165,7 @@ BoundStep bind_forward(const Problem& problem, const AttentionKernel& kernel, in
       });
 }
 
-BoundStep bind_tiles(const Problem& problem, int threads) {
-  const TileAttentionKernel kernel = avx512::kAmxKernels.attention;
+BoundStep bind_tiles(const Problem& problem, const TileAttentionKernel& kernel, int threads) {
   // Packing a key costs as much as this many of its scores.
   constexpr double kPacking = 32;
   const double scores =
@@ -229,16 +228,16 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
   const Problem problem(call, symbols);
   return fmt::format("{} x {}: {}", problem.queries(), problem.keys(),
                      call.settings.gradient ? kAttentionGradientReason
-                     : problem.uses_tiles() ? "AMX tiles of bfloat16 around an online softmax"
+                     : problem.uses_tiles() ? "tiles of bfloat16 around an online softmax"
                                             : describe(problem.method(kernels_for(isa).attention)));
 }
 
 Step attention_step(AttentionCall call, Isa isa) {
-  return [call = std::move(call), kernel = kernels_for(isa).attention](
+  return [call = std::move(call), isa, kernel = kernels_for(isa).attention](
              std::span<const std::int64_t> symbols, int threads) {
     Problem problem(call, symbols);
     problem.check();
-    if (problem.uses_tiles()) return bind_tiles(problem, threads);
+    if (problem.uses_tiles()) return bind_tiles(problem, tile_kernels_for(isa)->attention, threads);
     return call.settings.gradient ? bind_gradient(problem, kernel, threads)
                                   : bind_forward(problem, kernel, threads);
   };

@@ -13,10 +13,6 @@
 
 namespace braze::codegen_cpu {
 
-/// In oneDNN, for matrices of 16-bit floats. Of the strides of `a` and `b`, one is 1 and the other
-/// at least that axis's extent. `out` is row-major.
-Step matmul_step(const TensorRef& a, const TensorRef& b, const TensorRef& out);
-
 /// In oneDNN. `image` and `out` are dense and channels-last; `weight` is that or row-major.
 Step conv_step(TensorRef image, TensorRef weight, TensorRef out, node::Conv settings);
 

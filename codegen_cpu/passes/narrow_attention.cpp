@@ -1,3 +1,4 @@
+#include "codegen_cpu/library/gemm/problem.h"
 #include "codegen_cpu/passes/passes.h"
 #include "graph/passes/narrowing.h"
 #include "graph/passes/rewriting.h"
@@ -23,7 +24,7 @@ std::optional<Value> narrowed(const Site& site) {
 }  // namespace
 
 Graph narrow_attention(Graph graph, Isa isa) {
-  if (!host_has_amx(isa)) return graph;
+  if (!fits_tiles(DType::BF16, isa)) return graph;
   // One use means that nothing reads its statistics.
   const auto rounded = pattern::op(Op::Cast, {pattern::used(1, pattern::kind<node::Attention>())});
   return rewrite(std::move(graph), rounded, narrowed);

@@ -14,19 +14,13 @@ constexpr std::int64_t kDeepestIntegerSum = 1 << 15;
 /// With more pixels, Winograd gains more than narrow filters do.
 constexpr std::int64_t kFewPixels = 128;
 
-/// From here on, oneDNN repays its own packing of bfloat16 weights.
-constexpr std::int64_t kLeastLibraryRows = 32;
-
-/// From here on, it repays a rounded copy of the weights.
-constexpr std::int64_t kLeastRoundedRows = 128;
-
 bool is_float32(DType dtype) { return dtype == DType::F32; }
 
 /// One Matmul or Conv.
 class Narrower {
  public:
-  Narrower(const Site& site, Isa isa, bool may_round, bool has_frozen_right)
-      : site_(site), isa_(isa), may_round_(may_round), has_frozen_right_(has_frozen_right) {}
+  Narrower(const Site& site, Isa isa, bool has_frozen_right)
+      : site_(site), isa_(isa), has_frozen_right_(has_frozen_right) {}
 
   std::optional<Value> run() {
     if (!has_kernel()) return is_exact() ? std::optional(as_wide_sum()) : std::nullopt;
@@ -34,8 +28,7 @@ class Narrower {
       if (auto exact = with_integers(right->stored_as(DType::I8))) return exact;
       if (conv() == nullptr) return with_quantized_weights(right->stored_as(DType::I8));
     }
-    if (auto narrow = with_half_weights()) return narrow;
-    return may_round_ && conv() == nullptr ? with_rounded_operands() : std::nullopt;
+    return with_half_weights();
   }
 
  private:
@@ -143,12 +136,7 @@ class Narrower {
 
   /// Whether the processor has faster instructions for two operands of this 16-bit dtype.
   [[nodiscard]] bool multiplies_halves(Value right) const {
-    if (rows() <= GemmKernel::kMostStreamingRows) return false;
-    if (fits_tiles(right.dtype(), isa_)) return true;
-    if (right.dtype() != DType::BF16 || !host_has_fast_bf16(isa_)) return false;
-    const bool in_pairs = mod(right.size(conv() ? 1 : -2), 2) == 0;
-    if (conv() != nullptr) return in_pairs;
-    return rank() == 2 && ((in_pairs && has_frozen_right_) || rows() >= kLeastLibraryRows);
+    return rows() > GemmKernel::kMostStreamingRows && fits_tiles(right.dtype(), isa_);
   }
 
   /// Under autocast, a narrow copy of the weights would be written on each call.
@@ -164,20 +152,13 @@ class Narrower {
     if (!right) return std::nullopt;
     const auto left = before_cast(input(0), is_half);
     if (left && left->dtype() == right->dtype() && multiplies_halves(*right)) {
-      if (fits_tiles(right->dtype(), isa_) && conv() == nullptr) return with_weights(*left, *right);
+      if (conv() == nullptr) return with_weights(*left, *right);
       return with_inputs(node_, plain_format(right->dtype()), {*left, *right});
     }
     // Frozen filters are widened and packed once.
     if (conv() && (has_frozen_right_ || (depth() != right->size(1) && rows() >= kFewPixels)))
       return std::nullopt;
     return with_weights(input(0), *right);
-  }
-
-  [[nodiscard]] std::optional<Value> with_rounded_operands() const {
-    const Value right = builder_.cast(input(1), DType::BF16);
-    if (!multiplies_halves(right) || (!has_frozen_right_ && rows() < kLeastRoundedRows))
-      return std::nullopt;
-    return with_inputs(node_, WeightFormat::BF16, {builder_.cast(input(0), DType::BF16), right});
   }
 
   static bool is_given(Value x) {
@@ -189,26 +170,23 @@ class Narrower {
   const Node& node_ = site_.node;
   Builder& builder_ = site_.builder;
   Isa isa_;
-  bool may_round_;
+
   bool has_frozen_right_;
 };
 
 }  // namespace
 
-Graph narrow_gemms(Graph graph, Isa isa, MatmulPrecision precision) {
-  // The AMX kernels round as they pack.
-  const bool may_round =
-      precision == MatmulPrecision::Medium && host_has_fast_bf16(isa) && !host_has_amx(isa);
+Graph narrow_gemms(Graph graph, Isa isa) {
   const auto is_narrow = [](const Node& node) {
     return is_byte(node.type.dtype) || is_half(node.type.dtype);
   };
-  if (!may_round && std::ranges::none_of(graph.nodes, is_narrow)) return graph;
+  if (std::ranges::none_of(graph.nodes, is_narrow)) return graph;
   const std::vector<bool> frozen = frozen_nodes(graph);
   const auto gemm = pattern::node_if([](const Node& node) {
     return is_gemm(node.kind) && node.inputs.size() == 2 && node.type.dtype != DType::F64;
   });
   return rewrite(std::move(graph), gemm, [&](const Site& site) {
-    return Narrower(site, isa, may_round, frozen[site.node.inputs[1]]).run();
+    return Narrower(site, isa, frozen[site.node.inputs[1]]).run();
   });
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "codegen/jit/isa.h"
-#include "codegen_cpu/library/gemm/precision.h"
 #include "graph/ir/graph.h"
 
 namespace braze::codegen_cpu {
@@ -16,9 +15,10 @@ Graph reshape_matmuls(Graph graph);
 
 /// Lets matmuls and convolutions read the 8 or 16 bits that their operands were widened from.
 /// Those of two quantized operands become integer ones, of uint8 by int8.
-Graph narrow_gemms(Graph graph, Isa isa, MatmulPrecision precision);
+Graph narrow_gemms(Graph graph, Isa isa);
 
-/// On AMX, gives attention between casts from and to bfloat16 that dtype itself.
+/// On a processor with tile kernels, gives attention between casts from and to bfloat16 that dtype
+/// itself.
 Graph narrow_attention(Graph graph, Isa isa);
 
 }  // namespace braze::codegen_cpu

@@ -39,13 +39,13 @@ BZ_INLINE Vec<u32, N> round_to_bf16(Vec<f32, N> v) {
   return where(~is_nan(v), bits + 0x7fff + (bits >> 16 & 1), bits | 0x400000);
 }
 
-// The inverse of widen. Rounds to nearest even.
+// The inverse of widen. A bf16 in a register has been rounded already, and an f16 is rounded here.
 template <class T, int N>
 BZ_INLINE Vec<Stored<T>, N> narrow(Vec<Reg<T>, N> v) {
   if constexpr (!kIsHalf<T>) {
     return v;
   } else if constexpr (__is_same(T, bf16)) {
-    return convert<u16>(round_to_bf16(v) >> 16);
+    return convert<u16>(bits_of(v) >> 16);
   } else if constexpr (kAvx2) {
     return reinterpret<u16>(convert<_Float16>(opaque(v)));
   } else {
@@ -100,12 +100,7 @@ BZ_INLINE Vec<Reg<To>, N> cast(Vec<T, N> v) {
 
 template <class To, class From, int N>
 BZ_INLINE Vec<Reg<To>, N> bitcast(Vec<Reg<From>, N> v) {
-  if constexpr (__is_same(From, bf16)) {
-    // Rounding would change the bits of a signalling NaN.
-    return widen<To, N>(convert<Stored<To>>(bits_of(v) >> 16));
-  } else {
-    return widen<To, N>(reinterpret<Stored<To>>(narrow<From, N>(v)));
-  }
+  return widen<To, N>(reinterpret<Stored<To>>(narrow<From, N>(v)));
 }
 
 }  // namespace bz

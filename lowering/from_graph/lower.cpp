@@ -189,15 +189,9 @@ class Lowerer {
       return operand_with_strides(id, host->strides[k]);
     if (k == 2 && is_gemm(call.kind)) return operand_with_strides(id, {1});
     if (call.as<node::Fft>()) return operand_with_strides(id, row_major_strides(shape));
-    const bool in_pairs = tuning_.multiplies_pairs && is_gemm(call.kind) &&
-                          is_half(graph_[call.inputs[0]].type.dtype);
-    const bool in_tiles = tuning_.has_tiles && !placements_[id].frozen &&
-                          byte_size(graph_[call.inputs[0]].type.dtype) < 4;
-    if (in_pairs && k == 1 && shape.size() == 2 && placements_[id].frozen)
-      return operand_with_strides(id, {1, shape[0]});
+    const bool in_tiles = tuning_.has_tiles && byte_size(graph_[call.inputs[0]].type.dtype) < 4;
     if (call.as<node::ConvWeightGradient>() ||
-        (call.as<node::Conv>() &&
-         (k == 0 || in_pairs || in_tiles || tuning_.channels_last_filters))) {
+        (call.as<node::Conv>() && (k == 0 || in_tiles || tuning_.channels_last_filters))) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {

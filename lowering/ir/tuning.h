@@ -7,8 +7,6 @@ struct Tuning {
   /// Fusion leaves a kernel at least this many rows, if it had them.
   double enough_rows = 32;
   bool channels_last_filters = false;
-  /// GEMMs of 16-bit operands want those contiguous along the depth, where a copy is cheap.
-  bool multiplies_pairs = false;
   /// Convolutions of narrow operands want channels-last filters.
   bool has_tiles = false;
   bool merges_steps = true;

@@ -107,3 +107,8 @@ def check_raises(fn, *args, dynamic=False, options=None, device="cpu"):
         compiled(*copy_arguments(args))
     assert not isinstance(raised.value, torch._dynamo.exc.TorchDynamoException)
     return compiled
+
+
+def seeds(quick, in_all):
+    marks = [[] if seed < quick else [pytest.mark.slow] for seed in range(in_all)]
+    return [pytest.param(seed, marks=marks[seed]) for seed in range(in_all)]

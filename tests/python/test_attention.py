@@ -1,13 +1,14 @@
 """Which attention kernel is picked, and attention that is written out by hand."""
 
 import math
+import random
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import braze
-from eager import check
+from eager import check, seeds
 
 
 def attention_kernels(fn, *args, **options):
@@ -88,3 +89,27 @@ def test_a_returned_result_is_not_copied():
 
     kernels = braze.explain(fn, *torch.randn(3, 2, 3, 20, 8)).kernels
     assert [kernel.kind for kernel in kernels] == ["attention"]
+
+
+@pytest.mark.parametrize("seed", seeds(10, 80))
+def test_random_bfloat16_attention(seed):
+    """With AMX or AVX512-BF16, the weights are rounded to bfloat16, as in eager."""
+    choose = random.Random(seed).choice
+    torch.manual_seed(seed)
+    queries, keys = choose([1, 9, 70, 600]), choose([1, 33, 256, 301])
+    size, groups = choose([5, 32, 80]), choose([1, 2])
+    q, k, v = (
+        torch.randn(2, length, heads, size).bfloat16().transpose(1, 2)
+        for length, heads in ((queries, 2 * groups), (keys, 2), (keys, 2))
+    )
+    bias = torch.randn(2, 1, queries, keys).bfloat16()
+    mask = choose([None, None, bias, bias > -1])
+    causal = mask is None and choose([False, True])
+
+    def fn(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=True)
+
+    exact = fn(q.double(), k.double(), v.double(), mask.double() if mask is bias else mask)
+    got = braze.compile(fn, fallback=False, dynamic=False)(q, k, v, mask)
+    assert got.dtype == torch.bfloat16
+    assert (got - exact).abs().max() <= 2**-7 * v.abs().max()

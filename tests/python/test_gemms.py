@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import braze
+from eager import seeds
 from random_programs import HOST_ISAS
 
 SIZES = [1, 2, 3, 4, 5, 7, 16, 17, 49, 64, 100, 197, 530, 1100]
@@ -36,11 +37,6 @@ def check(fn, args, isa):
     torch.compiler.reset()
     compiled = braze.compile(fn, isa=isa, fallback=False, dynamic=False)
     assert_right_with_any_threads(compiled, fn, args)
-
-
-def seeds(quick, in_all):
-    marks = [[] if seed < quick else [pytest.mark.slow] for seed in range(in_all)]
-    return [pytest.param(seed, marks=marks[seed]) for seed in range(in_all)]
 
 
 @pytest.mark.parametrize("seed", seeds(18, 90))
@@ -393,3 +389,24 @@ def test_random_bfloat16_layer(seed):
     torch.compiler.reset()
     compiled = braze.compile(layer, fallback=False, freeze=choose([False, True]), dynamic=False)
     assert torch.equal(compiled(x), expected)
+
+
+@pytest.mark.parametrize("seed", seeds(12, 96))
+def test_random_bfloat16_matmul_in_any_layout(seed):
+    choose = random.Random(seed).choice
+    rows, columns, depth = choose([5, 40, 131]), choose([7, 32, 90]), choose([6, 33, 64, 3200])
+    batch = choose([(), (3,)])
+
+    def matrix(height, width):
+        extra = choose([0, 1, 2])
+        if choose([False, True]):
+            return (
+                torch.randint(-2, 3, (*batch, width, height + extra)).bfloat16().mT[..., extra:, :]
+            )
+        return torch.randint(-2, 3, (*batch, height, width + extra)).bfloat16()[..., extra:]
+
+    a, b = matrix(rows, depth), matrix(depth, columns)
+    compiled = braze.compile(
+        lambda a, b: (a @ b).relu(), fallback=False, dynamic=choose([False, True])
+    )
+    assert torch.equal(compiled(a, b), (a.float() @ b.float()).bfloat16().relu())

@@ -286,7 +286,7 @@ std::vector<GemmAlgorithm> rank_algorithms(const GemmProblem& problem, const Gem
 std::string_view name(GemmAlgorithm algorithm) {
   constexpr std::array kNames = {
       "packed right", "packed left",  "dot products", "scaled rows",        "depthwise",
-      "Winograd 2x2", "Winograd 4x4", "integers",     "depthwise gradient", "AMX"};
+      "Winograd 2x2", "Winograd 4x4", "integers",     "depthwise gradient", "tiles"};
   if (algorithm == GemmAlgorithm{PackRight, true}) return "frozen weights";
   return kNames.at(static_cast<std::size_t>(algorithm.method));
 }
@@ -302,8 +302,8 @@ std::string_view describe(GemmAlgorithm algorithm) {
       "Winograd on 4x4 tiles, which needs 1/4 of the multiplications",
       "register tiles of 8-bit integers, with exact sums",
       "depthwise, with channels in the lanes",
-      "AMX tiles, with weights that are packed block by block"};
-  if (algorithm == GemmAlgorithm{Tiles, true}) return "AMX tiles on frozen weights, packed once";
+      "packed tiles, with weights that are packed block by block"};
+  if (algorithm == GemmAlgorithm{Tiles, true}) return "packed tiles on frozen weights, packed once";
   if (algorithm == GemmAlgorithm{PackRight, true})
     return "register tiles on frozen weights, packed once";
   return kReasons.at(static_cast<std::size_t>(algorithm.method));

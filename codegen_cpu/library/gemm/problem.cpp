@@ -23,7 +23,7 @@ std::span<const std::int64_t> spatial(const Operand& operand) {
 }
 
 /// True if an even number of elements are neighbours along `axis`, and all other strides are even.
-bool lies_in_pairs(const TensorRef& tensor, std::size_t axis) {
+bool is_paired_along(const TensorRef& tensor, std::size_t axis) {
   for (std::size_t k = 0; k < tensor.strides.size(); ++k) {
     const Expr& extent = tensor.type.shape[k];
     if (k == axis ? tensor.strides[k] != 1 || mod(extent, 2) != 0
@@ -54,7 +54,7 @@ void merge_axis(Layout& layout, int axis) {
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa) {
   const Kernels& kernels = kernels_for(isa);
   if (call.tile_terms > 0) {
-    const TileKernels& tiles = avx512::kAmxKernels;
+    const TileKernels& tiles = *tile_kernels_for(isa);
     const DType dtype = call.left.type.dtype;
     if (dtype == DType::F32) return tiles.float32[call.tile_terms - 1];
     return dtype == DType::BF16 ? tiles.bfloat16 : dtype == DType::F16 ? tiles.float16 : tiles.int8;
@@ -65,7 +65,8 @@ GemmKernel gemm_kernel(const GemmCall& call, Isa isa) {
 
 bool fits_tiles(DType dtype, Isa isa) {
   if (dtype == DType::F16) return host_has_amx_float16(isa);
-  return (dtype == DType::BF16 || dtype == DType::U8) && host_has_amx(isa);
+  if (dtype == DType::U8) return host_has_amx(isa);
+  return dtype == DType::BF16 && tile_kernels_for(isa) != nullptr;
 }
 
 bool is_depthwise(const node::Conv& settings, const Shape& weight) {
@@ -80,11 +81,16 @@ bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
          provably_le(1, taps * weight[1]) && provably_le(taps, Windows::kMostTaps);
 }
 
+bool lies_in_pairs(const GemmCall& call) {
+  const std::size_t last = call.left.strides.size() - 1;
+  return is_paired_along(call.left, call.conv ? 1 : last) &&
+         is_paired_along(call.right, call.conv ? 1 : last - 1);
+}
+
 bool has_gemm_kernel(const GemmCall& call, Isa isa) {
-  if (is_half(call.left.type.dtype) && call.tile_terms == 0 &&
-      !(call.has_pairs() && host_has_fast_bf16(isa) && lies_in_pairs(call.left, 1) &&
-        lies_in_pairs(call.right, call.conv ? 1 : 0)))
-    return false;
+  if (const DType dtype = call.left.type.dtype; is_half(dtype) && !fits_tiles(dtype, isa))
+    fail(ErrorKind::Unsupported, "this processor cannot multiply {} operands without widening them",
+         dtype_name(dtype));
   return !call.conv || call.is_weight_gradient ||
          has_conv_kernel(*call.conv, call.right.type.shape, isa);
 }

@@ -20,7 +20,7 @@ struct GemmCall {
   /// It is a ConvWeightGradient, depthwise or of one group: `left` is the gradient, and `right` the
   /// image. All three are channels-last.
   bool is_weight_gradient = false;
-  /// It runs on AMX, with each element as this many terms. Only float32 has more than one.
+  /// It runs in tiles, with each element as this many terms. Only float32 has more than one.
   int tile_terms = 0;
 
   [[nodiscard]] bool is_float64() const { return out.type.dtype == DType::F64; }
@@ -30,17 +30,20 @@ struct GemmCall {
 
 GemmKernel gemm_kernel(const GemmCall& call, Isa isa);
 
-/// Whether AMX takes two operands of this dtype as they are.
+/// Whether the tile kernels take two operands of this dtype as they are.
 bool fits_tiles(DType dtype, Isa isa);
 
 bool is_depthwise(const node::Conv& settings, const Shape& weight);
 /// Whether there is a kernel for a dense weight of this shape.
 bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa);
 
+/// Whether both operands can be read as 32-bit words that hold neighbours along the depth.
+bool lies_in_pairs(const GemmCall& call);
+
 /// Whether braze's own kernels can do this call. oneDNN does the rest.
 bool has_gemm_kernel(const GemmCall& call, Isa isa);
 
-/// What one row or column takes when it is packed for AMX.
+/// What one row or column takes when it is packed in tiles.
 std::int64_t tile_line_bytes(const GemmKernel& kernel, std::int64_t depth);
 
 /// The side of a Winograd method's tiles, and 0 for the other methods.

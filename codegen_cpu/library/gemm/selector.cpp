@@ -37,7 +37,7 @@ std::string description_of(const GemmCall& call, Prepacking prepacking) {
                      std::array{"plain", "static", "frozen"}.at(static_cast<int>(prepacking)));
 }
 
-/// Whether the AMX kernels for float32 suit this call.
+/// Whether the tile kernels for float32 suit this call.
 bool may_split(const GemmCall& call, std::span<const std::int64_t> hints, Prepacking prepacking,
                Isa isa) {
   if (call.left.type.dtype != DType::F32 || call.weights != WeightFormat::F32 ||
@@ -52,19 +52,23 @@ bool may_split(const GemmCall& call, std::span<const std::int64_t> hints, Prepac
 
 std::string operands_of(const GemmCall& call, Isa isa) {
   if (call.is_weight_gradient) return "; the weight's gradient, from the image where it lies";
-  if (call.has_pairs()) return "; bfloat16 with AVX512-BF16";
-  if (call.tile_terms > 0 && call.left.type.dtype == DType::F32) {
-    return std::array{"; float32 rounded to bfloat16", "; float32 as two bfloat16 terms",
-                      "; float32 as three bfloat16 terms"}
-        .at(call.tile_terms - 1);
+  const char* unit = host_has_amx(isa) ? "AMX" : "AVX512-BF16";
+  if (call.is_integer()) {
+    if (call.tile_terms > 0) return "; int8 with AMX";
+    return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
   }
-  if (call.tile_terms > 0)
-    return fmt::format(
-        "; {}", call.is_integer() ? "int8" : traits(plain_format(call.left.type.dtype)).name);
-  if (call.is_integer()) return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
-  return call.weights == WeightFormat::F32
-             ? ""
-             : fmt::format("; reading {} weights", traits(call.weights).name);
+  if (call.is_float64()) return "";
+  const WeightFormat left = plain_format(call.left.type.dtype);
+  std::string text;
+  if (left != WeightFormat::F32) {
+    text = fmt::format("; {} with {}", traits(left).name, unit);
+  } else if (call.tile_terms > 0) {
+    constexpr std::array kSplits{"rounded to bfloat16", "as two bfloat16 terms",
+                                 "as three bfloat16 terms"};
+    text = fmt::format("; float32 {} with {}", kSplits.at(call.tile_terms - 1), unit);
+  }
+  if (call.weights != left) text += fmt::format("; reading {} weights", traits(call.weights).name);
+  return text;
 }
 
 }  // namespace
@@ -103,9 +107,17 @@ const Selection& GemmSelector::select(const GemmCall& call, const Program& progr
 
 int GemmSelector::tile_terms_for(GemmCall call, std::span<const std::int64_t> hints,
                                  Prepacking prepacking) const {
-  if (fits_tiles(call.left.type.dtype, isa_)) return 1;
-  if (!host_has_amx(isa_) || precision_ == MatmulPrecision::Ieee ||
-      !may_split(call, hints, prepacking, isa_))
+  if (fits_tiles(call.left.type.dtype, isa_)) {
+    // Vector registers can take pairs from where they lie, which saves packing the left operand.
+    return !host_has_amx(isa_) && call.weights == WeightFormat::BF16 && lies_in_pairs(call) ? 0 : 1;
+  }
+  // PyTorch's setting is not for convolutions.
+  const MatmulPrecision precision = call.conv ? MatmulPrecision::Highest : precision_;
+  const int terms = precision == MatmulPrecision::Medium ? 1
+                    : precision == MatmulPrecision::High ? 2
+                                                         : 3;
+  if (!(terms == 1 ? fits_tiles(DType::BF16, isa_) : host_has_amx(isa_)) ||
+      precision_ == MatmulPrecision::Ieee || !may_split(call, hints, prepacking, isa_))
     return 0;
   const auto price = [&] {
     const GemmProblem problem(call, hints);
@@ -114,29 +126,24 @@ int GemmSelector::tile_terms_for(GemmCall call, std::span<const std::int64_t> hi
                            prepacking);
   };
   const double plain = price();
-  // PyTorch's setting is not for convolutions.
-  const MatmulPrecision precision = call.conv ? MatmulPrecision::Highest : precision_;
-  call.tile_terms = precision == MatmulPrecision::Medium ? 1
-                    : precision == MatmulPrecision::High ? 2
-                                                         : 3;
-  return price() * (call.tile_terms == 3 ? kLeastSplitGain : 1) < plain ? call.tile_terms : 0;
+  call.tile_terms = terms;
+  return price() * (terms == 3 ? kLeastSplitGain : 1) < plain ? terms : 0;
 }
 
 Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_t> hints,
                                Prepacking prepacking, const std::string& description) const {
   if (!has_gemm_kernel(call, isa_)) {
     ensure(!call.is_float64(), "no kernel does this convolution in float64");
-    return {.is_ours = false,
-            .reason = call.conv ? "oneDNN, as braze has no kernel for these settings"
-                                : "oneDNN, for the processor's 16-bit instructions"};
+    return {.is_ours = false, .reason = "oneDNN, as braze has no kernel for these settings"};
   }
   const GemmProblem problem(call, hints);
   if (problem.rows == 0 || problem.gemm.channels == 0) return {.reason = "empty"};
-  const std::string size = fmt::format("{} x {} x {}", problem.rows, problem.gemm.columns,
-                                       problem.gemm.channels * problem.gemm.taps);
+  const std::string size =
+      fmt::format("{} x {} x {}", problem.rows, problem.gemm.columns,
+                  problem.gemm.channels * problem.gemm.taps * (call.has_pairs() ? 2 : 1));
   const std::vector<GemmAlgorithm> algorithms =
       rank_algorithms(problem, gemm_kernel(call, isa_), prepacking);
-  // Narrow operands, AMX and a weight's gradient have one algorithm only. oneDNN has no float64.
+  // Narrow operands, tiles and a weight's gradient have one algorithm only. oneDNN has no float64.
   if (!autotune_ || call.weights != WeightFormat::F32 || call.is_weight_gradient ||
       call.is_float64() || call.tile_terms > 0) {
     return {

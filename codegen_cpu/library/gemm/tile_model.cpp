@@ -14,7 +14,7 @@ constexpr std::int64_t kMostRows = 1024;
 constexpr std::int64_t kKeptSums = 512;
 
 // Cycles for each tile.
-constexpr double kMultiplyCost = 22;
+
 constexpr double kSumsCost = 50;
 constexpr double kCopyCost = 40;
 constexpr double kSplitCost = 70;  ///< For each term.
@@ -74,7 +74,7 @@ Priced price_tiles(const GemmProblem& problem, const GemmKernel& kernel, bool is
       !is_deep && blocking.kept > 0 ? 1 : real(divide_up(rows, blocking.streamed));
 
   const double multiplying = down * across *
-                             (steps * terms * (terms + 1) / 2 * kMultiplyCost +
+                             (steps * terms * (terms + 1) / 2 * kernel.tile_cycles +
                               real(divide_up(depth, blocking.channels)) * kSumsCost);
   const double packing_left = left_passes * down *
                               (packing(left, gemm.left_channel_stride != 1) +

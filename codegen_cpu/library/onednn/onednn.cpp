@@ -21,11 +21,6 @@ struct DestroyMemory {
   void operator()(dnnl_memory_t memory) const { dnnl_memory_destroy(memory); }
 };
 
-dnnl::memory::data_type data_type_of(DType dtype) {
-  using enum dnnl::memory::data_type;
-  return dtype == DType::BF16 ? bf16 : f32;
-}
-
 }  // namespace
 
 const dnnl::engine& engine() {
@@ -45,7 +40,7 @@ dnnl::primitive_attr attributes() {
 }
 
 dnnl::memory::desc describe(const Layout& layout) {
-  return {layout.sizes, data_type_of(layout.dtype), layout.strides};
+  return {layout.sizes, dnnl::memory::data_type::f32, layout.strides};
 }
 
 bool is_reference(const dnnl::primitive_desc_base& description) {

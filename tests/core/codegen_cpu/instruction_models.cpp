@@ -1,5 +1,5 @@
-#include "codegen_cpu/kernels/amx/kernels.h"
 #include "codegen_cpu/kernels/int8/gemm.h"
+#include "codegen_cpu/kernels/tiles/kernels.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 namespace {

@@ -13,19 +13,21 @@ namespace modelled_sse42 { extern const GemmKernel kVnniKernel; extern const Til
 namespace modelled_avx512 { extern const GemmKernel kVnniKernel; extern const TileKernels kAmxKernels; }
 // clang-format on
 
-struct AmxVariant {
+struct TileVariant {
   const char* name;
   const TileKernels* kernels;
   const GemmKernel* plain;
   bool has_float16;
 };
 
-inline std::vector<AmxVariant> amx_variants() {
+inline std::vector<TileVariant> tile_variants() {
   const GemmKernel* wide = &avx512::kFloatKernels.gemm;
-  std::vector<AmxVariant> variants{
+  std::vector<TileVariant> variants{
       {"a small model", &modelled_sse42::kAmxKernels, &sse42::kFloatKernels.gemm, true}};
-  if (__builtin_cpu_supports("avx512bf16") != 0)
+  if (__builtin_cpu_supports("avx512bf16") != 0) {
     variants.push_back({"a model at full size", &modelled_avx512::kAmxKernels, wide, true});
+    variants.push_back({"AVX512-BF16", &avx512::kAvx512Bf16Kernels, wide, false});
+  }
   if (host_has_amx(codegen::Isa::Avx512)) {
     variants.push_back(
         {"the host", &avx512::kAmxKernels, wide, host_has_amx_float16(codegen::Isa::Avx512)});

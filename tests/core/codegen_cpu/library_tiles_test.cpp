@@ -68,7 +68,7 @@ struct Problem {
   std::vector<std::int32_t> zeros = {};
 
   /// In two regions, with a random blocking.
-  void run(const AmxVariant& variant, const GemmKernel& kernel, Random& random) {
+  void run(const TileVariant& variant, const GemmKernel& kernel, Random& random) {
     const auto ref = [](const Tensor& tensor) {
       const auto& [dtype, sizes, strides] = tensor.layout;
       return TensorRef{
@@ -192,7 +192,7 @@ Problem random_problem(DType left, DType right, Random& random, const auto& draw
 }
 
 void check_exact_sums(int count, unsigned seed) {
-  for (const AmxVariant& variant : amx_variants()) {
+  for (const TileVariant& variant : tile_variants()) {
     const auto& [int8, bfloat16, float16, float32, attention] = *variant.kernels;
     const struct {
       const GemmKernel& kernel;
@@ -204,7 +204,7 @@ void check_exact_sums(int count, unsigned seed) {
     Random random(seed);
     for (int k = 0; k < count; ++k) {
       const auto& [kernel, left, right] = formats[k % std::size(formats)];
-      if (left == DType::F16 && !variant.has_float16) continue;
+      if (kernel.run == nullptr || (left == DType::F16 && !variant.has_float16)) continue;
       const auto draw = [&] { return static_cast<int>(random() % 256) - 128; };
       Problem problem = random_problem(left, right, random, draw);
       if (left == DType::U8 && random.one_in(2))
@@ -221,7 +221,7 @@ TEST(TileGemm, SumsWholeNumbersExactly) { check_exact_sums(70, 1); }
 TEST(SlowTileGemm, SumsWholeNumbersExactly) { check_exact_sums(700, 2); }
 
 /// The largest error in a few problems whose operands are scaled, and then changed by `spoil`.
-double split_error(const AmxVariant& variant, int terms, float left_scale, float right_scale,
+double split_error(const TileVariant& variant, int terms, float left_scale, float right_scale,
                    const auto& spoil) {
   Random random(3);
   std::uniform_real_distribution<float> uniform(1, 2);
@@ -241,8 +241,9 @@ double split_error(const AmxVariant& variant, int terms, float left_scale, float
 }
 
 TEST(TileGemm, EachTermOfAFloatAddsEightBits) {
-  for (const AmxVariant& variant : amx_variants()) {
+  for (const TileVariant& variant : tile_variants()) {
     for (const auto& [terms, bound] : {std::pair(1, 0x1p-7), {2, 0x1p-14}, {3, 0x1p-22}}) {
+      if (variant.kernels->float32[terms - 1].run == nullptr) continue;
       const double error = split_error(variant, terms, 1, 1, [](float&) {});
       EXPECT_LT(error, bound) << variant.name;
       EXPECT_GT(error, bound / 256) << variant.name;
@@ -251,7 +252,8 @@ TEST(TileGemm, EachTermOfAFloatAddsEightBits) {
 }
 
 TEST(TileGemm, SplitFloatsKeepTheirWholeRange) {
-  for (const AmxVariant& variant : amx_variants()) {
+  for (const TileVariant& variant : tile_variants()) {
+    if (variant.kernels->float32[2].run == nullptr) continue;
     for (const auto& [left, right] : {std::pair(0x1p-140F, 0x1p60F),
                                       {0x1p-60F, 0x1p-55F},
                                       {0x1p126F, 0x1p-30F},
@@ -265,7 +267,7 @@ TEST(TileGemm, SplitFloatsKeepTheirWholeRange) {
   }
 }
 
-void check_attention(const AmxVariant& variant, Random& random) {
+void check_attention(const TileVariant& variant, Random& random) {
   const std::int64_t queries = random.pick({1, 19, 70});
   const std::int64_t keys = random.pick({0, 1, 37, 300});
   const std::int64_t key_size = random.pick({3, 40});
@@ -330,7 +332,7 @@ void check_attention(const AmxVariant& variant, Random& random) {
 }
 
 TEST(TileAttention, MatchesLoops) {
-  for (const AmxVariant& variant : amx_variants()) {
+  for (const TileVariant& variant : tile_variants()) {
     Random random(4);
     for (int k = 0; k < 30 && !HasFailure(); ++k) check_attention(variant, random);
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "codegen_cpu/kernels/amx/packing.h"
-#include "codegen_cpu/kernels/amx/prefetching.h"
 #include "codegen_cpu/kernels/attention/scores.h"
+#include "codegen_cpu/kernels/tiles/packing.h"
+#include "codegen_cpu/kernels/tiles/prefetching.h"
 
 // Attention in bfloat16, with both matmuls in tiles and an online softmax in float32 between them.
 // As in eager, the weights are rounded to bfloat16 before they meet the values.
@@ -26,7 +26,7 @@ BZ_INLINE Floats rough_exp2(Floats x) {
 #endif
 }
 
-template <class Registers>
+template <class Multiplier>
 class TileAttention {
  public:
   using Format = TileFormat<bz::bf16>;
@@ -66,7 +66,7 @@ class TileAttention {
 
   /// `next` is the block that the thread takes after this one, or null.
   void run(const Block* next) {
-    [[maybe_unused]] const Registers in_use;
+    [[maybe_unused]] const Multiplier in_use;
     const Block& b = block_;
     NoPrefetcher none;
     Packer::pack<false>({b.q, b.queries, b.q_stride, b.key_size, 1}, words_ + parts_.queries,
@@ -109,10 +109,9 @@ class TileAttention {
 
   void advance(Index first, Index rows, Index key, Index keys) {
     NoPrefetcher none;
-    multiply_strips<Registers, Format>(words_ + parts_.queries + first / kStripLines * parts_.strip,
-                                       words_ + parts_.keys, parts_.strip,
-                                       Format::steps(block_.key_size),
-                                       {floats_, kScoreStride, rows, keys, false}, none);
+    Multiplier::template multiply<Format>(
+        words_ + parts_.queries + first / kStripLines * parts_.strip, words_ + parts_.keys,
+        parts_.strip, block_.key_size, {floats_, kScoreStride, rows, keys, false}, none);
     for (Index row = 0; row < rows; ++row) {
       float* scores = floats_ + row * kScoreStride;
       mask_row(first + row, key, keys, scores);
@@ -122,8 +121,8 @@ class TileAttention {
       exponentiate(first + row, row, keys);
       operands_();
     }
-    multiply_strips<Registers, Format>(
-        words_ + parts_.weights, words_ + parts_.values, kWeightWords, Format::steps(keys),
+    Multiplier::template multiply<Format>(
+        words_ + parts_.weights, words_ + parts_.values, kWeightWords, keys,
         {results_of(first), parts_.stride, rows, block_.value_size, key > 0}, none);
   }
 
@@ -231,12 +230,12 @@ class TileAttention {
   float unit_;  ///< What takes a stored score to a power of two.
 };
 
-template <class Registers>
+template <class Multiplier>
 inline constexpr TileAttentionKernel kTileAttention{
     [](Index key_size, Index value_size) -> std::size_t {
-      return typename TileAttention<Registers>::Parts(key_size, value_size).end * sizeof(Word);
+      return typename TileAttention<Multiplier>::Parts(key_size, value_size).end * sizeof(Word);
     },
     [](const AttentionBlockOf<bz::bf16>& block, const AttentionBlockOf<bz::bf16>* next,
-       std::byte* scratch) { TileAttention<Registers>(block, scratch).run(next); }};
+       std::byte* scratch) { TileAttention<Multiplier>(block, scratch).run(next); }};
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

@@ -1,30 +1,8 @@
 #pragma once
 
-#include "codegen_cpu/kernels/int8/packing.h"
-
-// AMX multiplies tiles of kLanes rows by kLanes words. A word holds neighbours along the depth. A
-// row of a left tile belongs to one row of the result, and a lane of a right tile to one column.
-//
-// Both operands are packed in strips of two tiles' lines. A strip is a run of steps along the
-// depth, and a step has both tiles of each term.
+#include "codegen_cpu/kernels/tiles/format.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
-
-inline constexpr Index kTileWords = kLanes * kLanes;
-inline constexpr Index kStripLines = 2 * kLanes;
-
-/// Operands whose tiles hold `E`. A float32 may be split into a sum of several `Terms`.
-template <class E, int Terms = 1>
-struct TileFormat {
-  using Element = E;
-  static constexpr int kTerms = Terms;
-  static constexpr Index kPerWord = sizeof(Word) / sizeof(E);
-  static constexpr Index kStepDepth = kPerWord * kLanes;
-  static constexpr Index kTermWords = 2 * kTileWords;
-  static constexpr Index kStepWords = Terms * kTermWords;
-
-  static constexpr Index steps(Index depth) { return (depth + kStepDepth - 1) / kStepDepth; }
-};
 
 #if defined(__AVX512F__)
 /// The eight tile registers, which a thread can use while this exists.
@@ -74,13 +52,6 @@ struct Amx {
   }
 };
 #endif
-
-/// Where the product of two strips goes: `rows` by `columns` words, rounded up to whole tiles.
-struct TileSums {
-  void* data;
-  Index stride, rows, columns;
-  bool add;
-};
 
 /// Up to two by two tiles of sums, which take the first four registers.
 template <class Registers, class Format, int Down, int Across, bool Streams>
@@ -148,32 +119,35 @@ class TileSquare {
   }
 };
 
-/// How often multiply_strips() calls `fetch_some` in a step.
-template <class Format>
-inline constexpr Index kProductsPerStep = Format::kTerms * (Format::kTerms + 1) / 2;
+/// `Registers` is Amx, or a model of it.
+template <class Registers>
+struct AmxMultiplier : Registers {
+  /// A tile takes 16, and its loads hold it up a little.
+  static constexpr double kTileCycles = 22;
 
-/// One strip of the left operand times those of the right one, which are `right_stride` apart.
-template <class Registers, class Format, class Fetch>
-[[gnu::noinline]] void multiply_strips(const Word* left, const Word* right, Index right_stride,
-                                       Index steps, TileSums sums, Fetch& fetch_some) {
-  // Longer strips would only push each other out of the first-level cache.
-  constexpr Index kCachedWords = 4096;
+  template <class Format, class Fetch>
+  [[gnu::noinline]] static void multiply(const Word* left, const Word* right, Index right_stride,
+                                         Index depth, TileSums sums, Fetch& fetch_some) {
+    // Longer strips would only push each other out of the first-level cache.
+    constexpr Index kCachedWords = 4096;
+    const Index steps = Format::steps(depth);
 
-  for (; sums.columns > 0; sums.columns -= kStripLines, right += right_stride) {
-    with_constant<2>(sums.rows > kLanes ? 2 : 1, [&]<int Down>() __attribute__((always_inline)) {
-      with_constant<2>(
-          sums.columns > kLanes ? 2 : 1, [&]<int Across>() __attribute__((always_inline)) {
-            if (steps * Format::kStepWords > kCachedWords) {
-              TileSquare<Registers, Format, Down, Across, Format::kTerms == 1>::multiply(
-                  left, right, steps, sums, fetch_some);
-            } else {
-              TileSquare<Registers, Format, Down, Across, false>::multiply(left, right, steps, sums,
-                                                                           fetch_some);
-            }
-          });
-    });
-    sums.data = static_cast<Word*>(sums.data) + kStripLines;
+    for (; sums.columns > 0; sums.columns -= kStripLines, right += right_stride) {
+      with_constant<2>(sums.rows > kLanes ? 2 : 1, [&]<int Down>() __attribute__((always_inline)) {
+        with_constant<2>(
+            sums.columns > kLanes ? 2 : 1, [&]<int Across>() __attribute__((always_inline)) {
+              if (steps * Format::kStepWords > kCachedWords) {
+                TileSquare<Registers, Format, Down, Across, Format::kTerms == 1>::multiply(
+                    left, right, steps, sums, fetch_some);
+              } else {
+                TileSquare<Registers, Format, Down, Across, false>::multiply(left, right, steps,
+                                                                             sums, fetch_some);
+              }
+            });
+      });
+      sums.data = static_cast<Word*>(sums.data) + kStripLines;
+    }
   }
-}
+};
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

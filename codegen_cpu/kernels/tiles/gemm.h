@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen_cpu/kernels/amx/operands.h"
+#include "codegen_cpu/kernels/tiles/operands.h"
 
 // Matmuls and convolutions in tiles. A block of each operand is packed into the second-level cache,
 // and the next weights are fetched meanwhile. A sum passes unchanged from one block of the depth to
@@ -49,7 +49,7 @@ class TileBlocks {
 };
 
 /// `Left` is what the left operand holds in memory.
-template <class Registers, class Format, class Left>
+template <class Multiplier, class Format, class Left>
 class TileGemm {
  public:
   static constexpr bool kSplits = Format::kTerms > 1;
@@ -93,7 +93,7 @@ class TileGemm {
   }
 
   void run() {
-    [[maybe_unused]] const Registers in_use;
+    [[maybe_unused]] const Multiplier in_use;
     for (Block block = blocks_.first(); blocks_.has(block); block = blocks_.after(block))
       run_block(block);
   }
@@ -164,8 +164,8 @@ class TileGemm {
         weights();
         operands();
       };
-      multiply_strips<Registers, Format>(
-          left, right, right_stride, steps,
+      Multiplier::template multiply<Format>(
+          left, right, right_stride, depth.size(),
           {sums, parts_.stride, strip.size(), columns.size(), depth.begin > 0}, fetch_some);
       if (depth.end < gemm_.taps * gemm_.channels) continue;
       const Region done{strip.begin, strip.end, columns.begin, columns.end};
@@ -262,16 +262,16 @@ class TileGemm {
   bool has_zeros_ = false;
 };
 
-template <class Registers, class Format, class Left>
+template <class Multiplier, class Format, class Left>
 inline constexpr GemmKernel kTileGemm{
     kStripLines,
     kStripLines,
     kStripLines,
     [](const Gemm& gemm, const Blocking& blocking) -> std::size_t {
-      return typename TileGemm<Registers, Format, Left>::Parts(gemm, blocking).end * sizeof(Word);
+      return typename TileGemm<Multiplier, Format, Left>::Parts(gemm, blocking).end * sizeof(Word);
     },
     [](const Gemm& gemm, const Blocking& blocking, const Region& region, std::byte* scratch) {
-      TileGemm<Registers, Format, Left>(gemm, blocking, region, scratch).run();
+      TileGemm<Multiplier, Format, Left>(gemm, blocking, region, scratch).run();
     },
     [](const Gemm& gemm, const Blocking& /*blocking*/, Index column, void* packed) {
       const RightOperand<Format> right(gemm);
@@ -285,6 +285,7 @@ inline constexpr GemmKernel kTileGemm{
       return RightOperand<Format>(gemm).memory({first.columns, first.depth});
     },
     Format::kStepDepth,
-    Format::kTerms};
+    Format::kTerms,
+    Multiplier::kTileCycles};
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

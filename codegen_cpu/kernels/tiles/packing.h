@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen_cpu/kernels/amx/tiles.h"
+#include "codegen_cpu/kernels/tiles/format.h"
 
 // Makes strips of tiles from operands in any layout. The depth is padded with zeros. Spare lines
 // hold anything, and nothing uses their sums.

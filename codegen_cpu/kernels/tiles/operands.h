@@ -1,7 +1,7 @@
 #pragma once
 
-#include "codegen_cpu/kernels/amx/packing.h"
-#include "codegen_cpu/kernels/amx/prefetching.h"
+#include "codegen_cpu/kernels/tiles/packing.h"
+#include "codegen_cpu/kernels/tiles/prefetching.h"
 
 // Blocks of a GEMM's operands as strips. The depth runs over channels within taps.
 
