@@ -152,7 +152,8 @@ class Narrower {
     if (!right) return std::nullopt;
     const auto left = before_cast(input(0), is_half);
     if (left && left->dtype() == right->dtype() && multiplies_halves(*right)) {
-      if (conv() == nullptr) return with_weights(*left, *right);
+      // Larger filters are copied to channels-last anyway.
+      if (conv() == nullptr || depth() == right->size(1)) return with_weights(*left, *right);
       return with_inputs(node_, plain_format(right->dtype()), {*left, *right});
     }
     // Frozen filters are widened and packed once.
