@@ -56,7 +56,7 @@ def check(fn, args, chunked, compile_it=natively):
 CHUNKED = {
     "mean": plain,
     "sum": lambda x, w, b, y: loss(F.linear(x, w, b), y, reduction="sum") / (y >= 0).sum(),
-    "no bias": lambda x, w, b, y: loss(F.linear(x, w), y) + b.sum(),
+    "no bias": lambda x, w, b, y: loss(F.linear(x, w), y) + b.square().mean(),
     "soft cap": lambda x, w, b, y: loss((F.linear(x, w, b) / 3).tanh() * 3, y),
     "tied": lambda x, w, b, y: loss(F.linear(x + w[y.abs()].view_as(x), w, b), y),
     "row-major weight": lambda x, w, b, y: loss(x @ (w + b[:, None]).T.contiguous(), y),

@@ -54,7 +54,7 @@ std::string operands_of(const GemmCall& call, Isa isa) {
   if (call.is_weight_gradient) return "; the weight's gradient, from the image where it lies";
   const char* unit = host_has_amx(isa) ? "AMX" : "AVX512-BF16";
   if (call.is_integer()) {
-    if (call.tile_terms > 0) return "; int8 with AMX";
+    if (call.tile_terms > 0) return "; 8-bit integers with AMX";
     return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
   }
   if (call.is_float64()) return "";
