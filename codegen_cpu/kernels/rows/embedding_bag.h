@@ -11,7 +11,7 @@ BZ_INLINE Index clamped(Index value, Index last) { return value < 0 ? 0 : smalle
 template <int Vectors>
 void sum_columns(const Bags& bags, Index first, Index end, Index column) {
   // Rows lie anywhere in a large table, so only a prefetch hides their latency.
-  constexpr Index kAhead = 24;
+  constexpr Index kAhead = 32;
   constexpr Index kLine = 64 / sizeof(float);
   const Index width = smaller(bags.width - column, Vectors * kLanes);
   const auto row_of = [&](Index entry) __attribute__((always_inline)) {
@@ -28,7 +28,7 @@ void sum_columns(const Bags& bags, Index first, Index end, Index column) {
           sizeof(float) * bags.indices[smaller(entry + kAhead, bags.entries - 1)] * bags.row_stride;
       BRAZE_UNROLL
       for (Index at = 0; at < Vectors * kLanes; at += kLine)
-        __builtin_prefetch(reinterpret_cast<const float*>(later) + at, 0, 2);
+        __builtin_prefetch(reinterpret_cast<const float*>(later) + at);
       const float* row = row_of(entry);
       const Floats weight = splat(bags.weights != nullptr ? bags.weights[entry] : 1);
       BRAZE_UNROLL
