@@ -16,6 +16,7 @@ struct Attention {
   std::optional<Value> seeds = {};
   /// What the query has been multiplied by, if the scale is not a constant.
   std::optional<Value> factor = {};
+  bool on_gpu = false;  ///< Only the CPU has kernels for float64.
 
   void scale_query(Value by) {
     factor = by;
@@ -24,7 +25,8 @@ struct Attention {
 
   /// Whether the Attention node can do it, with all of its results.
   [[nodiscard]] bool fuses() const {
-    return query.dtype() == DType::F32 && !is_empty(query.shape()) && !is_empty(value.shape());
+    return (query.dtype() == DType::F32 || !on_gpu) && !is_empty(query.shape()) &&
+           !is_empty(value.shape());
   }
 
   [[nodiscard]] Value fused(const Values& for_gradient = {}) const {
@@ -111,6 +113,7 @@ Attention attention_of(Call& c, const Parameters& at) {
   refuse_if(is_empty(c[at.query + 1].shape()), "there are no keys");
   Attention attention{
       c[at.query], c[at.query + 1], c[at.query + 2], {}, {.causal = c.flag(at.causal)}};
+  attention.on_gpu = c.on_gpu();
   if (c.real(at.dropout) != 0) {
     refuse_if(!at.seeds || !attention.fuses(), "it has dropout");
     attention.settings.dropout = c.real(at.dropout);
@@ -155,7 +158,7 @@ Values flash_attention_backward(Call& c) {
 
 Values own_attention(Call& c) {
   const Attention attention = attention_of(c, {0, 5, 6, 3, 7, 4});
-  refuse_if(!attention.fuses(), "it is empty or in float64");
+  refuse_if(!attention.fuses(), "it is empty, or in float64 on a GPU");
   const Value result = attention.fused();
   return {result, c.builder().side_result(result, 1)};
 }
@@ -194,7 +197,8 @@ Values multi_head_attention(Call& c, const Values& inputs, int first, std::optio
                            : linear(c, inputs[i], third(c[first + 2], 0), third(c[first + 3], 0));
     return transpose(reshape(x, {x.size(0), x.size(1), heads, floor_div(width, heads)}), 1, 2);
   };
-  const Attention attention = with_usual_scale({project(0), project(1), project(2), mask, {}});
+  const Attention attention =
+      with_usual_scale({project(0), project(1), project(2), mask, {}, {}, {}, c.on_gpu()});
   Value mixed = c.rounded(attention.result());
   if (mask) {
     // Unlike scaled_dot_product_attention, these layers give NaN where every key is hidden.

@@ -16,20 +16,21 @@ namespace braze::codegen_cpu {
 
 /// Consecutive queries of one head, with all of that head's keys. Strides are in elements.
 struct AttentionRows {
-  const void* mask = nullptr;  ///< Null if there is none.
+  const void* mask =
+      nullptr;  ///< Null if there is none. It is bool, or has the dtype of the scores.
   std::int64_t q_stride, k_stride, v_stride, out_stride;
   std::int64_t mask_query_stride = 0, mask_key_stride = 0;
   std::int64_t first_query;  ///< The position in the sequence of the row that `q` points to.
   std::int64_t queries, keys, key_size, value_size;
-  float scale;
-  float fill;  ///< For a hidden score, if `fills`.
+  double scale;
+  double fill;  ///< For a hidden score, if `fills`.
   bool causal;
   bool plain_softmax;
   bool bool_mask = false;
   bool fills;
 
-  float* statistics =
-      nullptr;  ///< Null if nothing reads them. The gradient reads three for each query.
+  /// Null if nothing reads them. The gradient reads three for each query.
+  void* statistics = nullptr;
   std::int64_t statistics_stride = 0;
   const std::int32_t* seeds = nullptr;  ///< Null without dropout.
   std::int64_t seed_stride = 0;
@@ -44,29 +45,32 @@ struct AttentionBlockOf : AttentionRows {
   const T* v;
   T* out;
 };
-using AttentionBlock = AttentionBlockOf<float>;
 
 /// The gradients of one head. The block has all of its queries, and gets their gradient as `out`.
-struct AttentionGradients {
-  const float* of_result;
-  float* of_k;
-  float* of_v;
+template <class T>
+struct AttentionGradientsOf {
+  const T* of_result;
+  T* of_k;
+  T* of_v;
   std::int64_t result_stride, k_stride, v_stride;
   /// Only these get their gradients. The keys start at a multiple of kGradientKeys.
   std::int64_t first_query, end_query, first_key, end_key;
 };
 
-struct AttentionKernel {
+struct AttentionLimits {
   static constexpr std::int64_t kMostTiledQueries = 128;
   static constexpr std::int64_t kMostShortKeys = 256;
   static constexpr std::int64_t kGradientKeys = 128;
+};
 
+template <class T>
+struct AttentionKernelOf {
   std::int64_t lanes;  ///< A block of a multiple of this many queries wastes no work.
   std::size_t (*scratch_bytes)(AttentionMethod method, std::int64_t key_size,
                                std::int64_t value_size);
-  void (*run)(AttentionMethod method, const AttentionBlock& block, std::byte* scratch);
+  void (*run)(AttentionMethod method, const AttentionBlockOf<T>& block, std::byte* scratch);
   std::size_t (*gradient_scratch_bytes)(std::int64_t key_size, std::int64_t value_size);
-  void (*differentiate)(const AttentionBlock& block, const AttentionGradients& gradients,
+  void (*differentiate)(const AttentionBlockOf<T>& block, const AttentionGradientsOf<T>& gradients,
                         std::byte* scratch);
 };
 

@@ -1,6 +1,5 @@
 #include "codegen_cpu/kernels/kernels.h"
 
-#include "codegen_cpu/kernels/attention/attention.h"
 #include "codegen_cpu/kernels/int8/gemm.h"
 #include "codegen_cpu/kernels/rows/embedding_bag.h"
 #include "codegen_cpu/kernels/rows/sort.h"
@@ -10,7 +9,8 @@ namespace braze::codegen_cpu::BRAZE_ISA {
 constinit const Kernels kKernels{
     .float32 = &kFloatKernels,
     .float64 = &float64::kFloatKernels,
-    .attention = kAttention,
+    .attention32 = &kAttention,
+    .attention64 = &float64::kAttention,
     .rows = {sort_row, sum_bags},
     .int8 = kInteger<PairDot>,
 #if defined(__AVX2__)

@@ -27,7 +27,8 @@ struct TileKernels {
 
 struct Kernels {
   const FloatKernels *float32, *float64;
-  AttentionKernel attention;
+  const AttentionKernelOf<float>* attention32;
+  const AttentionKernelOf<double>* attention64;
   RowKernels rows;
   /// Their `lanes` are a whole panel. The second needs that extension too.
   GemmKernel int8, int8_vnni = {};
@@ -35,11 +36,17 @@ struct Kernels {
 
 // clang-format off
 namespace sse42 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
+namespace sse42 { extern const AttentionKernelOf<float> kAttention; }
 namespace sse42::float64 { extern const FloatKernels kFloatKernels; }
+namespace sse42::float64 { extern const AttentionKernelOf<double> kAttention; }
 namespace avx2 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
+namespace avx2 { extern const AttentionKernelOf<float> kAttention; }
 namespace avx2::float64 { extern const FloatKernels kFloatKernels; }
+namespace avx2::float64 { extern const AttentionKernelOf<double> kAttention; }
 namespace avx512 { extern const Kernels kKernels; extern const FloatKernels kFloatKernels; }
+namespace avx512 { extern const AttentionKernelOf<float> kAttention; }
 namespace avx512::float64 { extern const FloatKernels kFloatKernels; }
+namespace avx512::float64 { extern const AttentionKernelOf<double> kAttention; }
 namespace avx512 { extern const TileKernels kAmxKernels, kAvx512Bf16Kernels; }
 // clang-format on
 

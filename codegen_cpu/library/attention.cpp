@@ -31,11 +31,12 @@ class Problem {
 
   [[nodiscard]] bool uses_tiles() const { return results[0].dtype == DType::BF16; }
 
-  [[nodiscard]] AttentionMethod method(const AttentionKernel& kernel) const {
+  [[nodiscard]] AttentionMethod method(Isa isa) const {
     // Up to here, a query by itself costs less than its share of the transposing.
-    const std::int64_t few = std::max<std::int64_t>(kernel.lanes / 4, 2);
+    const std::int64_t few =
+        std::max<std::int64_t>(vector_bytes(isa) / byte_size(results[0].dtype) / 4, 2);
     return choose_attention(results.size() > 1 || settings.dropout > 0, queries(), keys(),
-                            {few, AttentionKernel::kMostShortKeys});
+                            {few, AttentionLimits::kMostShortKeys});
   }
 
   void check() const {
@@ -57,7 +58,7 @@ class Problem {
   }
 
   /// `head` counts through all batch entries.
-  template <class T = float>
+  template <class T>
   [[nodiscard]] T* row(const Frame& frame, const Operand& operand, std::int64_t head,
                        std::int64_t position = 0) const {
     const std::int64_t own_head = head % heads() / (heads() / operand.sizes[1]);
@@ -66,7 +67,7 @@ class Problem {
                                                       position * operand.strides[2]));
   }
 
-  template <class T = float>
+  template <class T>
   [[nodiscard]] AttentionBlockOf<T> block(const Frame& frame, std::int64_t head, std::int64_t first,
                                           std::int64_t most_queries) const {
     return {rows(frame, head, first, most_queries), row<T>(frame, arguments[0], head, first),
@@ -85,8 +86,8 @@ class Problem {
                         .keys = keys(),
                         .key_size = key_size(),
                         .value_size = value_size(),
-                        .scale = static_cast<float>(settings.scale),
-                        .fill = static_cast<float>(settings.fill.value_or(0)),
+                        .scale = settings.scale,
+                        .fill = settings.fill.value_or(0),
                         .causal = settings.causal,
                         .plain_softmax = settings.plain_softmax,
                         .fills = settings.fill.has_value()};
@@ -98,7 +99,7 @@ class Problem {
     }
     if (results.size() > 1) {
       const Operand& statistics = settings.gradient ? arguments[4] : results[1];
-      block.statistics = row(frame, statistics, head, first);
+      block.statistics = row<void>(frame, statistics, head, first);
       block.statistics_stride = statistics.strides[2];
     }
     if (settings.dropout > 0) {
@@ -150,17 +151,17 @@ BoundStep bind_blocks(const Problem& problem, std::int64_t queries, BoundStep::W
           }};
 }
 
-BoundStep bind_forward(const Problem& problem, const AttentionKernel& kernel, int threads) {
-  const AttentionMethod method = problem.method(kernel);
+template <class T>
+BoundStep bind_forward(const Problem& problem, const AttentionKernelOf<T>& kernel,
+                       AttentionMethod method, int threads) {
   const double each = kSoftmaxMultiplyAdds + problem.key_size() + problem.value_size();
-  return bind_blocks<float>(
+  return bind_blocks<T>(
       problem,
-      method == AttentionMethod::Short ? AttentionKernel::kMostShortKeys
-                                       : AttentionKernel::kMostTiledQueries,
+      method == AttentionMethod::Short ? AttentionLimits::kMostShortKeys
+                                       : AttentionLimits::kMostTiledQueries,
       {.cycles = as_cycles(problem.scores() * each / kernel.lanes),
        .scratch_bytes = kernel.scratch_bytes(method, problem.key_size(), problem.value_size())},
-      threads,
-      [=](const AttentionBlock& block, const AttentionBlock* /*next*/, std::byte* scratch) {
+      threads, [=](const auto& block, const auto* /*next*/, std::byte* scratch) {
         kernel.run(method, block, scratch);
       });
 }
@@ -179,8 +180,9 @@ BoundStep bind_tiles(const Problem& problem, const TileAttentionKernel& kernel, 
 
 /// A unit is a part of a head: some of its keys and as many of its queries. Under a causal flag,
 /// early keys cost more and early queries less, so the parts are about equal.
-BoundStep bind_gradient(const Problem& problem, const AttentionKernel& kernel, int threads) {
-  constexpr std::int64_t kBlock = AttentionKernel::kGradientKeys;
+template <class T>
+BoundStep bind_gradient(const Problem& problem, const AttentionKernelOf<T>& kernel, int threads) {
+  constexpr std::int64_t kBlock = AttentionLimits::kGradientKeys;
   const std::int64_t blocks = divide_up(problem.keys(), kBlock);
   // A score is worked out twice if its query and its key are in different parts.
   const auto each = [&](std::int64_t count) {
@@ -205,10 +207,10 @@ BoundStep bind_gradient(const Problem& problem, const AttentionKernel& kernel, i
         for (std::int64_t unit = begin; unit < end; ++unit) {
           const std::int64_t head = unit / parts;
           const std::int64_t part = unit % parts;
-          kernel.differentiate(problem.block(frame, head, 0, problem.queries()),
-                               {.of_result = problem.row(frame, of_result, head),
-                                .of_k = problem.row(frame, of_k, head),
-                                .of_v = problem.row(frame, of_v, head),
+          kernel.differentiate(problem.block<T>(frame, head, 0, problem.queries()),
+                               {.of_result = problem.row<T>(frame, of_result, head),
+                                .of_k = problem.row<T>(frame, of_k, head),
+                                .of_v = problem.row<T>(frame, of_v, head),
                                 .result_stride = of_result.strides[2],
                                 .k_stride = of_k.strides[2],
                                 .v_stride = of_v.strides[2],
@@ -229,17 +231,21 @@ std::string describe_attention(const AttentionCall& call, std::span<const std::i
   return fmt::format("{} x {}: {}", problem.queries(), problem.keys(),
                      call.settings.gradient ? kAttentionGradientReason
                      : problem.uses_tiles() ? "tiles of bfloat16 around an online softmax"
-                                            : describe(problem.method(kernels_for(isa).attention)));
+                                            : describe(problem.method(isa)));
 }
 
 Step attention_step(AttentionCall call, Isa isa) {
-  return [call = std::move(call), isa, kernel = kernels_for(isa).attention](
-             std::span<const std::int64_t> symbols, int threads) {
+  return [call = std::move(call), isa](std::span<const std::int64_t> symbols, int threads) {
     Problem problem(call, symbols);
     problem.check();
     if (problem.uses_tiles()) return bind_tiles(problem, tile_kernels_for(isa)->attention, threads);
-    return call.settings.gradient ? bind_gradient(problem, kernel, threads)
-                                  : bind_forward(problem, kernel, threads);
+    const auto bind = [&](const auto* kernel) {
+      return call.settings.gradient ? bind_gradient(problem, *kernel, threads)
+                                    : bind_forward(problem, *kernel, problem.method(isa), threads);
+    };
+    const Kernels& kernels = kernels_for(isa);
+    return problem.results[0].dtype == DType::F64 ? bind(kernels.attention64)
+                                                  : bind(kernels.attention32);
   };
 }
 

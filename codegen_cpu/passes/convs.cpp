@@ -40,11 +40,21 @@ bool is_better_in_planes(const node::Conv& settings, Value image, const Shape& w
          settings.stride.back() == 1 && image.builder->hint(image.size(-1)) >= kWideImage;
 }
 
+/// A few filters leave most lanes of a GEMM idle. A reduction fills them with pixels if the
+/// channels are few too, or else with long runs of channels.
+bool is_better_as_reduction(const node::Conv& settings, const Shape& weight, Isa isa) {
+  if (settings.groups != 1 || !provably_le(weight[0], vector_bytes(isa) / 16)) return false;
+  const bool has_one_tap = numel(std::span(weight).subspan(2)) == 1;
+  return provably_le(weight[1], kFewFilters) ||
+         (weight[0] == 1 && (has_one_tap || provably_le(kLeastChannels, weight[1])));
+}
+
 /// Nothing if a Conv node serves best.
 std::optional<Value> usual_conv(const node::Conv& settings, Value image, Value weight,
                                 const Shape& result, Isa isa) {
-  if (is_depthwise(settings, weight.shape()) &&
-      is_better_in_planes(settings, image, weight.shape()))
+  if (is_depthwise(settings, weight.shape())
+          ? is_better_in_planes(settings, image, weight.shape())
+          : is_better_as_reduction(settings, weight.shape(), isa))
     return conv_as_reduction(settings, image, weight, result);
   if (has_conv_kernel(settings, weight.shape(), isa)) return std::nullopt;
   const Builder& builder = *image.builder;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/ir/standard_attention.h"
 #include "graph/ir/storage.h"
 
 namespace braze::graph {
@@ -76,7 +77,8 @@ std::vector<TensorType> result_types(const Graph& graph, const Node& node) {
     return types;
   }
   const auto for_each_head = [&](const Expr& length, const Expr& width) {
-    return TensorType{DType::F32, {node.type.shape[0], node.type.shape[1], length, width}};
+    return TensorType{score_dtype(node.type.dtype),
+                      {node.type.shape[0], node.type.shape[1], length, width}};
   };
   if (node.as<node::Attention>()) return {node.type, for_each_head(node.type.shape[2], 2)};
   const Shape& keys = graph[node.inputs[1]].type.shape;

@@ -13,7 +13,7 @@ constexpr double kHidden = -std::numeric_limits<double>::infinity();
 /// subgraph looks the same for all sizes.
 class Elementwise {
  public:
-  explicit Elementwise(Shape shape) : shape_(std::move(shape)) {}
+  explicit Elementwise(TensorType scores) : dtype_(scores.dtype), shape_(std::move(scores.shape)) {}
 
   NodeId add(NodeKind kind, DType dtype, std::vector<NodeId> inputs = {}) {
     graph_.nodes.push_back({std::move(kind), std::move(inputs), {dtype, shape_}});
@@ -23,9 +23,9 @@ class Elementwise {
     const auto index = static_cast<int>(graph_.inputs.size());
     return graph_.inputs.emplace_back(add(node::Input{index, row_major_strides(shape_)}, dtype));
   }
-  NodeId number(double value) { return add(node::Literal{value}, DType::F32); }
+  NodeId number(double value) { return add(node::Literal{value}, dtype_); }
   NodeId apply(Op op, std::vector<NodeId> operands) {
-    return add(node::Pointwise{op}, DType::F32, std::move(operands));
+    return add(node::Pointwise{op}, dtype_, std::move(operands));
   }
   NodeId position(int axis) { return add(node::Index{Expr::axis(axis, shape_[axis])}, DType::I64); }
 
@@ -35,19 +35,20 @@ class Elementwise {
   }
 
  private:
+  DType dtype_;
   Shape shape_;
   Graph graph_;
 };
 
-Subgraph causal_mask(const Shape& shape) {
-  Elementwise mask(shape);
+Subgraph causal_mask(const TensorType& type) {
+  Elementwise mask(type);
   return mask.finish(
       mask.add(node::Pointwise{Op::Le}, DType::Bool, {mask.position(3), mask.position(2)}));
 }
 
-Subgraph masking(const Shape& shape, DType dtype, std::optional<double> fill) {
-  Elementwise mod(shape);
-  const NodeId scores = mod.input(DType::F32);
+Subgraph masking(const TensorType& type, DType dtype, std::optional<double> fill) {
+  Elementwise mod(type);
+  const NodeId scores = mod.input(type.dtype);
   NodeId mask = mod.input(dtype);
   if (fill) return mod.finish(mod.apply(Op::Where, {mask, scores, mod.number(*fill)}));
   if (dtype == DType::Bool) mask = mod.apply(Op::Where, {mask, mod.number(0), mod.number(kHidden)});
@@ -64,8 +65,8 @@ bool gives(const Subgraph& subgraph, std::size_t inputs, const pattern::Pattern&
 NodeKind StandardAttention::to_node(std::span<const TensorType> inputs) const {
   ensure(inputs.size() >= 3 && inputs[0].shape.size() == 4 && inputs[1].shape.size() == 4,
          "attention takes q, k and v of four axes");
-  Shape scores = inputs[0].shape;
-  scores.back() = inputs[1].shape[2];
+  TensorType scores{score_dtype(inputs[0].dtype), inputs[0].shape};
+  scores.shape.back() = inputs[1].shape[2];
   node::AttentionSettings settings{scale, plain_softmax, dropout};
   if (const auto mask = mask_among(inputs.size()))
     settings.score_mod = masking(scores, inputs[*mask].dtype, fill);

@@ -192,7 +192,7 @@ class NodeVerifier {
 
   void operator()(const node::AttentionGradient& n) const {
     check_attention(n, 4, 5);
-    check(is_per_query(4, DType::F32, 3), "three statistics for each query");
+    check(is_per_query(4, score_dtype(input(0).dtype), 3), "three statistics for each query");
     const auto standard = as_standard_attention(node_.kind);
     check(standard && !standard->fill, "there is no gradient for these subgraphs");
   }
@@ -277,8 +277,10 @@ class NodeVerifier {
     check_count(next, kAnyCount);
     check(rank() == 4, "four axes");
     check_float_operands(matrices);
+    check((node_.type.dtype == DType::F64) == (input(0).dtype == DType::F64),
+          "float64 takes float64");
     const Shape& q = input(0).shape;
-    const TensorType scores{DType::F32, {q[0], q[1], q[2], input(1).shape[2]}};
+    const TensorType scores{score_dtype(input(0).dtype), {q[0], q[1], q[2], input(1).shape[2]}};
     if (n.score_mod) {
       std::vector<TensorType> operands =
           inputs_from(next, std::max<std::size_t>(n.score_mod->inputs.size(), 1) - 1);
@@ -340,6 +342,7 @@ class NodeVerifier {
       return;
     }
     check(node_.type.dtype == DType::F32, "the result is float32, float64 or int32");
+    check(left != DType::F64, "operands of a float32 result are at most 32 bits wide");
     check(right == traits(weights).dtype, "the right operand is not in the format that is named");
     const bool has_narrower_right = right == DType::I8 || (left == DType::F32 && is_half(right)) ||
                                     (left == DType::BF16 && weights == WeightFormat::RoundedF32);
@@ -348,9 +351,8 @@ class NodeVerifier {
   void check_float_operands(std::size_t operands) const {
     for (std::size_t k = 0; k < operands; ++k) {
       const DType dtype = input(k).dtype;
-      check((dtype == DType::F32 || is_half(dtype)) && dtype == input(0).dtype &&
-                input(k).shape.size() == rank(),
-            "operands are floats of one type, at most 32 bits wide, and of the result's rank");
+      check(is_float(dtype) && dtype == input(0).dtype && input(k).shape.size() == rank(),
+            "operands are floats of one type, and of the result's rank");
     }
   }
 

@@ -22,12 +22,13 @@ std::optional<Value> expanded(const Site& site) {
   const auto apply = [&](Op op, std::vector<Value> operands) {
     return builder.pointwise(op, std::move(operands));
   };
-  const Value hidden = builder.literal(-std::numeric_limits<double>::infinity(), DType::F32);
-  const Value zero = builder.literal(0.0, DType::F32);
+  const DType dtype = site.node.type.dtype;
+  const Value hidden = builder.literal(-std::numeric_limits<double>::infinity(), dtype);
+  const Value zero = builder.literal(0.0, dtype);
   const Expr heads = site.input(0).size(1);
   const Value keys = builder.permute(per_query_head(site.input(1), heads), std::array{0, 1, 3, 2});
   Value scores = apply(
-      Op::Mul, {builder.matmul(site.input(0), keys), builder.literal(attention.scale, DType::F32)});
+      Op::Mul, {builder.matmul(site.input(0), keys), builder.literal(attention.scale, dtype)});
 
   std::size_t next = 3;
   const auto call = [&](const Graph& subgraph, std::vector<Value> operands) {
@@ -47,15 +48,18 @@ std::optional<Value> expanded(const Site& site) {
 
 }  // namespace
 
-Graph expand_attention(Graph graph) {
-  const auto has_no_kernel = [](const Node& node) {
-    return node.as<node::Attention>() && !as_standard_attention(node.kind);
+Graph expand_attention(Graph graph, bool has_float64_kernel) {
+  const auto has_no_kernel = [&](const Node& node) {
+    return attention_settings(node.kind) != nullptr &&
+           (!as_standard_attention(node.kind) ||
+            (node.type.dtype == DType::F64 && !has_float64_kernel));
   };
   for (const Node& node : graph.nodes) {
     const bool is_statistics = node.as<node::SideResult>() != nullptr;
     if (has_no_kernel(is_statistics ? graph[node.inputs[0]] : node) &&
-        (is_statistics || node.as<node::Attention>()->dropout > 0))
-      fail(ErrorKind::Unsupported, "attention with these subgraphs cannot be trained");
+        (is_statistics || !node.as<node::Attention>() || node.as<node::Attention>()->dropout > 0))
+      fail(ErrorKind::Unsupported,
+           "attention with these subgraphs or this dtype cannot be trained");
   }
   return rewrite(std::move(graph), pattern::node_if(has_no_kernel), expanded);
 }

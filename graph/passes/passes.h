@@ -24,9 +24,9 @@ Graph check_inputs_first(Graph graph);
 /// any number of constant factors, and one mask, added or filled in.
 Graph fuse_attention(Graph graph);
 
-/// Writes out each Attention whose subgraphs no kernel has built in: a matmul, those subgraphs, a
+/// Writes out each Attention whose subgraphs or dtype no kernel has: a matmul, those subgraphs, a
 /// softmax and a second matmul.
-Graph expand_attention(Graph graph);
+Graph expand_attention(Graph graph, bool has_float64_kernel);
 
 /// Computes a costly op once for all the positions that its operands are broadcast to, as in
 /// exp(x.expand(...)).

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import braze
 from eager import check, seeds
+from op_checks import HOST_ISAS
 
 
 def attention_kernels(fn, *args, **options):
@@ -113,3 +114,30 @@ def test_random_bfloat16_attention(seed):
     got = braze.compile(fn, fallback=False, dynamic=False)(q, k, v, mask)
     assert got.dtype == torch.bfloat16
     assert (got - exact).abs().max() <= 2**-7 * v.abs().max()
+
+
+@pytest.mark.parametrize("seed", seeds(8, 60))
+def test_random_float64_attention_and_its_gradients(seed):
+    choose = random.Random(seed).choice
+    torch.manual_seed(seed)
+    queries, keys = choose([1, 9, 70, 200]), choose([1, 33, 256, 301])
+    size, groups, trains = choose([5, 32, 80]), choose([1, 2]), choose([False, True])
+    leaves = [
+        torch.randn(2, heads, length, size, dtype=torch.float64, requires_grad=trains)
+        for length, heads in ((queries, 2 * groups), (keys, 2), (keys, 2))
+    ]
+    bias = torch.randn(2, 1, queries, keys, dtype=torch.float64)
+    mask = choose([None, None, bias, bias > -1])
+    causal = mask is None and choose([False, True])
+
+    def fn(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=True)
+
+    isa = choose(HOST_ISAS)
+    got, wanted = braze.compile(fn, fallback=False, dynamic=False, isa=isa)(*leaves), fn(*leaves)
+    torch.testing.assert_close(got, wanted, rtol=0, atol=1e-13)
+    if trains:
+        gradients = [torch.autograd.grad(each, leaves, wanted.cos()) for each in (got, wanted)]
+        torch.testing.assert_close(*gradients, rtol=0, atol=1e-11)
+    else:
+        assert len(attention_kernels(fn, *leaves)) == 1

@@ -410,3 +410,15 @@ def test_random_bfloat16_matmul_in_any_layout(seed):
         lambda a, b: (a @ b).relu(), fallback=False, dynamic=choose([False, True])
     )
     assert torch.equal(compiled(a, b), (a.float() @ b.float()).bfloat16().relu())
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "stride"), [(1, 5, 1), (3, 3, 2), (40, 1, 1), (130, 3, 1)]
+)
+def test_one_filter_is_a_reduction(channels, taps, stride):
+    def fn(x, w):
+        return F.conv2d(x, w, stride=stride, padding=taps // 2)
+
+    args = torch.randn(2, channels, 19, 37), torch.randn(1, channels, taps, taps)
+    assert "conv" not in [kernel.kind for kernel in braze.explain(fn, *args).kernels]
+    assert_right_with_any_threads(braze.compile(fn, fallback=False), fn, args)

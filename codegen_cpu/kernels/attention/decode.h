@@ -29,13 +29,13 @@ BZ_INLINE Floats sum_each(Floats (&rows)[kLanes]) {
 
 /// The dot products of `query` with `count` keys, one in each lane. Spare lanes repeat the last
 /// key.
-BZ_INLINE Floats dot_keys(const float* query, const float* keys, Index stride, Index size,
+BZ_INLINE Floats dot_keys(const Real* query, const Real* keys, Index stride, Index size,
                           Index count) {
   constexpr int kTogether = 4;
   Floats sums[kLanes];
   BRAZE_UNROLL
   for (int first = 0; first < kLanes; first += kTogether) {
-    const float* rows[kTogether];
+    const Real* rows[kTogether];
     BRAZE_UNROLL
     for (int k = 0; k < kTogether; ++k) {
       rows[k] = keys + smaller(first + k, count - 1) * stride;
@@ -57,12 +57,12 @@ BZ_INLINE Floats dot_keys(const float* query, const float* keys, Index stride, I
 
 /// Stores the scores of `keys` keys, padded with -inf, and returns each lane's largest.
 inline Floats score_row(const AttentionBlock& block, Index query, Index key, Index keys,
-                        float* scores) {
+                        Real* scores) {
   Floats peak = splat(-kInfinity);
   for (Index k = 0; k < keys; k += kLanes) {
     Floats score = dot_keys(block.q + query * block.q_stride, block.k + (key + k) * block.k_stride,
                             block.k_stride, block.key_size, keys - k) *
-                   block.scale;
+                   Real(block.scale);
     if (block.mask != nullptr) score = masked(block, score, mask_values(block, query, key + k));
     score = first_lanes(keys - k) ? score : splat(-kInfinity);
     store(scores + k, score);
@@ -72,16 +72,16 @@ inline Floats score_row(const AttentionBlock& block, Index query, Index key, Ind
 }
 
 /// result = result * decay + weights x values.
-inline void add_values(const AttentionBlock& block, Index key, Index keys, const float* weights,
-                       Floats decay, float* result) {
+inline void add_values(const AttentionBlock& block, Index key, Index keys, const Real* weights,
+                       Floats decay, Real* result) {
   const Index stride = block.v_stride;
   const auto add = [&]<int Vectors>(Index e, Index lanes) __attribute__((always_inline)) {
-    const float* values = block.v + key * stride + e;
+    const Real* values = block.v + key * stride + e;
     multiply_tile<1, Vectors>(
         ScalarRows{weights, 0}, keys,
         [&](Index k, int v) { return load_first(values + k * stride + v * kLanes, lanes); },
         [&](int /*row*/, int v, Floats sum) {
-          float* to = result + e + v * kLanes;
+          Real* to = result + e + v * kLanes;
           store(to, multiply_add(load(to), decay, sum));
         });
   };
@@ -93,9 +93,9 @@ inline void add_values(const AttentionBlock& block, Index key, Index keys, const
   if (whole < block.value_size) add.template operator()<1>(whole, block.value_size - whole);
 }
 
-inline void attend_row(const AttentionBlock& block, Index query, float* scratch) {
-  float* weights = scratch;
-  float* result = scratch + kRowKeys;
+inline void attend_row(const AttentionBlock& block, Index query, Real* scratch) {
+  Real* weights = scratch;
+  Real* result = scratch + kRowKeys;
   for (Index e = 0; e < block.value_size; e += kLanes) store(result + e, Floats{});
   Floats peak = splat(-kInfinity);  // The same in all lanes.
   Floats totals{};
@@ -114,7 +114,7 @@ inline void attend_row(const AttentionBlock& block, Index query, float* scratch)
   }
 
   const Floats factor = normalizer(block, splat(sum_of(totals)));
-  float* out = block.out + query * block.out_stride;
+  Real* out = block.out + query * block.out_stride;
   for (Index e = 0; e < block.value_size; e += kLanes) {
     store_first(out + e, load(result + e) * factor, block.value_size - e);
   }

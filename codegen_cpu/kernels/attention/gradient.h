@@ -10,7 +10,7 @@
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
-inline constexpr Index kGradientKeys = AttentionKernel::kGradientKeys;
+inline constexpr Index kGradientKeys = AttentionLimits::kGradientKeys;
 inline constexpr Index kGradientQueries = 8 * kTileRows;
 inline constexpr Index kGradientStride = kGradientKeys + 16;
 
@@ -37,8 +37,7 @@ struct GradientScratch {
 
 class AttentionGradient {
  public:
-  AttentionGradient(const AttentionBlock& block, const AttentionGradients& gradients,
-                    float* scratch)
+  AttentionGradient(const AttentionBlock& block, const AttentionGradients& gradients, Real* scratch)
       : block_(block),
         gradients_(gradients),
         parts_(block.key_size, block.value_size),
@@ -47,7 +46,7 @@ class AttentionGradient {
 
   void run() {
     for (Index query = gradients_.first_query; query < gradients_.end_query; ++query)
-      __builtin_memset(block_.out + query * block_.out_stride, 0, block_.key_size * sizeof(float));
+      __builtin_memset(block_.out + query * block_.out_stride, 0, block_.key_size * sizeof(Real));
     for (Index key = 0; key < block_.keys; key += kGradientKeys) {
       if (owns(key) || key < visible_keys(block_, gradients_.end_query))
         run_keys(key, smaller(kGradientKeys, block_.keys - key));
@@ -73,10 +72,10 @@ class AttentionGradient {
   void run_keys(Index key, Index count) {
     const Rows keys{block_.k + key * block_.k_stride, block_.k_stride, count, block_.key_size};
     pack_columns(keys, scratch_ + parts_.keys);
-    pack_transposed(keys, block_.scale, scratch_ + parts_.transposed_keys);
+    pack_transposed(keys, Real(block_.scale), scratch_ + parts_.transposed_keys);
     pack_transposed({block_.v + key * block_.v_stride, block_.v_stride, count, block_.value_size},
                     1, scratch_ + parts_.transposed_values);
-    __builtin_memset(scratch_ + parts_.of_keys, 0, (parts_.end - parts_.of_keys) * sizeof(float));
+    __builtin_memset(scratch_ + parts_.of_keys, 0, (parts_.end - parts_.of_keys) * sizeof(Real));
 
     for (Index first = block_.causal ? key : 0; first < block_.queries; first += kGradientQueries) {
       Tile tile{first, smaller(kGradientQueries, block_.queries - first), key, count};
@@ -96,8 +95,8 @@ class AttentionGradient {
                        block_.key_size};
     const Rows of_results{gradients_.of_result + tile.first_query * gradients_.result_stride,
                           gradients_.result_stride, tile.queries, block_.value_size};
-    float* weights = scratch_ + parts_.weights;
-    float* of_scores = scratch_ + parts_.of_scores;
+    Real* weights = scratch_ + parts_.weights;
+    Real* of_scores = scratch_ + parts_.of_scores;
     multiply_transposed(queries, scratch_ + parts_.transposed_keys, tile.keys, weights,
                         kGradientStride);
     multiply_transposed(of_results, scratch_ + parts_.transposed_values, tile.keys, of_scores,
@@ -120,14 +119,14 @@ class AttentionGradient {
     }
   }
 
-  void add_for_queries(const Tile& tile, const float* of_scores, Index packed_keys) const {
+  void add_for_queries(const Tile& tile, const Real* of_scores, Index packed_keys) const {
     for (Index d = 0; d < block_.key_size; d += kTileWidth) {
       multiply_packed(
           ScalarRows{of_scores, kGradientStride}, tile.queries, tile.keys,
           scratch_ + parts_.keys + d * packed_keys, block_.key_size - d,
           [to = block_.out + tile.first_query * block_.out_stride + d, stride = block_.out_stride,
            size = block_.key_size - d](Index row, int v, Floats sum) {
-            float* at = to + row * stride + v * kLanes;
+            Real* at = to + row * stride + v * kLanes;
             const Index lanes = size - v * kLanes;
             store_first(at, load_first(at, lanes) + sum, lanes);
           });
@@ -138,8 +137,8 @@ class AttentionGradient {
   void find_weights(const Tile& tile, Index row) const {
     const AttentionBlock block = block_;
     const Index query = tile.first_query + row;
-    const float shift = block.statistics[query * block.statistics_stride];
-    float* scores = scratch_ + parts_.weights + row * kGradientStride;
+    const Real shift = statistics_of(block, query)[0];
+    Real* scores = scratch_ + parts_.weights + row * kGradientStride;
     const bool masks = masks_row(block, query);
     for (Index key = 0; key < tile.keys; key += kLanes) {
       Floats score = load(scores + key);
@@ -154,17 +153,18 @@ class AttentionGradient {
   void find_score_gradients(const Tile& tile, Index row) const {
     const AttentionBlock block = block_;
     const Index query = tile.first_query + row;
-    const float normalizer = block.statistics[query * block.statistics_stride + 1];
-    const float expected = block.statistics[query * block.statistics_stride + 2];
-    float* weights = scratch_ + parts_.weights + row * kGradientStride;
-    float* gradients = scratch_ + parts_.of_scores + row * kGradientStride;
+    const Real normalizer = statistics_of(block, query)[1];
+    const Real expected = statistics_of(block, query)[2];
+    Real* weights = scratch_ + parts_.weights + row * kGradientStride;
+    Real* gradients = scratch_ + parts_.of_scores + row * kGradientStride;
     const bool drops = block.seeds != nullptr;
-    Bits counters = drops ? dropout_counters(block, query, tile.first_key) : Bits{};
+    Counters counters = drops ? dropout_counters(block, query, tile.first_key) : Counters{};
     for (Index key = 0; key < tile.keys; key += kLanes, counters += kLanes * dropout::kStep) {
       const Floats weight = load(weights + key) * normalizer;
       const Floats kept = drops ? dropout_factors(block, counters) : splat(1);
       store(weights + key, weight * kept);
-      store(gradients + key, weight * block.scale * (load(gradients + key) * kept - expected));
+      store(gradients + key,
+            weight * Real(block.scale) * (load(gradients + key) * kept - expected));
     }
     const Index visible = visible_keys(block, query + 1) - tile.first_key;
     for (Index key = visible / kLanes * kLanes; key < tile.keys; key += kLanes) {
@@ -175,19 +175,19 @@ class AttentionGradient {
   }
 
   /// sums[key] += the sum over queries of factors[query, key] * the packed rows[query].
-  static void add_for_keys(const Tile& tile, const float* factors, const float* panels, Index size,
-                           float* sums) {
+  static void add_for_keys(const Tile& tile, const Real* factors, const Real* panels, Index size,
+                           Real* sums) {
     for (Index at = 0; at < size; at += kTileWidth) {
       multiply_packed(ScalarColumns{factors, kGradientStride}, tile.keys, tile.queries,
                       panels + at * tile.queries, size - at,
                       [to = sums + at * kGradientKeys](Index key, int v, Floats sum) {
-                        float* place = to + key * kTileWidth + v * kLanes;
+                        Real* place = to + key * kTileWidth + v * kLanes;
                         store(place, load(place) + sum);
                       });
     }
   }
 
-  static void unpack(const float* sums, Index keys, Index size, float* to, Index stride) {
+  static void unpack(const Real* sums, Index keys, Index size, Real* to, Index stride) {
     for (Index key = 0; key < keys; ++key) {
       for (Index at = 0; at < size; at += kLanes) {
         const Index lane = at % kTileWidth;
@@ -200,8 +200,8 @@ class AttentionGradient {
   const AttentionBlock& block_;
   const AttentionGradients& gradients_;
   GradientScratch parts_;
-  float* scratch_;
-  MaskedKeys<float> masked_keys_;
+  Real* scratch_;
+  MaskedKeys<Real> masked_keys_;
 };
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

@@ -6,17 +6,17 @@ namespace braze::codegen_cpu::BRAZE_ISA {
 
 /// The largest tile whose sums and operands fit in the registers. Without FMA, each product needs
 /// a register too.
-inline constexpr int kTileRows = kLanes == 4 ? 5 : 6;
-inline constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
+inline constexpr int kTileRows = bz::kAvx2 ? 6 : 5;
+inline constexpr int kTileVectors = bz::kAvx512 ? 4 : 2;
 
 /// A matrix whose elements are broadcast one by one, so that it needs no packing. Its rows are
 /// contiguous and `stride` apart, or else its columns are.
 template <bool ByRows>
 struct ScalarMatrix {
-  const float* data;
+  const Real* data;
   Index stride;
 
-  [[nodiscard]] const float* row(Index row) const { return data + row * (ByRows ? stride : 1); }
+  [[nodiscard]] const Real* row(Index row) const { return data + row * (ByRows ? stride : 1); }
 };
 using ScalarRows = ScalarMatrix<true>;
 using ScalarColumns = ScalarMatrix<false>;
@@ -31,7 +31,7 @@ BZ_INLINE void multiply_tile(ScalarMatrix<ByRows> a, Index depth, const Load& b,
   BRAZE_UNROLL
   for (int k = 0; k < Rows * Vectors; ++k) sums[k / Vectors][k % Vectors] = Floats{};
 
-  const float* rows[Rows];
+  const Real* rows[Rows];
   BRAZE_UNROLL
   for (int row = 0; row < Rows; ++row) rows[row] = a.row(row);
   const auto step = [&](Index k, Index at) __attribute__((always_inline)) {

@@ -11,14 +11,14 @@ inline constexpr Index kTileWidth = kTileVectors * kLanes;
 
 /// `count` rows of `size` elements.
 struct Rows {
-  const float* data;
+  const Real* data;
   Index stride, count, size;
 };
 
 /// Lanes hold the rows, times `scale`. Spare lanes repeat the last row.
-inline void pack_transposed(const Rows& rows, float scale, float* panels) {
+inline void pack_transposed(const Rows& rows, Real scale, Real* panels) {
   for (Index first = 0; first < rows.count; first += kLanes) {
-    const float* lines[kLanes];
+    const Real* lines[kLanes];
     for (int k = 0; k < kLanes; ++k)
       lines[k] = rows.data + smaller(first + k, rows.count - 1) * rows.stride;
     const Index lane = first % kTileWidth;
@@ -30,7 +30,7 @@ inline void pack_transposed(const Rows& rows, float scale, float* panels) {
 }
 
 /// Lanes hold the columns.
-inline void pack_columns(const Rows& rows, float* panels) {
+inline void pack_columns(const Rows& rows, Real* panels) {
   for (Index at = 0; at < rows.size; at += kLanes) {
     const Index lane = at % kTileWidth;
     copy_column(rows.data + at, rows.stride, rows.count, rows.size - at,
@@ -40,7 +40,7 @@ inline void pack_columns(const Rows& rows, float* panels) {
 
 /// Multiplies `rows` rows of `left` by the part of a panel that has `lanes` lanes.
 template <bool ByRows, class Finish>
-void multiply_packed(ScalarMatrix<ByRows> left, Index rows, Index depth, const float* panel,
+void multiply_packed(ScalarMatrix<ByRows> left, Index rows, Index depth, const Real* panel,
                      Index lanes, const Finish& finish) {
   with_constant<kTileVectors>(round_up(lanes, kLanes) / kLanes, [&]<int Vectors>() {
     multiply_panel<Vectors>(
@@ -50,7 +50,7 @@ void multiply_packed(ScalarMatrix<ByRows> left, Index rows, Index depth, const f
 }
 
 /// Stores the dot products of `left`'s rows with `count` rows that pack_transposed has packed.
-inline void multiply_transposed(const Rows& left, const float* panels, Index count, float* to,
+inline void multiply_transposed(const Rows& left, const Real* panels, Index count, Real* to,
                                 Index stride) {
   for (Index at = 0; at < count; at += kTileWidth) {
     multiply_packed(ScalarRows{left.data, left.stride}, left.count, left.size,

@@ -8,15 +8,20 @@
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
+using AttentionBlock = AttentionBlockOf<Real>;
+using AttentionGradients = AttentionGradientsOf<Real>;
+/// Dropout hashes 32 bits in every lane.
+using Counters = bz::Vec<std::uint32_t, kLanes>;
+
 /// How many keys the queries before `end_query` of the block can see.
 BZ_INLINE Index visible_keys(const AttentionRows& block, Index end_query) {
   return block.causal ? smaller(block.keys, block.first_query + end_query) : block.keys;
 }
 
 /// What the mask adds to one score. A bool mask adds too, as in eager, so that it hides no NaN.
-BZ_INLINE float mask_value(const AttentionRows& block, Index query, Index key) {
+BZ_INLINE Real mask_value(const AttentionRows& block, Index query, Index key) {
   const Index at = query * block.mask_query_stride + key * block.mask_key_stride;
-  if (!block.bool_mask) return static_cast<const float*>(block.mask)[at];
+  if (!block.bool_mask) return static_cast<const Real*>(block.mask)[at];
   return static_cast<const std::uint8_t*>(block.mask)[at] != 0 ? 0 : -kInfinity;
 }
 
@@ -25,7 +30,7 @@ BZ_INLINE Floats mask_values(const AttentionRows& block, Index query, Index key)
   if (block.mask_key_stride == 0) return splat(mask_value(block, query, 0));
   const Index at = query * block.mask_query_stride + key;
   const Index count = block.keys - key;
-  if (!block.bool_mask) return load_first(static_cast<const float*>(block.mask) + at, count);
+  if (!block.bool_mask) return load_first(static_cast<const Real*>(block.mask) + at, count);
   const Ints takes_part = load_bytes(static_cast<const std::uint8_t*>(block.mask) + at, count);
   return takes_part != 0 ? Floats{} : splat(-kInfinity);
 }
@@ -38,7 +43,7 @@ BZ_INLINE bool masks_row(const AttentionRows& block, Index query) {
 /// `values` come from mask_value.
 BZ_INLINE Floats masked(const AttentionRows& block, Floats scores, Floats values) {
   if (!block.fills) return scores + values;
-  return values == 0 ? scores : splat(block.fill);
+  return values == 0 ? scores : splat(Real(block.fill));
 }
 
 /// Finds keys that a mask hides from several queries, such as those above a diagonal.
@@ -67,8 +72,9 @@ class MaskedKeys {
   }
 
  private:
+  static constexpr Real kLimit = 1e8;
+
   static bool is_bounded(const auto* rows, Index count, Index stride, Index size) {
-    constexpr float kLimit = 1e8F;
     Ints unbounded{};
     for (; count > 0; --count, rows += stride) {
       for (Index at = 0; at < size; at += kLanes) {
@@ -86,7 +92,7 @@ class MaskedKeys {
     const AttentionBlockOf<T>& b = block_;
     const Index keys = visible_keys(b, b.queries);
     return bounded_ =
-               is_bounded(&b.scale, 1, 0, 1) &&
+               b.scale * b.scale < kLimit * kLimit &&
                is_bounded(b.q, b.queries, b.q_stride, b.key_size) &&
                is_bounded(b.k, keys, b.k_stride, b.key_size) &&
                is_bounded(b.v, keys, b.v_stride, b.value_size) &&
@@ -101,35 +107,42 @@ class MaskedKeys {
 };
 
 /// What dropout multiplies by: 0 or the scale of what is kept.
-BZ_INLINE Floats dropout_factors(const AttentionRows& block, Bits bits) {
+BZ_INLINE Floats dropout_factors(const AttentionRows& block, Counters bits) {
   BRAZE_UNROLL
   for (const dropout::Round round : dropout::kRounds)
     bits = (bits ^ (bits >> round.shift)) * round.factor;
-  return bits >= block.threshold ? splat(block.kept_scale) : Floats{};
+  return bz::convert<bz::Signed<Real>>(bits >= block.threshold) ? splat(block.kept_scale)
+                                                                : Floats{};
 }
 
 /// What dropout_factors takes for one query and a vector of keys.
-BZ_INLINE Bits dropout_counters(const AttentionRows& block, Index query, Index key) {
+BZ_INLINE Counters dropout_counters(const AttentionRows& block, Index query, Index key) {
   const auto start = static_cast<std::uint32_t>(block.seeds[query * block.seed_stride]) +
                      static_cast<std::uint32_t>(key) * dropout::kStep;
-  return Bits(lane_numbers()) * dropout::kStep + start;
+  return bz::convert<std::uint32_t>(lane_numbers()) * dropout::kStep + start;
 }
 
-BZ_INLINE void record_statistics(const AttentionRows& block, Index query, float shift,
-                                 float factor) {
+BZ_INLINE Real* statistics_of(const AttentionRows& block, Index query) {
+  return static_cast<Real*>(block.statistics) + query * block.statistics_stride;
+}
+
+BZ_INLINE void record_statistics(const AttentionRows& block, Index query, Real shift, Real factor) {
   if (block.statistics == nullptr) return;
-  block.statistics[query * block.statistics_stride] = shift;
-  block.statistics[query * block.statistics_stride + 1] = factor;
+  statistics_of(block, query)[0] = shift;
+  statistics_of(block, query)[1] = factor;
 }
 
 /// What to subtract from scores before exp. While all are -inf, subtracting that would give NaN.
 BZ_INLINE Floats shift_for(Floats peak) { return peak == -kInfinity ? Floats{} : peak; }
 
 /// e^x for x <= 0. A result that would be denormal is 0, as it would slow the matmul down.
-BZ_INLINE Floats exp_nonpositive(Floats x) { return bz::exp_below(x < -87.3F ? -kInfinity : x); }
+BZ_INLINE Floats exp_nonpositive(Floats x) {
+  constexpr Real kLowest = sizeof(Real) == 4 ? -87.3 : -708.3;
+  return bz::exp_below(x < kLowest ? splat(-kInfinity) : x);
+}
 
 /// Replaces `count` vectors, `stride` floats apart, by e^(x - shift), and returns their sum.
-BZ_INLINE Floats exponentiate_all(float* scores, Index count, Index stride, Floats shift) {
+BZ_INLINE Floats exponentiate_all(Real* scores, Index count, Index stride, Floats shift) {
   Floats total{};
 #pragma unroll 4
   for (; count > 0; --count, scores += stride) {

@@ -8,7 +8,7 @@
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
-inline constexpr Index kShortKeys = AttentionKernel::kMostShortKeys;
+inline constexpr Index kShortKeys = AttentionLimits::kMostShortKeys;
 inline constexpr Index kShortQueries = 2 * kTileRows;
 inline constexpr Index kScoreStride = kShortKeys + 16;
 
@@ -18,7 +18,7 @@ constexpr Index short_scratch_floats(Index key_size, Index value_size) {
 
 class ShortAttention {
  public:
-  ShortAttention(const AttentionBlock& block, float* scratch)
+  ShortAttention(const AttentionBlock& block, Real* scratch)
       : block_(block),
         keys_(visible_keys(block, block.queries)),
         scores_(scratch),
@@ -26,7 +26,8 @@ class ShortAttention {
         value_panels_(key_panels_ + round_up(keys_, kTileWidth) * block.key_size) {}
 
   void run() const {
-    pack_transposed({block_.k, block_.k_stride, keys_, block_.key_size}, block_.scale, key_panels_);
+    pack_transposed({block_.k, block_.k_stride, keys_, block_.key_size}, Real(block_.scale),
+                    key_panels_);
     pack_columns({block_.v, block_.v_stride, keys_, block_.value_size}, value_panels_);
     MaskedKeys masked_keys(block_);
     for (Index first = 0; first < block_.queries; first += kShortQueries) {
@@ -36,7 +37,7 @@ class ShortAttention {
           {block_.q + first * block_.q_stride, block_.q_stride, count, block_.key_size},
           key_panels_, keys, scores_, kScoreStride);
       Floats shifts[kShortQueries];
-      float factors[kShortQueries];
+      Real factors[kShortQueries];
       for (Index row = 0; row < count; ++row) shifts[row] = mask_row(first + row, row, keys);
       for (Index row = 0; row < count; ++row) {
         factors[row] = exponentiate(row, keys, shifts[row]);
@@ -50,8 +51,8 @@ class ShortAttention {
  private:
   void drop(Index query, Index row, Index keys) const {
     const AttentionBlock block = block_;
-    float* weights = scores_ + row * kScoreStride;
-    Bits counters = dropout_counters(block, query, 0);
+    Real* weights = scores_ + row * kScoreStride;
+    Counters counters = dropout_counters(block, query, 0);
     for (Index key = 0; key < keys; key += kLanes, counters += kLanes * dropout::kStep)
       store(weights + key, load(weights + key) * dropout_factors(block, counters));
   }
@@ -59,7 +60,7 @@ class ShortAttention {
   /// Returns what to subtract from the row before exp.
   [[nodiscard]] Floats mask_row(Index query, Index row, Index keys) const {
     const AttentionBlock block = block_;
-    float* scores = scores_ + row * kScoreStride;
+    Real* scores = scores_ + row * kScoreStride;
     const bool masks = masks_row(block, query);
     for (Index key = 0; masks && key < keys; key += kLanes) {
       store(scores + key, masked(block, load(scores + key), mask_values(block, query, key)));
@@ -74,13 +75,13 @@ class ShortAttention {
   }
 
   /// Returns the factor that normalizes the row.
-  [[nodiscard]] float exponentiate(Index row, Index keys, Floats shift) const {
+  [[nodiscard]] Real exponentiate(Index row, Index keys, Floats shift) const {
     const Floats total = exponentiate_all(scores_ + row * kScoreStride,
                                           round_up(keys, kLanes) / kLanes, kLanes, shift);
     return normalizer(block_, splat(sum_of(total)))[0];
   }
 
-  void mix(Index first, Index count, Index keys, const float* factors) const {
+  void mix(Index first, Index count, Index keys, const Real* factors) const {
     for (Index e = 0; e < block_.value_size; e += kTileWidth) {
       multiply_packed(
           ScalarRows{scores_, kScoreStride}, count, keys, value_panels_ + e * keys_,
@@ -94,9 +95,9 @@ class ShortAttention {
 
   const AttentionBlock& block_;
   Index keys_;
-  float* scores_;
-  float* key_panels_;
-  float* value_panels_;
+  Real* scores_;
+  Real* key_panels_;
+  Real* value_panels_;
 };
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

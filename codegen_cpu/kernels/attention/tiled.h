@@ -10,7 +10,7 @@
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
-inline constexpr Index kBlockQueries = AttentionKernel::kMostTiledQueries;
+inline constexpr Index kBlockQueries = AttentionLimits::kMostTiledQueries;
 inline constexpr Index kPanelQueries = kTileVectors * kLanes;
 /// Few enough that a panel's scores stay in the first-level cache.
 inline constexpr Index kPanelKeys = 96;
@@ -24,7 +24,7 @@ constexpr Index floats_per_panel(Index key_size, Index value_size) {
 template <int Vectors>
 class QueryPanel {
  public:
-  QueryPanel(const AttentionBlock& block, Index first, Index count, float* memory)
+  QueryPanel(const AttentionBlock& block, Index first, Index count, Real* memory)
       : block_(block),
         first_(first),
         count_(count),
@@ -38,22 +38,21 @@ class QueryPanel {
       store(peaks_ + v * kLanes, splat(-kInfinity));
       store(totals_ + v * kLanes, Floats{});
     }
-    __builtin_memset(results_, 0, block_.value_size * kWidth * sizeof(float));
+    __builtin_memset(results_, 0, block_.value_size * kWidth * sizeof(Real));
     const AttentionBlock block = block_;
-    const float* rows = block.q + first_ * block.q_stride;
+    const Real* rows = block.q + first_ * block.q_stride;
     for_transposed(
         count_, block.key_size,
         [&](Index query, Index d) {
           return load_first(rows + query * block.q_stride + d, block.key_size - d);
         },
         [&, to = queries_](Index d, Index query, Floats x) {
-          store(to + d * kWidth + query, x * block.scale);
+          store(to + d * kWidth + query, x * Real(block.scale));
         });
   }
 
   /// Takes in the keys from `key` on, at most kPanelKeys. `values` holds theirs, one a column.
-  void advance(Index key, ScalarColumns values, MaskedKeys<float>& masked_keys,
-               float* scores) const {
+  void advance(Index key, ScalarColumns values, MaskedKeys<Real>& masked_keys, Real* scores) const {
     const Index keys = masked_keys.end_for(first_, count_, key, key + kPanelKeys) - key;
     if (keys <= 0) return;
     multiply_panel<Vectors>(
@@ -82,7 +81,7 @@ class QueryPanel {
       record_statistics(block, first_ + query, shift_for(splat(peaks_[query]))[0],
                         factors[query / kLanes][query % kLanes]);
     }
-    float* rows = block.out + first_ * block.out_stride;
+    Real* rows = block.out + first_ * block.out_stride;
     for_transposed(
         block.value_size, count_,
         [&, from = results_](Index e, Index query) {
@@ -96,14 +95,14 @@ class QueryPanel {
  private:
   static constexpr Index kWidth = Vectors * kLanes;
 
-  static float* at(float* rows, Index row, int vector) {
+  static Real* at(Real* rows, Index row, int vector) {
     return rows + row * kWidth + vector * kLanes;
   }
 
-  void add_mask(Index key, Index keys, float* scores) const {
+  void add_mask(Index key, Index keys, Real* scores) const {
     const AttentionBlock block = block_;
     const auto add = [&](Index row, Index query, Floats x) {
-      float* score = scores + row * kWidth + query;
+      Real* score = scores + row * kWidth + query;
       store(score, masked(block, load(score), x));
     };
     if (block.mask_query_stride != 0) {
@@ -116,16 +115,16 @@ class QueryPanel {
       return;
     }
     for (Index row = 0; row < keys; ++row) {
-      const float value = mask_value(block, 0, key + row);
+      const Real value = mask_value(block, 0, key + row);
       if (value == 0) continue;
       for (int v = 0; v < Vectors; ++v) add(row, v * kLanes, splat(value));
     }
   }
 
-  void drop(Index key, Index keys, float* weights) const {
+  void drop(Index key, Index keys, Real* weights) const {
     const AttentionBlock block = block_;
     for (int v = 0; v < Vectors; ++v) {
-      Bits counters;
+      Counters counters;
       for (int lane = 0; lane < kLanes; ++lane) {
         counters[lane] =
             dropout_counters(block, first_ + smaller(v * kLanes + lane, count_ - 1), key)[0];
@@ -135,7 +134,7 @@ class QueryPanel {
     }
   }
 
-  void hide_later_keys(Index key, Index keys, float* scores) const {
+  void hide_later_keys(Index key, Index keys, Real* scores) const {
     const Index lead = block_.first_query + first_ - key;
     for (Index row = lead < 0 ? 0 : lead + 1; row < keys; ++row) {
       for (int v = 0; v < Vectors; ++v) {
@@ -146,7 +145,7 @@ class QueryPanel {
   }
 
   /// Turns scores into weights relative to the new peak; `decay` brings older sums in line.
-  void exponentiate(Index keys, float* scores, Floats (&decay)[Vectors]) const {
+  void exponentiate(Index keys, Real* scores, Floats (&decay)[Vectors]) const {
     Floats peak[Vectors];
     BRAZE_UNROLL
     for (int v = 0; v < Vectors; ++v) peak[v] = load(peaks_ + v * kLanes);
@@ -167,10 +166,10 @@ class QueryPanel {
   const AttentionBlock& block_;
   Index first_;
   Index count_;
-  float* peaks_;
-  float* totals_;
-  float* queries_;
-  float* results_;
+  Real* peaks_;
+  Real* totals_;
+  Real* queries_;
+  Real* results_;
 };
 
 constexpr Index panel_scratch_floats(Index key_size, Index value_size) {
@@ -180,9 +179,8 @@ constexpr Index panel_scratch_floats(Index key_size, Index value_size) {
 
 /// The values of `keys` keys, one a column. The matmul walks down them once for each tile, and
 /// rows that lie far apart would evict each other from the cache: those are copied first.
-inline ScalarColumns gather_values(const AttentionBlock& block, Index key, Index keys,
-                                   float* copy) {
-  const float* rows = block.v + key * block.v_stride;
+inline ScalarColumns gather_values(const AttentionBlock& block, Index key, Index keys, Real* copy) {
+  const Real* rows = block.v + key * block.v_stride;
   const Index size = block.value_size;
   const Index stride = round_up(size, kLanes);
   if (block.v_stride <= stride) return {rows, block.v_stride};
@@ -191,13 +189,13 @@ inline ScalarColumns gather_values(const AttentionBlock& block, Index key, Index
   return {copy, stride};
 }
 
-inline void attend_in_panels(const AttentionBlock& block, float* scratch) {
+inline void attend_in_panels(const AttentionBlock& block, Real* scratch) {
   const Index queries = block.queries;
-  float* scores = scratch;
-  float* value_copy = scores + kPanelKeys * kPanelQueries;
-  float* states = value_copy + kPanelKeys * round_up(block.value_size, kLanes);
+  Real* scores = scratch;
+  Real* value_copy = scores + kPanelKeys * kPanelQueries;
+  Real* states = value_copy + kPanelKeys * round_up(block.value_size, kLanes);
   const auto each_panel = [&](const auto& action) {
-    float* state = states;
+    Real* state = states;
     for (Index first = 0; first < queries; first += kPanelQueries) {
       const Index count = smaller(kPanelQueries, queries - first);
       with_constant<kTileVectors>(round_up(count, kLanes) / kLanes, [&]<int Vectors>() {

@@ -62,7 +62,7 @@ class TileAttention {
         floats_(reinterpret_cast<float*>(scratch)),
         // A positive scale can wait for the exponential, if nothing is added to the scores.
         scales_late_(block.mask == nullptr && block.scale > 0x1p-20F && block.scale < 0x1p20F),
-        unit_(static_cast<float>(bz::kLog2E) * (scales_late_ ? block.scale : 1)) {}
+        unit_(static_cast<float>(bz::kLog2E) * (scales_late_ ? float(block.scale) : 1)) {}
 
   /// `next` is the block that the thread takes after this one, or null.
   void run(const Block* next) {
@@ -139,7 +139,7 @@ class TileAttention {
       const AttentionRows block = block_;
       const bool masks = masks_row(block, query);
       for (Index at = 0; at < keys; at += kLanes) {
-        const Floats scaled = load(scores + at) * block.scale;
+        const Floats scaled = load(scores + at) * float(block.scale);
         store(scores + at,
               masks ? masked(block, scaled, mask_values(block, query, key + at)) : scaled);
       }

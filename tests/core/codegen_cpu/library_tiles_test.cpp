@@ -295,7 +295,7 @@ void check_attention(const TileVariant& variant, Random& random) {
                                           .keys = keys,
                                           .key_size = key_size,
                                           .value_size = value_size,
-                                          .scale = static_cast<float>(random.pick({-1, 1, 8})) / 4,
+                                          .scale = static_cast<double>(random.pick({-1, 1, 8})) / 4,
                                           .fill = 0,
                                           .causal = random.one_in(3),
                                           .plain_softmax = false,
