@@ -175,6 +175,19 @@ class Narrower {
   bool has_frozen_right_;
 };
 
+std::optional<Value> narrow_weight_gradient(const Site& site, Isa isa) {
+  Node node = site.node;
+  node::Conv& settings = std::get<node::ConvWeightGradient>(node.kind).conv;
+  const auto image = before_cast(site.input(0), is_half);
+  const auto gradient = before_cast(site.input(1), is_half);
+  if (node.type.dtype != DType::F32 || !image || !gradient || image->dtype() != gradient->dtype() ||
+      !fits_tiles(image->dtype(), isa) || is_depthwise(settings, node.type.shape))
+    return std::nullopt;
+  settings.weights = plain_format(image->dtype());
+  node.inputs = {image->id, gradient->id};
+  return site.builder.add(std::move(node));
+}
+
 }  // namespace
 
 Graph narrow_gemms(Graph graph, Isa isa) {
@@ -182,6 +195,8 @@ Graph narrow_gemms(Graph graph, Isa isa) {
     return is_byte(node.type.dtype) || is_half(node.type.dtype);
   };
   if (std::ranges::none_of(graph.nodes, is_narrow)) return graph;
+  graph = rewrite(std::move(graph), pattern::kind<node::ConvWeightGradient>(),
+                  [&](const Site& site) { return narrow_weight_gradient(site, isa); });
   const std::vector<bool> frozen = frozen_nodes(graph);
   const auto gemm = pattern::node_if([](const Node& node) {
     return is_gemm(node.kind) && node.inputs.size() == 2 && node.type.dtype != DType::F64;

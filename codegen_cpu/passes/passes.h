@@ -13,7 +13,7 @@ Graph rewrite_convs(Graph graph, Isa isa);
 /// reductions, a few columns become a few rows, and a long depth is cut into a batch (split-K).
 Graph reshape_matmuls(Graph graph);
 
-/// Lets matmuls and convolutions read the 8 or 16 bits that their operands were widened from.
+/// Lets GEMMs read the 8 or 16 bits that their operands were widened from.
 /// Those of two quantized operands become integer ones, of uint8 by int8.
 Graph narrow_gemms(Graph graph, Isa isa);
 

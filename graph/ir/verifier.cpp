@@ -148,9 +148,11 @@ class NodeVerifier {
     check_conv(n.conv);
     check_count(2, 2);
     const DType dtype = node_.type.dtype;
-    check(is_float(dtype) && !is_half(dtype) && input(0).dtype == dtype &&
-              input(1).dtype == dtype && n.conv.weights == WeightFormat::F32 && !n.conv.transposed,
-          "it is of a usual convolution in float32 or float64");
+    const DType operands =
+        n.conv.weights == WeightFormat::F32 ? dtype : traits(n.conv.weights).dtype;
+    check(is_float(operands) && dtype == (is_half(operands) ? DType::F32 : operands) &&
+              input(0).dtype == operands && input(1).dtype == operands && !n.conv.transposed,
+          "it is of a usual convolution of floats, in float32 or float64");
     const Shape& image = input(0).shape;
     const Shape& gradient = input(1).shape;
     const Shape& weight = node_.type.shape;

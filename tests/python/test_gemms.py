@@ -422,3 +422,24 @@ def test_one_filter_is_a_reduction(channels, taps, stride):
     args = torch.randn(2, channels, 19, 37), torch.randn(1, channels, taps, taps)
     assert "conv" not in [kernel.kind for kernel in braze.explain(fn, *args).kernels]
     assert_right_with_any_threads(braze.compile(fn, fallback=False), fn, args)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 60))
+def test_random_bfloat16_convolution_gradients(seed):
+    choose = random.Random(seed).choice
+    groups, channels, filters = choose([1, 1, 2]), choose([1, 3, 16, 70]), choose([4, 16, 40])
+    taps = choose([(3, 3), (1, 5), (2, 2)])
+    settings = None, choose([1, 2]), choose([0, 1, 2]), choose([1, 2]), groups
+    shapes = (choose([1, 9]), channels * groups, 17, 21), (filters * groups, channels, *taps)
+    leaves = [torch.randint(-2, 3, shape).bfloat16().requires_grad_() for shape in shapes]
+
+    def fn(x, w):
+        return F.conv2d(x, w, *settings)
+
+    got, exact = (
+        braze.compile(fn, fallback=False, dynamic=False)(*leaves),
+        fn(*(x.float() for x in leaves)),
+    )
+    seed = torch.randint(-2, 3, got.shape).float()
+    gradients = [torch.autograd.grad(y, leaves, seed.to(y.dtype)) for y in (got, exact)]
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)

@@ -112,13 +112,19 @@ class RightOperand {
                      Format::steps(block.depth.size()) * Format::kStepWords, packed_stride());
     }
     return with_source([&]<class Source>() {
-      return has_taps_innermost() ? MemoryRuns{} : memory_of(lines<Source>(block));
+      return has_taps_innermost() || gemm_.right_windows != nullptr
+                 ? MemoryRuns{}
+                 : memory_of(lines<Source>(block));
     });
   }
 
   void pack(const OperandBlock& block, Word* strips, Index strip_stride,
             TilePrefetcher& fetch_some) const {
     with_source([&]<class Source>() {
+      if constexpr (sizeof(Source) == 2) {
+        if (gemm_.right_windows != nullptr)
+          return pack_windows<Source>(block, strips, strip_stride, fetch_some);
+      }
       if (has_taps_innermost()) return pack_filters<Source>(block, strips, strip_stride);
       TilePacker<Format, Source>::template pack<true>(lines<Source>(block), strips, strip_stride,
                                                       fetch_some);
@@ -149,6 +155,44 @@ class RightOperand {
   [[nodiscard]] Lines<Source> lines(const OperandBlock& block) const {
     return lines_of<Source>(gemm_.right, gemm_.right_column_stride, gemm_.right_channel_stride,
                             block);
+  }
+
+  /// For Gemm::right_windows. A step's pixels are first gathered into a matrix.
+  template <class Source>
+  [[gnu::noinline]] void pack_windows(const OperandBlock& block, Word* strips, Index strip_stride,
+                                      TilePrefetcher& fetch_some) const {
+    constexpr Index kColumns = 256;
+    constexpr Index kVector = kVectorBytes / sizeof(Source);
+    constexpr Index kStride = kColumns + kVector;
+    alignas(kVectorBytes) Source matrix[Format::kStepDepth * kStride];
+    Gemm image = gemm_;
+    image.left = gemm_.right;
+    const Index channels = image.image_channels;
+    for (Index column = block.lines.begin; column < block.lines.end; column += kColumns) {
+      const Index count = smaller(kColumns, block.lines.end - column);
+      const Index first_tap = column / channels;
+      Word* to = strips + (column - block.lines.begin) / kStripLines * strip_stride;
+      CursorOf<Source> cursor(image, image.right_windows, block.depth.begin);
+      for (Index rest = block.depth.size(); rest > 0;
+           rest -= Format::kStepDepth, to += Format::kStepWords) {
+        const Index pixels = smaller(rest, Format::kStepDepth);
+        for (Index pixel = 0; pixel < pixels; ++pixel) {
+          const RowOf<Source> window = cursor.next();
+          for (Index at = 0, tap = first_tap; at < count; ++tap) {
+            const Index end = smaller((tap + 1) * channels - column, count);
+            const Source* from =
+                window.start + image.right_windows->tap_offsets[tap] + column - tap * channels;
+            const bool is_inside = (window.taps >> tap & 1) != 0;
+            for (; at < end; at += kVector)
+              store(reinterpret_cast<Word*>(matrix + pixel * kStride + at),
+                    is_inside ? load_elements(from + at, end - at) : Ints{});
+            at = end;
+          }
+        }
+        TilePacker<Format, Source>::template pack<true>({matrix, count, 1, pixels, kStride}, to,
+                                                        strip_stride, fetch_some);
+      }
+    }
   }
 
   /// Element by element, which is meant for weights that are packed once.

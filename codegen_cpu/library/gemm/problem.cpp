@@ -83,7 +83,7 @@ bool has_conv_kernel(const node::Conv& settings, const Shape& weight, Isa isa) {
 
 bool lies_in_pairs(const GemmCall& call) {
   const std::size_t last = call.left.strides.size() - 1;
-  return is_paired_along(call.left, call.conv ? 1 : last) &&
+  return !call.is_weight_gradient && is_paired_along(call.left, call.conv ? 1 : last) &&
          is_paired_along(call.right, call.conv ? 1 : last - 1);
 }
 

@@ -51,21 +51,21 @@ bool may_split(const GemmCall& call, std::span<const std::int64_t> hints, Prepac
 }
 
 std::string operands_of(const GemmCall& call, Isa isa) {
-  if (call.is_weight_gradient) return "; the weight's gradient, from the image where it lies";
   const char* unit = host_has_amx(isa) ? "AMX" : "AVX512-BF16";
   if (call.is_integer()) {
     if (call.tile_terms > 0) return "; 8-bit integers with AMX";
     return host_has_vnni(isa) ? "; int8 with VNNI" : "; int8 without VNNI";
   }
-  if (call.is_float64()) return "";
+  std::string text =
+      call.is_weight_gradient ? "; the weight's gradient, from the image where it lies" : "";
+  if (call.is_float64()) return text;
   const WeightFormat left = plain_format(call.left.type.dtype);
-  std::string text;
   if (left != WeightFormat::F32) {
-    text = fmt::format("; {} with {}", traits(left).name, unit);
+    text += fmt::format("; {} with {}", traits(left).name, unit);
   } else if (call.tile_terms > 0) {
     constexpr std::array kSplits{"rounded to bfloat16", "as two bfloat16 terms",
                                  "as three bfloat16 terms"};
-    text = fmt::format("; float32 {} with {}", kSplits.at(call.tile_terms - 1), unit);
+    text += fmt::format("; float32 {} with {}", kSplits.at(call.tile_terms - 1), unit);
   }
   if (call.weights != left) text += fmt::format("; reading {} weights", traits(call.weights).name);
   return text;
@@ -77,7 +77,8 @@ std::optional<GemmCall> as_gemm(const Call& call) {
   const auto* conv = std::get_if<node::Conv>(&call.callee);
   const std::vector<TensorRef>& in = call.arguments;
   if (const auto* gradient = std::get_if<node::ConvWeightGradient>(&call.callee))
-    return GemmCall{gradient->conv, in[1], in[0], call.results[0], {}, WeightFormat::F32, true};
+    return GemmCall{gradient->conv,         in[1], in[0], call.results[0], {},
+                    gradient->conv.weights, true};
   if (!is_gemm(call.callee)) return std::nullopt;
   return GemmCall{conv != nullptr ? std::optional(*conv) : std::nullopt,
                   in[0],
