@@ -170,7 +170,17 @@ class RightOperand {
     const Index channels = image.image_channels;
     for (Index column = block.lines.begin; column < block.lines.end; column += kColumns) {
       const Index count = smaller(kColumns, block.lines.end - column);
-      const Index first_tap = column / channels;
+      struct Piece {
+        Index column, offset, bytes, tap;
+      } pieces[kColumns / kVector + Windows::kMostTaps];
+      Piece* end = pieces;
+      for (Index at = 0; at < count; at += end++->bytes / Index{sizeof(Source)}) {
+        const Index tap = (column + at) / channels;
+        const Index channel = (column + at) % channels;
+        *end = {at, image.right_windows->tap_offsets[tap] + channel,
+                smaller(smaller(channels - channel, count - at), kVector) * Index{sizeof(Source)},
+                tap};
+      }
       Word* to = strips + (column - block.lines.begin) / kStripLines * strip_stride;
       CursorOf<Source> cursor(image, image.right_windows, block.depth.begin);
       for (Index rest = block.depth.size(); rest > 0;
@@ -178,15 +188,10 @@ class RightOperand {
         const Index pixels = smaller(rest, Format::kStepDepth);
         for (Index pixel = 0; pixel < pixels; ++pixel) {
           const RowOf<Source> window = cursor.next();
-          for (Index at = 0, tap = first_tap; at < count; ++tap) {
-            const Index end = smaller((tap + 1) * channels - column, count);
-            const Source* from =
-                window.start + image.right_windows->tap_offsets[tap] + column - tap * channels;
-            const bool is_inside = (window.taps >> tap & 1) != 0;
-            for (; at < end; at += kVector)
-              store(reinterpret_cast<Word*>(matrix + pixel * kStride + at),
-                    is_inside ? load_elements(from + at, end - at) : Ints{});
-            at = end;
+          for (const Piece* piece = pieces; piece < end; ++piece) {
+            const Index bytes = piece->bytes * Index(window.taps >> piece->tap & 1);
+            store(reinterpret_cast<Word*>(matrix + pixel * kStride + piece->column),
+                  insert_bytes(Ints{}, 0, window.start + piece->offset, bytes));
           }
         }
         TilePacker<Format, Source>::template pack<true>({matrix, count, 1, pixels, kStride}, to,
