@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 from manual import ROOT
 from processes import run, run_python
@@ -71,9 +72,10 @@ def test_a_bundle_from_an_earlier_release_opens_and_is_not_misread(tmp_path):
 def test_a_graph_is_kept_for_processors_with_the_same_16_bit_instructions(tmp_path):
     run_python(ONCE, BRAZE_CACHE_DIR=tmp_path)
     (graph,) = cache_command(tmp_path, "ls", "--kind", "graph")
-    own = cache_command(tmp_path, "show", graph["key"])["key_parts"]["16-bit instructions"]
-    without = run_python(ONCE, BRAZE_CACHE_DIR=tmp_path, ONEDNN_MAX_CPU_ISA="AVX512_CORE_VNNI")
-    assert without["graph_cache_hits"] == (1 if own == "none" else 0)
+    parts = cache_command(tmp_path, "show", graph["key"])["key_parts"]
+    host = Path("/proc/cpuinfo").read_text().split()
+    assert (parts["AMX"] != "no") == ("amx_bf16" in host)
+    assert (parts["fast bfloat16"] == "yes") == ("AuthenticAMD" in host and "avx512_bf16" in host)
 
 
 def test_the_command_does_not_import_pytorch():
