@@ -141,3 +141,18 @@ def test_random_float64_attention_and_its_gradients(seed):
         torch.testing.assert_close(*gradients, rtol=0, atol=1e-11)
     else:
         assert len(attention_kernels(fn, *leaves)) == 1
+
+
+def test_the_emulator_has_no_float64_kernel_and_says_so_in_training():
+    leaves = [torch.randn(1, 2, 20, 8, dtype=torch.float64) for _ in range(3)]
+
+    def fn(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    got = braze.compile(fn, target="hip-emu", fallback=False)(*leaves)
+    torch.testing.assert_close(got, fn(*leaves))
+    leaves[0].requires_grad_()
+    with pytest.warns(braze.FallbackWarning, match="cannot be trained"):
+        got = braze.compile(fn, target="hip-emu")(*leaves)
+        gradients = [torch.autograd.grad(each.sum(), leaves[0]) for each in (got, fn(*leaves))]
+    torch.testing.assert_close(*gradients)
