@@ -14,7 +14,6 @@ class CpuBackend final : public Backend {
              const cache::CodeStore* cache)
       : isa_(isa),
         quantization_(quantization),
-
         cache_(cache),
         selector_(isa, autotune, precision, cache) {}
 
@@ -31,7 +30,6 @@ class CpuBackend final : public Backend {
  private:
   Isa isa_;
   Quantization quantization_;
-
   const cache::CodeStore* cache_;
   GemmSelector selector_;
 };
