@@ -35,13 +35,28 @@ const Table& table() {
   static const Table ops = [] {
     using namespace aten;
     Table all;
-    for (const auto family :
-         {activation_ops,  attention_ops,     convolution_ops,      creation_ops,
-          embedding_ops,   grid_sampling_ops, indexing_ops,         linear_algebra_ops,
-          loss_ops,        norm_ops,          pointwise_ops,        pooling_ops,
-          random_ops,      rearranging_ops,   recurrent_ops,        reduction_ops,
-          resampling_ops,  sorting_ops,       special_function_ops, view_update_ops,
-          quantization_ops}) {
+    for (const auto family : {activation_ops,
+                              attention_ops,
+                              convolution_ops,
+                              creation_ops,
+                              embedding_ops,
+                              grid_sampling_ops,
+                              indexing_ops,
+                              linear_algebra_ops,
+                              loss_ops,
+                              norm_ops,
+                              pointwise_ops,
+                              pooling_ops,
+                              random_ops,
+                              rearranging_ops,
+                              recurrent_ops,
+                              reduction_ops,
+                              resampling_ops,
+                              sorting_ops,
+                              special_function_ops,
+                              view_update_ops,
+                              quantization_ops,
+                              resampling_gradient_ops}) {
       enter(all, family());
     }
     enter(all, view_ops(), true);

@@ -43,6 +43,7 @@ Lowerings rearranging_ops();
 Lowerings recurrent_ops();
 Lowerings reduction_ops();
 Lowerings resampling_ops();
+Lowerings resampling_gradient_ops();
 Lowerings sorting_ops();
 Lowerings special_function_ops();
 /// The ops whose results share the storage of their first argument, and their `_copy` twins.

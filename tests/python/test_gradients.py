@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import random
 import threading
 import warnings
 import weakref
@@ -22,6 +23,7 @@ from torch.utils._pytree import tree_leaves
 import braze
 import braze._tracing.training
 from braze._torch.private import boxed, wrappers
+from eager import assert_close_at_scale, seeds
 
 natively = functools.partial(braze.compile, fallback=False)
 
@@ -269,3 +271,28 @@ def test_the_backward_pass_reads_a_changed_input_as_it_was(budget, needs_gradien
     with torch._functorch.config.patch(activation_memory_budget=budget):
         got = gradients(functools.partial(loss_of, natively(fn)), *args)
     torch.testing.assert_close(got, gradients(functools.partial(loss_of, fn), *args))
+
+
+@pytest.mark.parametrize("seed", seeds(12, 240))
+def test_random_resizing(seed):
+    choose = random.Random(seed).choice
+    settings = {"mode": choose(["nearest", "nearest-exact", "bilinear", "bilinear", "bicubic"])}
+    if settings["mode"].startswith("bi"):
+        settings |= {
+            "align_corners": choose([False, False, True]),
+            "antialias": choose([False, False, True]),
+        }
+    if choose([False, True]):
+        settings["scale_factor"] = choose([2, 4, 0.5, 1.05, 3]), choose([2, 2.1, 0.4, 1, 8])
+    else:
+        settings["size"] = choose([2, 7, 12, 40]), choose([3, 20, 33, 700])
+    x = torch.randn(2, 3, choose([3, 6, 20]), choose([5, 10, 333]))
+    x = x.contiguous(memory_format=choose([torch.contiguous_format, torch.channels_last]))
+
+    def fn(x):
+        return F.interpolate(x, **settings)
+
+    seed = torch.randn(fn(x).shape)
+    compiled = braze.compile(fn, fallback=False, dynamic=False)
+    got, wanted = (gradients(lambda x, f=f: (f(x) * seed).sum(), x)[0] for f in (compiled, fn))
+    assert_close_at_scale(got, wanted, 1e-4)
