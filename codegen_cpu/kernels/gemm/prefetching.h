@@ -14,24 +14,59 @@ MemoryRuns runs_of(const T* first, Index count, Index length, Index stride) {
   return {first, count, length * Index{sizeof(T)}, stride * Index{sizeof(T)}};
 }
 
-/// Fetches memory that is needed next, at an even pace. It walks four parts at once, as the
-/// processor's own prefetcher then runs ahead in four pages.
+/// Walks through memory in several parts at once, as the processor's own prefetcher then runs ahead
+/// in as many pages.
+template <Index Parts>
+class PrefetchCursor {
+ public:
+  static constexpr Index kLineBytes = 64;
+
+  PrefetchCursor() = default;
+  /// `runs` is not empty.
+  explicit PrefetchCursor(MemoryRuns runs) {
+    constexpr Index kPageBytes = 4096;
+    if (runs.length == runs.stride) runs = {runs.first, 1, runs.count * runs.length, 0};
+    const bool cuts_runs = runs.count < 2 * Parts || runs.length >= Parts * kPageBytes;
+    at_ = reinterpret_cast<std::uintptr_t>(runs.first);
+    stride_ = runs.stride;
+    runs_ = cuts_runs ? runs.count : round_up(runs.count, Parts) / Parts;
+    length_ = cuts_runs ? round_up(runs.length, Parts * kLineBytes) / Parts : runs.length;
+    apart_ = cuts_runs ? length_ : runs_ * stride_;
+    if ((at_ | stride_) % kLineBytes != 0) length_ += kLineBytes - 1;
+    run_end_ = at_ + length_;
+  }
+
+  /// In each part, at the start.
+  [[nodiscard]] Index lines() const { return runs_ * (round_up(length_, kLineBytes) / kLineBytes); }
+
+  /// Fetches a line of each part, and moves on by `step` bytes. Returns false at the end.
+  BZ_INLINE bool fetch(Index step = kLineBytes) {
+    BRAZE_UNROLL
+    for (Index part = 0; part < Parts; ++part)
+      prefetch(reinterpret_cast<const void*>(at_ + part * apart_));
+    at_ += step;
+    if (at_ < run_end_) [[likely]]
+      return true;
+    run_end_ += stride_;
+    at_ = run_end_ - length_;
+    return --runs_ != 0;
+  }
+
+ private:
+  Index runs_ = 0, length_ = 0, stride_ = 0, apart_ = 0;
+  std::uintptr_t at_ = 0, run_end_ = 0;
+};
+
+/// Fetches memory that is needed next, at an even pace.
 class Prefetcher {
  public:
   Prefetcher() = default;
   /// It aims to be done within `stops` calls of fetch_some().
   Prefetcher(MemoryRuns runs, Index stops) {
     if (runs.count <= 0) return;
-    if (runs.length == runs.stride) runs = {runs.first, 1, runs.count * runs.length, 0};
-    const bool cuts_runs = runs.count < 2 * kParts || runs.length >= kParts * kPageBytes;
-    at_ = reinterpret_cast<std::uintptr_t>(runs.first);
-    stride_ = runs.stride;
-    runs_ = cuts_runs ? runs.count : round_up(runs.count, kParts) / kParts;
-    length_ = cuts_runs ? round_up(runs.length, kParts * kLineBytes) / kParts : runs.length;
-    apart_ = cuts_runs ? length_ : runs_ * stride_;
-    if ((at_ | stride_) % kLineBytes != 0) length_ += kLineBytes - 1;
-    run_end_ = at_ + length_;
-    const Index needed = runs_ * (round_up(length_, kLineBytes) / kLineBytes) + 1;
+    constexpr Index kLineBytes = Cursor::kLineBytes;
+    cursor_ = Cursor(runs);
+    const Index needed = cursor_.lines() + 1;
     // Short of time, it leaves some lines to the prefetch of neighbouring lines.
     period_ = needed < stops ? stops / needed : 1;
     step_ = needed <= stops + 1 ? kLineBytes
@@ -40,28 +75,15 @@ class Prefetcher {
   }
 
   BZ_INLINE void fetch_some() {
-    if (--wait_ != 0) return;
-    BRAZE_UNROLL
-    for (Index part = 0; part < kParts; ++part)
-      prefetch(reinterpret_cast<const void*>(at_ + part * apart_));
-    wait_ = period_;
-    at_ += step_;
-    if (at_ < run_end_) [[likely]]
-      return;
-    run_end_ += stride_;
-    at_ = run_end_ - length_;
-    if (--runs_ == 0) wait_ = 0;
+    if (--wait_ == 0) wait_ = cursor_.fetch(step_) ? period_ : 0;
   }
 
  private:
-  static constexpr Index kParts = 4;
-  static constexpr Index kLineBytes = kLineFloats * sizeof(Real);
-  static constexpr Index kPageBytes = 4096;
+  using Cursor = PrefetchCursor<4>;
 
   Index wait_ = 0;  ///< Calls until the next fetch. From 0 it never gets there.
-  Index period_ = 0, step_ = 0, apart_ = 0;
-  Index runs_ = 0, length_ = 0, stride_ = 0;
-  std::uintptr_t at_ = 0, run_end_ = 0;
+  Index period_ = 0, step_ = 0;
+  Cursor cursor_;
 };
 
 /// Fetches what finishing a tile will touch. Saved tensors and fresh outputs are in no cache.

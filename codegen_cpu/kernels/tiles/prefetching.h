@@ -11,40 +11,22 @@ class TilePrefetcher {
   TilePrefetcher() = default;
   TilePrefetcher(MemoryRuns runs, Index calls) : calls_(calls) {
     if (runs.count <= 0 || runs.length <= 0) return;
-    if (runs.length == runs.stride) runs = {runs.first, 1, runs.count * runs.length, 0};
-    const bool cuts_runs = runs.count < 2 * kParts || runs.length >= kParts * kPageBytes;
-    at_ = reinterpret_cast<std::uintptr_t>(runs.first);
-    stride_ = runs.stride;
-    const Index rounds = cuts_runs ? runs.count : round_up(runs.count, kParts) / kParts;
-    length_ = cuts_runs ? round_up(runs.length, kParts * kLineBytes) / kParts : runs.length;
-    apart_ = cuts_runs ? length_ : rounds * stride_;
-    if ((at_ | stride_) % kLineBytes != 0) length_ += kLineBytes - 1;
-    run_end_ = at_ + length_;
-    left_ = rounds * (round_up(length_, kLineBytes) / kLineBytes);
-    pace_ = smaller(left_, kMostAtOnce * calls);
+    cursor_ = PrefetchCursor<kParts>(runs);
+    pace_ = smaller(cursor_.lines(), kMostAtOnce * calls);
   }
 
   BZ_INLINE void operator()() {
     for (due_ += pace_; due_ >= calls_; due_ -= calls_) {
-      BRAZE_UNROLL
-      for (Index part = 0; part < kParts; ++part)
-        prefetch(reinterpret_cast<const void*>(at_ + part * apart_));
-      if (--left_ == 0) pace_ = due_ = 0;
-      if ((at_ += kLineBytes) < run_end_) continue;
-      run_end_ += stride_;
-      at_ = run_end_ - length_;
+      if (!cursor_.fetch()) pace_ = due_ = 0;
     }
   }
 
  private:
   static constexpr Index kParts = 8;
   static constexpr Index kMostAtOnce = 8;
-  static constexpr Index kLineBytes = 64;
-  static constexpr Index kPageBytes = 4096;
 
-  Index calls_ = 1, pace_ = 0, due_ = 0, left_ = 0;
-  Index apart_ = 0, length_ = 0, stride_ = 0;
-  std::uintptr_t at_ = 0, run_end_ = 0;
+  Index calls_ = 1, pace_ = 0, due_ = 0;
+  PrefetchCursor<kParts> cursor_;
 };
 
 /// Fetches a few small operands line by line, one after the other. They often lie in another core's

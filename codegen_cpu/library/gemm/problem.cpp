@@ -88,9 +88,6 @@ bool lies_in_pairs(const GemmCall& call) {
 }
 
 bool has_gemm_kernel(const GemmCall& call, Isa isa) {
-  if (const DType dtype = call.left.type.dtype; is_half(dtype) && !fits_tiles(dtype, isa))
-    fail(ErrorKind::Unsupported, "this processor cannot multiply {} operands without widening them",
-         dtype_name(dtype));
   return !call.conv || call.is_weight_gradient ||
          has_conv_kernel(*call.conv, call.right.type.shape, isa);
 }

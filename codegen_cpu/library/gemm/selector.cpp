@@ -133,6 +133,9 @@ int GemmSelector::tile_terms_for(GemmCall call, std::span<const std::int64_t> hi
 
 Selection GemmSelector::choose(const GemmCall& call, std::span<const std::int64_t> hints,
                                Prepacking prepacking, const std::string& description) const {
+  if (const DType dtype = call.left.type.dtype; is_half(dtype) && !fits_tiles(dtype, isa_))
+    fail(ErrorKind::Unsupported, "this processor cannot multiply {} operands without widening them",
+         dtype_name(dtype));
   if (!has_gemm_kernel(call, isa_)) {
     ensure(!call.is_float64(), "no kernel does this convolution in float64");
     return {.is_ours = false, .reason = "oneDNN, as braze has no kernel for these settings"};
