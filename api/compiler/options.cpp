@@ -144,7 +144,8 @@ constexpr std::array kOptions = {
     option<&Options::vendor_libraries>(
         "vendor_libraries", OnCode, "true, false",
         "On a GPU, leave matmuls, convolutions and attention to the vendor's libraries, unless "
-        "`autotune` has timed braze's kernel as faster. With false, braze's kernels do them all."),
+        "`autotune` has timed braze's kernel as faster. On a CPU, leave a few lone ops to PyTorch. "
+        "With false, braze's kernels do them all."),
     option<&Options::replay>("replay", OnCode, "false, true",
                              "On a GPU, capture a call in a CUDA or HIP graph, and replay that. "
                              "`mode=\"reduce-overhead\"` also sets it."),

@@ -76,6 +76,7 @@ void bind_options(nb::module_& module) {
       .def_rw("tf32", &Options::tf32)
       .def_rw("matmul_precision", &Options::matmul_precision)
       .def_prop_ro("targets_gpu", [](const Options& self) { return self.target.driver != nullptr; })
+      .def_prop_ro("has_avx512", [](const Options& self) { return self.isa == Isa::Avx512; })
       .def("copy", [](const Options& self) { return self; })
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)

@@ -24,6 +24,7 @@ class Options:
     tf32: bool
     matmul_precision: MatmulPrecision
     targets_gpu: bool
+    has_avx512: bool
     fallback: bool
     disable: bool
     verify: bool

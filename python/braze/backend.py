@@ -23,6 +23,7 @@ from braze._tracing.aliasing import Assumptions
 from braze._tracing.double_backward import DoubleBackward
 from braze._tracing.unused_results import compile_masked
 from braze._translate.decompose import decompose
+from braze._translate.lone_ops import faster_in_pytorch
 from braze._translate.records import Fallback, GraphRecord
 from braze._translate.slots import Boxed
 from braze._translate.translator import Translator
@@ -271,7 +272,7 @@ class _GraphCompiler:
         fallbacks: list[Fallback] = []
         nested = replace(self, inputs_may_be_lazy=True, may_replay=False)
         graph = decompose(module.graph, self.may_add_guards)
-        library_ops = self.libraries().ops_in(graph)
+        library_ops = self.libraries().ops_in(graph) | faster_in_pytorch(graph, self.options)
         translator = Translator(
             module, on_fallback, nested.compile, library_ops.__contains__, prepare
         )

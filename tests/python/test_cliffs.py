@@ -278,3 +278,27 @@ def test_casts_of_int64_in_and_beyond_32_bits(dtype):
         )
         assert torch.equal(got[0], whole.to(dtype))
         assert torch.equal(got[1], x.long())
+
+
+def test_a_lone_op_is_left_to_pytorch_where_that_is_faster():
+    x = randn(4, 256, 256)
+
+    def library_calls(fn, x=x, **options):
+        torch.testing.assert_close(
+            braze.compile(fn, dynamic=False, **options)(x), fn(x), rtol=0, atol=1e-2
+        )
+        report = braze.explain(fn, x, dynamic=False, **options)
+        assert not report.fallbacks
+        assert ("which is faster" in str(report)) == bool(report.library_calls)
+        return report.library_calls
+
+    def spectrum(x):
+        return torch.view_as_real(torch.fft.rfft2(x))
+
+    assert library_calls(spectrum) == ["aten._fft_r2c.default"]
+    assert library_calls(lambda x: x.T.log2(), x.view(512, -1).abs(), isa="sse4.2")
+    assert not library_calls(lambda x: spectrum(x) * 2)
+    assert not library_calls(lambda x: spectrum(x * 2))
+    assert not library_calls(spectrum, x[:, :8])
+    assert not library_calls(spectrum, fallback=False)
+    assert not library_calls(spectrum, vendor_libraries=False)

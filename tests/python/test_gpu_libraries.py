@@ -79,7 +79,7 @@ def test_matmuls_of_any_size_go_to_the_library_and_are_shown():
     report = explain_layers()
     assert (report.library_calls, report.fallbacks) == ([MM, MM], [])
     assert [kernel.kind for kernel in report.kernels] == ["generated", "generated"]
-    assert f"vendor's library, through PyTorch: 2 x {MM}" in str(report)
+    assert f"library, which is faster: 2 x {MM}" in str(report)
 
 
 def test_an_option_turns_the_libraries_off():

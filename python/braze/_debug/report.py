@@ -16,7 +16,7 @@ class Report:
     kernels: list[Kernel]
     fallbacks: list[str]  # One entry for each op that runs in PyTorch.
     fallback_reasons: dict[str, str]
-    library_calls: list[str]  # On a GPU, the ops that the vendor's libraries run.
+    library_calls: list[str]  # The ops that are left to PyTorch's libraries, as those are faster.
     fusion_refusals: list[str]
     compile_seconds: float
     views: list[GraphView] = field(repr=False)
@@ -52,7 +52,7 @@ class Report:
         for op, count in Counter(self.fallbacks).items():
             lines.append(f"runs in PyTorch: {count} x {op}: {self.fallback_reasons[op]}")
         for op, count in Counter(self.library_calls).items():
-            lines.append(f"runs in the vendor's library, through PyTorch: {count} x {op}")
+            lines.append(f"runs in PyTorch's library, which is faster: {count} x {op}")
         lines += [f"not fused: {refusal}" for refusal in distinct(self.fusion_refusals)]
         return "\n".join(lines)
 

@@ -26,7 +26,7 @@ def page_of(summary: str, views: Sequence[GraphView], library_calls: Sequence[st
         if total
         else "For the time of each kernel, pass <code>profile=True</code>."
     )
-    calls = [f"<p>In the vendor's library: {escape(op)}</p>" for op in library_calls]
+    calls = [f"<p>In PyTorch's library: {escape(op)}</p>" for op in library_calls]
     graphs = (_section(k, view, total) for k, view in enumerate(views, 1))
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>braze report</title>

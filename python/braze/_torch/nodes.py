@@ -43,6 +43,10 @@ def is_item_of_tuple(node: Node) -> bool:
     return node.target is operator.getitem
 
 
+def is_fft(node: Node) -> bool:
+    return str(node.target).startswith("aten._fft_")
+
+
 def is_random(node: Node) -> bool:
     if node.target in private.GPU_ATTENTION:
         return bool(arguments(node, node.target)["dropout_p"] != 0)
