@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -49,6 +50,12 @@ bool may_have_written_pages(std::string_view bytes) {
   return got != wanted || std::ranges::any_of(entries, [](std::uint64_t entry) {
            return (entry & (kPresent | kSwapped)) != 0 && (entry & kOfFile) == 0;
          });
+}
+
+void page_out(std::string_view bytes) {
+  constexpr int kPageOut = 21;  // MADV_PAGEOUT, which older C libraries do not name.
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data()) - lead, lead + bytes.size(), kPageOut);
 }
 
 std::int64_t page_fault_count() {

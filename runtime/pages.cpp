@@ -1,6 +1,7 @@
 #include "runtime/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <memory>
 
@@ -26,6 +27,11 @@ Pages map_pages(std::size_t bytes, std::size_t spare) {
 
 void unmap_pages(Pages pages) {
   if (pages.data != nullptr) munmap(pages.data, pages.bytes);
+}
+
+std::size_t in_whole_pages(std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  return (bytes + page - 1) / page * page;
 }
 
 void prefer_huge_pages(void* data, std::size_t bytes) {

@@ -41,6 +41,9 @@ std::shared_ptr<const FrozenValues> FrozenModule::current_values(std::span<const
     freezer.refresh(*current, inputs, changed, framework.thread_count(),
                     framework.memory().device_type != kDLCPU ? framework.stream() : nullptr);
   }
+  for (std::size_t k = 0; k < weights.size(); ++k) {
+    if (freezer.replaces(k)) weights[k].page_out();
+  }
   values = current;
   return current;
 }

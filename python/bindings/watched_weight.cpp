@@ -89,7 +89,12 @@ const DLTensor& WatchedWeight::read(nb::handle weight, const Framework& framewor
   has_changed_ |= !contents || contents != contents_;
   if (!is_new && contents != contents_) quiet_from_ = now + kQuietAfter;
   contents_ = contents;
+  was_read_ = true;
   return tensor_;
+}
+
+void WatchedWeight::page_out() {
+  if (std::exchange(was_read_, false) && sign_ == Sign::Pages) runtime::page_out(bytes());
 }
 
 }  // namespace braze::python

@@ -24,6 +24,9 @@ class WatchedWeight {
   /// Whether a read has found a change since this was last asked.
   bool take_change() { return std::exchange(has_changed_, false); }
 
+  /// If it lies in a file, and has been read since this was last called, frees its memory.
+  void page_out();
+
  private:
   enum class Sign : std::uint8_t { None, Mark, Pages };
 
@@ -38,6 +41,7 @@ class WatchedWeight {
   std::optional<std::int64_t> writes_;
   std::optional<Digest> contents_;
   bool has_changed_ = false;
+  bool was_read_ = false;
   std::chrono::steady_clock::time_point quiet_from_;  ///< A while after the last write.
 
   Sign sign_ = Sign::None;
