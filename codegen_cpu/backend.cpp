@@ -9,7 +9,7 @@
 #include "codegen_cpu/emit/epilogue_emitter.h"
 #include "codegen_cpu/emit/kernel_emitter.h"
 #include "codegen_cpu/emit/kernel_loader.h"
-#include "codegen_cpu/library/gemm/step.h"
+#include "codegen_cpu/library/gemm/grouped.h"
 #include "codegen_cpu/library/steps.h"
 #include "codegen_cpu/passes/passes.h"
 #include "graph/ir/printer.h"
@@ -99,7 +99,9 @@ class Generator {
       return kernel_factory(schedule, notes);
     }
     std::optional<GemmCall> gemm = as_gemm(*call);
-    if (!gemm) return library_factory(*call, notes);
+    if (!gemm)
+      return is_any_gemm(call->callee) ? grouped_factory(*call, notes)
+                                       : library_factory(*call, notes);
     const Selection& selection =
         selector_.select(*gemm, program_, is_merged || !step.kernels().empty());
     gemm->tile_terms = selection.tile_terms;
@@ -144,6 +146,18 @@ class Generator {
             lines =
                 schedule.runs.empty() ? 1 : schedule.runs[0].granule](const LoadedKernels& loaded) {
       return OperandKernel{operand, make(loaded), lines, count};
+    };
+  }
+
+  std::function<std::optional<Epilogue>(const LoadedKernels&)> epilogue_factory(const Call& call,
+                                                                                StepNotes& notes) {
+    if (!call.epilogue) return [](const LoadedKernels&) { return std::nullopt; };
+    const EmittedEpilogue emitted = emit_epilogue(call, program_, isa_);
+    return [=, source = add_source(emitted.source, notes)](const LoadedKernels& loaded) {
+      const std::shared_ptr<const LoadedCode>& code = loaded.code[source];
+      auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
+      return Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element,
+                      emitted.epilogue_operands};
     };
   }
 
@@ -192,18 +206,22 @@ class Generator {
       }
     }
     const auto prologue = prologue_factory(call, notes);
-    if (!call.epilogue)
-      return [=](const LoadedKernels& loaded) {
-        return gemm_step(gemm, settings, std::nullopt, prologue(loaded));
-      };
-    const EmittedEpilogue emitted = emit_epilogue(call, program_, isa_);
-    return [=, source = add_source(emitted.source, notes)](const LoadedKernels& loaded) {
-      const std::shared_ptr<const LoadedCode>& code = loaded.code[source];
-      auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
-      return gemm_step(gemm, settings,
-                       Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element,
-                                emitted.epilogue_operands},
-                       prologue(loaded));
+    return [=, epilogue = epilogue_factory(call, notes)](const LoadedKernels& loaded) {
+      return gemm_step(gemm, settings, epilogue(loaded), prologue(loaded));
+    };
+  }
+
+  StepFactory grouped_factory(const Call& call, StepNotes& notes) {
+    const auto* quantized = std::get_if<node::QuantizedMatmul>(&call.callee);
+    notes = {"matmul", quantized != nullptr ? describe(*quantized, isa_)
+                                            : "only the matrices that have rows are read"};
+    return [this, &call, quantized,
+            epilogue = epilogue_factory(call, notes)](const LoadedKernels& loaded) {
+      if (quantized != nullptr)
+        return quantized_matmul_step(*quantized, call.arguments, call.results[0], isa_,
+                                     epilogue(loaded));
+      return grouped_matmul_step(std::get<node::GroupedMatmul>(call.callee), call.arguments,
+                                 call.results[0], isa_, epilogue(loaded));
     };
   }
 
@@ -250,7 +268,8 @@ Graph CpuBackend::adapt_graph(Graph graph) const {
 
 bool CpuBackend::takes_epilogue(const Call& call, const Program& program) {
   const std::optional<GemmCall> gemm = as_gemm(call);
-  return gemm && !gemm->is_weight_gradient && selector_.select(*gemm, program, false).is_ours;
+  if (!gemm) return is_any_gemm(call.callee);
+  return !gemm->is_weight_gradient && selector_.select(*gemm, program, false).is_ours;
 }
 
 Code CpuBackend::generate(const Program& program, std::span<const std::string> names) {

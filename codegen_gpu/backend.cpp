@@ -32,8 +32,9 @@ struct GpuBackend::Built {
 };
 
 Graph GpuBackend::adapt_graph(Graph graph) const {
-  // There is no kernel for 8-bit activations, so rounding them would only lose accuracy.
-  graph = quantize_layers(std::move(graph), {settings_.quantize.weights});
+  // The kernels read int8 with one scale for each channel, and none takes 8-bit activations.
+  const int bits = settings_.quantize.bits;
+  graph = quantize_layers(std::move(graph), {.bits = bits, .in_groups = bits < 8});
   // A call waits for its checks, so it should have the rest of its kernels queued behind them.
   return check_inputs_first(rewrite_gemms(expand_cpu_calls(std::move(graph))));
 }

@@ -45,20 +45,21 @@ Isa parse_runnable_isa(std::string_view text) {
   return isa;
 }
 
+constexpr std::array<Quantization, 4> kQuantizations{{{},
+                                                      {.bits = 8, .activations = true},
+                                                      {.bits = 8, .in_groups = true},
+                                                      {.bits = 4, .in_groups = true}}};
+
 std::string print(const Quantization& mode) {
-  if (!mode.weights) return "none";
-  return fmt::format("{}{}", mode.weights->name, mode.activations ? "" : "-weights");
+  if (mode.bits == 0) return "none";
+  return fmt::format("int{}{}", mode.bits, mode.activations ? "" : "-weights");
 }
 
 Quantization parse_quantization(std::string_view text) {
   std::string word(text == "false" || text == "off" || text == "0" ? "none" : text);
   std::ranges::replace(word, '_', '-');
-  std::vector<Quantization> modes{{}, {traits(WeightFormat::Int8), true}};
-  for (const WeightTraits& format : kWeightFormats) {
-    if (format.has_scales) modes.push_back({format});
-  }
   std::vector<std::string> names;
-  for (const Quantization& mode : modes) {
+  for (const Quantization& mode : kQuantizations) {
     if (names.emplace_back(print(mode)) == word) return mode;
   }
   fail(ErrorKind::InvalidArgument, "{:?} is not one of {}", text, fmt::join(names, ", "));
@@ -131,9 +132,9 @@ constexpr std::array kOptions = {
                              "Pack weights, and fold what follows from them, once instead of on "
                              "each call. It is ignored while gradients are on."),
     option<&Options::quantize, parse_quantization>(
-        "quantize", OnCode, "none, int8, int8-weights",
-        "Round the weights of linear layers to 8 bits, and with `int8` their inputs too. It "
-        "implies `freeze`."),
+        "quantize", OnCode, "none, int8, int8-weights, int4-weights",
+        "Round the weights of linear layers to 8 or 4 bits. `int8` is for encoders, and the others "
+        "for generating text. It implies `freeze`."),
     option<&Options::quantize_skip, parse_names>(
         "quantize_skip", OnCode, "unset, or names of layers",
         "The layers that `quantize` leaves alone, as a list or with commas between them."),
@@ -268,7 +269,7 @@ Options parse_options(const std::map<std::string, std::string>& arguments,
       set(options, spec, trimmed(from_variable), spec.variable());
     }
   }
-  options.freeze |= options.quantize.weights.has_value();
+  options.freeze |= options.quantize.bits != 0;
   warn_of_unknown_variables();
   return options;
 }

@@ -63,16 +63,17 @@ class Meter {
     if (std::holds_alternative<node::ConvWeightGradient>(call.callee))
       return elements(call.arguments[1].type.shape) *
              elements(std::span(call.results[0].type.shape).subspan(1));
-    if (!is_gemm(call.callee) && attention_settings(call.callee) == nullptr) return 0;
+    if (!is_any_gemm(call.callee) && attention_settings(call.callee) == nullptr) return 0;
     const Shape& first = call.arguments[0].type.shape;
     const Shape& second = call.arguments[1].type.shape;
     const double results = elements(call.results.front().type.shape);
-    if (std::holds_alternative<node::Matmul>(call.callee)) return results * size(first.back());
+
     if (std::holds_alternative<node::Attention>(call.callee))
       return (elements(first) + results) * size(second[2]);
     if (const auto* conv = std::get_if<node::Conv>(&call.callee))
       return (conv->transposed ? elements(first) : results) *
              elements(std::span(second).subspan(1));
+    if (is_any_gemm(call.callee)) return results * size(first.back());
     return (3 * results + 2 * elements(call.arguments[3].type.shape)) * size(second[2]);
   }
 

@@ -22,7 +22,8 @@ void enter(Table& table, const aten::Lowerings& lowerings, bool are_views = fals
     std::istringstream names{std::string(lowering.ops)};
     for (std::string name; names >> name;) {
       const std::string first = name.substr(0, name.find('.'));
-      if (first != "prims" && first != "braze" && first != "quantized_decomposed")
+      if (first != "prims" && first != "braze" && first != "quantized_decomposed" &&
+          first != "transformers")
         name.insert(0, "aten.");
       if (std::ranges::count(name, '.') == 1) name += ".default";
       const Entry entry{lowering, are_views && name.find("_copy.") == std::string::npos};

@@ -59,6 +59,8 @@ struct ReleaseTraits {
   bool angle_reads_sign_bit = false;
   /// Of clamp, where they are beyond an integer dtype's range. Otherwise they wrap around.
   bool saturates_bounds = false;
+  /// The columns in a block of 4-bit weights, which follows the processor. 0 if it is unknown.
+  int int4_block = 0;
 };
 
 /// One functional ATen op.

@@ -29,6 +29,18 @@ Value accumulate(Call& c, Value product) {
 
 Value add_matmul(Call& c) { return accumulate(c, matmul(c, 1)); }
 
+Value grouped_matmul(Call& c) {
+  refuse_if(c.on_gpu(), "the vendor's library has grouped matmuls");
+  refuse_if(c.tensor(0).rank() != 2 || c.tensor(1).rank() != 3 || !c.has(2) || c.has(3),
+            "only rows in runs, times a matrix for each, have a kernel");
+  refuse_if(c.tensor(0).dtype() != c.tensor(1).dtype() || c.wide(0).dtype() != DType::F32,
+            "it takes equal floats of at most 32 bits");
+  refuse_if(!provably_le(1, c.tensor(1).size(1)) || is_empty(c.tensor(1).shape()),
+            "it may be empty");
+  return c.builder().add(node::GroupedMatmul{}, {c.wide(0), c.wide(1), c.as(2, DType::I32)},
+                         {DType::F32, c.shape()});
+}
+
 /// The norm of each difference along the last axis.
 Value distance(Value differences, double order) {
   const Axes last{differences.rank() - 1};
@@ -67,6 +79,7 @@ Lowerings linear_algebra_ops() {
   return {
       {"mm mm.dtype bmm bmm.dtype mv dot vdot", [](Call& c) { return matmul(c, 0); }},
       {"_int_mm", [](Call& c) { return c.builder().matmul(c.tensor(0), c.tensor(1), true); }},
+      {"_grouped_mm transformers.grouped_mm_fallback", grouped_matmul},
       {"addmm baddbmm addmv", add_matmul},
       {"addbmm", [](Call& c) { return accumulate(c, sum(matmul(c, 1), {0})); }},
       {"_addmm_activation",

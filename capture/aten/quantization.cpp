@@ -1,4 +1,5 @@
 #include "capture/aten/lowering.h"
+#include "graph/ir/packed_weights.h"
 
 // The ops of graphs that are quantized already. A later pass turns the matmuls between them into
 // integer ones.
@@ -84,6 +85,53 @@ Value multiply_by_int8(Call& c) {
   return c.builder().matmul(c[0], transposed(cast(c.tensor(1), c[0].dtype()))) * c[2];
 }
 
+/// The codes [1, columns, depth] of PyTorch's bytes. Those hold blocks of columns, position by
+/// position along the depth. A whole block has its first half in the low bits, and the rest of the
+/// columns lie in pairs.
+Value int4_codes(Value bytes, std::int64_t block) {
+  const Expr columns = bytes.size(0), depth = 2 * bytes.size(1);
+  const Expr whole = floor_div(columns, block) * block;
+  const auto codes = [&](const Expr& first, const Expr& count, const Expr& width, bool in_halves) {
+    const Shape shape{1, count, depth};
+    const std::vector<Expr> at = axes_of(shape);
+    const Expr half = floor_div(width, 2), within = mod(at[1], width);
+    const Expr position = (first + at[1] - within) * bytes.size(1) + at[2] * half +
+                          (in_halves ? mod(within, half) : floor_div(within, 2));
+    const Value shift =
+        bytes.builder->index(4 * (in_halves ? floor_div(within, half) : mod(within, 2)), shape);
+    const Value byte = cast(reindex(flatten(bytes), shape, {{position}}), DType::I32);
+    return apply(Op::ShiftRight, {byte, cast(shift, DType::I32)}) & 15;
+  };
+  Values parts;
+  if (whole != 0) parts.push_back(codes(0, whole, block, true));
+  if (whole != columns) parts.push_back(codes(whole, columns - whole, columns - whole, false));
+  return bytes.builder->concat(parts, 1);
+}
+
+bool is_frozen(Value x) {
+  while (is_view(x.node())) x.id = x.node().inputs[0];
+  return x.node().as<node::Input>() && x.node().as<node::Input>()->frozen;
+}
+
+Value multiply_by_int4(Call& c) {
+  const Value bytes = c.tensor(1), parameters = c.tensor(3);
+  refuse_if(!is_frozen(bytes) || !is_frozen(parameters),
+            "its weights would be packed anew on each call; freeze=True does that once");
+  refuse_if(c.release().int4_block == 0,
+            "this build of PyTorch lays its weights out in an unknown way");
+  const Expr columns = bytes.size(0), depth = 2 * bytes.size(1);
+  refuse_if(!count(bytes).is_constant() || c[0].dtype() != DType::F32 ||
+                parameters.dtype() != c.dtype() || c.tensor(0).size(1) != depth ||
+                mod(columns, 16) != 0 || c.integer(2) <= 0 || c.integer(2) % kSmallestGroup != 0 ||
+                parameters.shape() != Shape{floor_div(depth, c.integer(2)), columns, 2} ||
+                depth == 0 || mod(depth, c.integer(2)) != 0,
+            "its operands do not fit together");
+  const auto by_group = [&](int k) { return unsqueeze(transposed(select(parameters, 2, k)), 0); };
+  return PackedWeights::pack(4, int4_codes(bytes, c.release().int4_block), by_group(0),
+                             c.dtype() == DType::BF16 ? DType::BF16 : DType::F32, by_group(1))
+      .matmul(c[0], columns, false);
+}
+
 }  // namespace
 
 Lowerings quantization_ops() {
@@ -97,6 +145,7 @@ Lowerings quantization_ops() {
       {"quantized_decomposed.dequantize_per_channel", dequantize_channels},
       {"quantized_decomposed.choose_qparams.tensor", choose_parameters},
       {"_weight_int8pack_mm", multiply_by_int8},
+      {"_weight_int4pack_mm_for_cpu", multiply_by_int4},
   };
 }
 

@@ -97,10 +97,25 @@ Value trace(Call& c) {
   return total(reindex(c[0], {length}, {Shape(2, Expr::axis(0, length))}));
 }
 
+/// The last bin includes its upper edge. What lies outside the bins, or is NaN, is not counted.
+Value histogram(Call& c) {
+  refuse_if(c.on_gpu() || !is_float(c.dtype()) || is_half(c.dtype()),
+            "it takes float32 or float64 on the CPU");
+  refuse_if(!(c.real(2) < c.real(3)) || !std::isfinite(c.real(3) - c.real(2)),
+            "its range is not given");
+  const Value x = flatten(c[0]), low = c[2], high = c[3];
+  const Value position = (x - low) * number(x, c.shape()[0]) / (high - low);
+  const Value counted = cast((x >= low) & (x <= high), DType::I64);
+  // A scatter clamps its positions.
+  return scatter(constant(counted, 0.0, c.shape()), 0, cast(position, DType::I64), counted,
+                 Op::Add);
+}
+
 }  // namespace
 
 Lowerings reduction_ops() {
   return {
+      {"histc", histogram},
       {"sum", whole<Op::Add>},
       {"sum.dim_IntList", along<Op::Add>},
       {"nansum", nan_sum},

@@ -57,7 +57,7 @@ Traced detail::pointwise(std::string_view name, std::initializer_list<Operand> o
   for (int k = 0; k <= last; ++k) {
     // As in eager, a factor of 16-bit floats is not rounded to those first.
     const bool stays_wide = !view.is_tensor(k) && (op == Op::Mul || op == Op::Div);
-    const DType own = k < first ? DType::Bool : stays_wide ? aten::compute_dtype(dtype) : dtype;
+    const DType own = k < first ? DType::Bool : stays_wide ? compute_dtype(dtype) : dtype;
     values.push_back(aten::widen(view.as(k, own)));
   }
   if (is_integer(dtype) && std::ranges::count(kDivisions, op) > 0)

@@ -34,8 +34,6 @@ class Operand {
   std::variant<Value, Scalar> held_;
 };
 
-/// The dtype that arithmetic on `dtype` is carried out in.
-inline DType compute_dtype(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 Value cast(Value x, DType dtype);
 Value widen(Value x);
 /// A constant with the dtype of `like`.

@@ -1,6 +1,7 @@
 #include "codegen_cpu/kernels/kernels.h"
 
 #include "codegen_cpu/kernels/int8/gemm.h"
+#include "codegen_cpu/kernels/quantized/gemm.h"
 #include "codegen_cpu/kernels/rows/embedding_bag.h"
 #include "codegen_cpu/kernels/rows/sort.h"
 
@@ -15,6 +16,10 @@ constinit const Kernels kKernels{
     .int8 = kInteger<PairDot>,
 #if defined(__AVX2__)
     .int8_vnni = kInteger<QuadDot>,
+#endif
+    .quantized = kQuantized<false>,
+#if defined(__AVX2__)
+    .quantized_vnni = kQuantized<true>,
 #endif
 };
 

@@ -3,6 +3,7 @@
 #include "codegen/jit/isa.h"
 #include "codegen_cpu/kernels/attention_kernel.h"
 #include "codegen_cpu/kernels/gemm_kernel.h"
+#include "codegen_cpu/kernels/quantized_kernel.h"
 #include "codegen_cpu/kernels/row_kernels.h"
 
 // Hand-written kernels that take any size at run time. They are built ahead of time, once for each
@@ -32,6 +33,7 @@ struct Kernels {
   RowKernels rows;
   /// Their `lanes` are a whole panel. The second needs that extension too.
   GemmKernel int8, int8_vnni = {};
+  QuantizedKernel quantized, quantized_vnni = {};
 };
 
 // clang-format off

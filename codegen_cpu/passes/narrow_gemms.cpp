@@ -2,6 +2,7 @@
 
 #include "codegen_cpu/library/gemm/problem.h"
 #include "codegen_cpu/passes/passes.h"
+#include "graph/ir/packed_weights.h"
 #include "graph/passes/frozen_nodes.h"
 #include "graph/passes/narrowing.h"
 #include "graph/passes/rewriting.h"
@@ -28,6 +29,7 @@ class Narrower {
       if (auto exact = with_integers(right->stored_as(DType::I8))) return exact;
       if (conv() == nullptr) return with_quantized_weights(right->stored_as(DType::I8));
     }
+    if (auto packed = with_packed_weights()) return packed;
     return with_half_weights();
   }
 
@@ -134,6 +136,30 @@ class Narrower {
     return scaled(builder_.pointwise(Op::Where, {is_plain, sums, shifted}), right);
   }
 
+  /// Frozen weights whose scales change from group to group are packed once.
+  [[nodiscard]] std::optional<Value> with_packed_weights() const {
+    const auto found = has_frozen_right_ && rank() == 2 && !is_exact() && columns() != 0
+                           ? as_quantized(input(1))
+                           : std::nullopt;
+    const std::int64_t group = found && found->scale ? found->group_along(0) : 0;
+    if (group == 0 || group % kSmallestGroup != 0) return std::nullopt;
+    const Quantized right = found.value().stored_as(DType::I8);
+    const auto by_row = [&](Value x, std::int64_t step, DType dtype) {
+      const Shape shape{1, columns(), floor_div(depth(), step)};
+      const std::vector<Expr> at = axes_of(shape);
+      return builder_.cast(builder_.reindex(x, shape, {{at[2] * step, at[1]}}), dtype);
+    };
+    const Value codes = apply(Op::Add, by_row(right.stored, 1, DType::I32),
+                              builder_.literal(std::int64_t{128}, DType::I32));
+    const Value scales = by_row(right.scale.value(), group, DType::F32);
+    std::optional<Value> offsets;
+    if (right.zero)
+      offsets = builder_.pointwise(
+          Op::Neg, {apply(Op::Mul, by_row(*right.zero, group, DType::F32), scales)});
+    return PackedWeights::pack(8, codes, scales, DType::F32, offsets)
+        .matmul(input(0), columns(), false);
+  }
+
   /// Whether the processor has faster instructions for two operands of this 16-bit dtype.
   [[nodiscard]] bool multiplies_halves(Value right) const {
     return rows() > GemmKernel::kMostStreamingRows && fits_tiles(right.dtype(), isa_);
@@ -188,6 +214,13 @@ std::optional<Value> narrow_weight_gradient(const Site& site, Isa isa) {
   return site.builder.add(std::move(node));
 }
 
+std::optional<Value> narrow_grouped_matmul(const Site& site) {
+  const auto right = before_cast(site.input(1), is_half);
+  if (!right) return std::nullopt;
+  return site.builder.add(node::GroupedMatmul{plain_format(right->dtype())},
+                          {site.input(0), *right, site.input(2)}, site.node.type);
+}
+
 }  // namespace
 
 Graph narrow_gemms(Graph graph, Isa isa) {
@@ -197,6 +230,7 @@ Graph narrow_gemms(Graph graph, Isa isa) {
   if (std::ranges::none_of(graph.nodes, is_narrow)) return graph;
   graph = rewrite(std::move(graph), pattern::kind<node::ConvWeightGradient>(),
                   [&](const Site& site) { return narrow_weight_gradient(site, isa); });
+  graph = rewrite(std::move(graph), pattern::kind<node::GroupedMatmul>(), narrow_grouped_matmul);
   const std::vector<bool> frozen = frozen_nodes(graph);
   const auto gemm = pattern::node_if([](const Node& node) {
     return is_gemm(node.kind) && node.inputs.size() == 2 && node.type.dtype != DType::F64;

@@ -247,7 +247,7 @@ Value Builder::attention(std::vector<Value> inputs, const StandardAttention& set
   if (!settings.gradient) shape.back() = inputs[2].size(3);
   std::vector<TensorType> types;
   for (const Value input : inputs) types.push_back(input.node().type);
-  return add(settings.to_node(types), inputs, {score_dtype(inputs[0].dtype()), shape});
+  return add(settings.to_node(types), inputs, {compute_dtype(inputs[0].dtype()), shape});
 }
 
 Value Builder::side_result(Value call, int index) {

@@ -22,6 +22,8 @@ bool is_unsigned(DType dtype);
 inline bool is_byte(DType dtype) { return dtype == DType::I8 || dtype == DType::U8; }
 /// float16 and bfloat16, which are stored and converted but never computed in.
 bool is_half(DType dtype);
+/// The dtype that arithmetic on `dtype` is carried out in.
+inline DType compute_dtype(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
 /// One value: a double for the float types, an integer (its bits, for u64) for the others.
 using Scalar = std::variant<std::int64_t, double>;

@@ -16,6 +16,11 @@ std::optional<double> constant_of(const Node& node) {
   return literal != nullptr ? std::optional(to_double(literal->value)) : std::nullopt;
 }
 
+bool is_any_gemm(const NodeKind& kind) {
+  return is_gemm(kind) || std::holds_alternative<node::GroupedMatmul>(kind) ||
+         std::holds_alternative<node::QuantizedMatmul>(kind);
+}
+
 bool is_gemm(const NodeKind& kind) {
   return std::holds_alternative<node::Matmul>(kind) || std::holds_alternative<node::Conv>(kind);
 }
@@ -77,7 +82,7 @@ std::vector<TensorType> result_types(const Graph& graph, const Node& node) {
     return types;
   }
   const auto for_each_head = [&](const Expr& length, const Expr& width) {
-    return TensorType{score_dtype(node.type.dtype),
+    return TensorType{compute_dtype(node.type.dtype),
                       {node.type.shape[0], node.type.shape[1], length, width}};
   };
   if (node.as<node::Attention>()) return {node.type, for_each_head(node.type.shape[2], 2)};

@@ -117,6 +117,25 @@ struct Matmul {
   WeightFormat weights = WeightFormat::F32;
 };
 
+/// [M, K] x [G, K, N] in float32, as in a mixture of experts. The third input is int32 [G]: where
+/// the run of rows ends that meets each matrix. A run starts after all earlier ones, and the rows
+/// after the last give zeros. K is positive.
+struct GroupedMatmul {
+  WeightFormat weights = WeightFormat::F32;
+};
+
+/// A float32 matmul with the PackedWeights of packed_weights.h. Inputs: [M, K], the words, the
+/// scales, perhaps the offsets, and if it `is_grouped`, the ends of a GroupedMatmul.
+struct QuantizedMatmul {
+  int bits = 8;
+  /// Each group of the left operand may be rounded to 8 bits. The weights then have the smallest
+  /// groups, scales in bfloat16 and no offsets.
+  bool rounds_left = false;
+  bool is_grouped = false;
+
+  [[nodiscard]] bool has_offsets(std::size_t inputs) const { return inputs > (is_grouped ? 4 : 3); }
+};
+
 /// In PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.
 struct Conv {
   std::vector<std::int64_t> stride, padding, dilation, output_padding;
@@ -214,9 +233,10 @@ struct HostResult {
 using NodeKind =
     std::variant<node::Input, node::Literal, node::Index, node::Pointwise, node::Reindex,
                  node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
-                 node::Conv, node::ConvWeightGradient, node::EmbeddingBag, node::Fft,
-                 node::Attention, node::AttentionGradient, node::Cond, node::While,
-                 node::SideResult, node::Assert, node::HostCall, node::HostResult>;
+                 node::GroupedMatmul, node::QuantizedMatmul, node::Conv, node::ConvWeightGradient,
+                 node::EmbeddingBag, node::Fft, node::Attention, node::AttentionGradient,
+                 node::Cond, node::While, node::SideResult, node::Assert, node::HostCall,
+                 node::HostResult>;
 
 struct Node {
   NodeKind kind;
@@ -269,6 +289,8 @@ bool is_op(const Node& node, Op op);
 std::optional<double> constant_of(const Node& node);
 /// True for a Matmul or a Conv.
 bool is_gemm(const NodeKind& kind);
+/// The same, and for a GroupedMatmul or a QuantizedMatmul.
+bool is_any_gemm(const NodeKind& kind);
 /// These two take a Matmul or a Conv.
 WeightFormat weight_format(const NodeKind& kind);
 NodeKind with_weight_format(NodeKind kind, WeightFormat format);

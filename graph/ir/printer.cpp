@@ -94,6 +94,11 @@ std::string to_string(const NodeKind& kind) {
                                n.only_last ? " last" : "");
           },
           [](const node::Matmul& n) { return "matmul" + format_text(n.weights); },
+          [](const node::GroupedMatmul& n) { return "grouped_matmul" + format_text(n.weights); },
+          [](const node::QuantizedMatmul& n) {
+            return fmt::format("quantized_matmul {}{}{}", n.bits, n.rounds_left ? " rounds" : "",
+                               n.is_grouped ? " grouped" : "");
+          },
           [](const node::Conv& n) { return "conv " + conv_text(n); },
           [](const node::ConvWeightGradient& n) {
             return "conv_weight_gradient " + conv_text(n.conv);

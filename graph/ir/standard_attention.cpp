@@ -65,7 +65,7 @@ bool gives(const Subgraph& subgraph, std::size_t inputs, const pattern::Pattern&
 NodeKind StandardAttention::to_node(std::span<const TensorType> inputs) const {
   ensure(inputs.size() >= 3 && inputs[0].shape.size() == 4 && inputs[1].shape.size() == 4,
          "attention takes q, k and v of four axes");
-  TensorType scores{score_dtype(inputs[0].dtype), inputs[0].shape};
+  TensorType scores{compute_dtype(inputs[0].dtype), inputs[0].shape};
   scores.shape.back() = inputs[1].shape[2];
   node::AttentionSettings settings{scale, plain_softmax, dropout};
   if (const auto mask = mask_among(inputs.size()))

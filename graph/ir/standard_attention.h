@@ -6,9 +6,6 @@
 
 namespace braze::graph {
 
-/// That of attention's scores and statistics, for operands of this dtype.
-inline DType score_dtype(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
-
 /// Attention whose subgraphs the kernels have built in: a causal mask, and a tensor [B, H, L, S]
 /// that is added to the scores. If that is bool, it adds -inf where it is false, as eager does.
 struct StandardAttention {

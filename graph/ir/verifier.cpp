@@ -137,6 +137,45 @@ class NodeVerifier {
     check(may_equal(rows, node_.type.shape) && may_equal(columns, rows), "wrong result shape");
   }
 
+  void operator()(const node::GroupedMatmul& n) const {
+    check_count(3, 3);
+    check(rank() == 2 && input(1).shape.size() == 3, "wrong ranks");
+    const Shape& shape = node_.type.shape;
+    const Shape& right = input(1).shape;
+    check(
+        node_.type.dtype == DType::F32 && provably_le(1, right[1]) &&
+            may_equal(inputs_from(0, 3), {{DType::F32, {shape[0], right[1]}},
+                                          {traits(n.weights).dtype, {right[0], right[1], shape[1]}},
+                                          {DType::I32, {right[0]}}}),
+        "wrong types");
+  }
+
+  void operator()(const node::QuantizedMatmul& n) const {
+    check_count(n.is_grouped ? 4 : 3, n.is_grouped ? 5 : 4);
+    check(n.bits == 4 || n.bits == 8, "a code has 4 or 8 bits");
+    check(rank() == 2 && input(0).shape.size() == 2 && input(2).shape.size() == 4, "wrong ranks");
+    const Expr &depth = input(0).shape[1], &columns = node_.type.shape[1];
+    const auto& [dtype, scales] = input(2);
+    const Expr& groups = scales[2];
+    check(depth.is_constant() && columns.is_constant() && groups.is_constant() && depth != 0 &&
+              groups != 0 && mod(depth, groups * kSmallestGroup) == 0,
+          "the weights have constant sizes and whole groups");
+    const Expr matrices = n.is_grouped ? scales[0] : 1;
+    const Expr panels = floor_div(columns + (kPackedColumns - 1), kPackedColumns);
+    std::vector<TensorType> wanted{
+        {DType::F32, {node_.type.shape[0], depth}},
+        {DType::I32, {matrices, panels, floor_div(depth, 32 / n.bits), kPackedColumns}}};
+    wanted.resize(n.has_offsets(count()) ? 4 : 3,
+                  {dtype, {matrices, panels, groups, kPackedColumns}});
+    if (n.is_grouped) wanted.push_back({DType::I32, {matrices}});
+    check(node_.type.dtype == DType::F32 && (dtype == DType::BF16 || dtype == DType::F32) &&
+              may_equal(inputs_from(0, count()), wanted),
+          "wrong types");
+    check(!n.rounds_left ||
+              (dtype == DType::BF16 && depth == groups * kSmallestGroup && !n.has_offsets(count())),
+          "only the smallest groups, with bfloat16 scales alone, meet a rounded left operand");
+  }
+
   void operator()(const node::Conv& n) const {
     check_conv(n);
     check_factors(node_.type.shape[1], n.weights);
@@ -150,8 +189,8 @@ class NodeVerifier {
     const DType dtype = node_.type.dtype;
     const DType operands =
         n.conv.weights == WeightFormat::F32 ? dtype : traits(n.conv.weights).dtype;
-    check(is_float(operands) && dtype == (is_half(operands) ? DType::F32 : operands) &&
-              input(0).dtype == operands && input(1).dtype == operands && !n.conv.transposed,
+    check(is_float(operands) && dtype == compute_dtype(operands) && input(0).dtype == operands &&
+              input(1).dtype == operands && !n.conv.transposed,
           "it is of a usual convolution of floats, in float32 or float64");
     const Shape& image = input(0).shape;
     const Shape& gradient = input(1).shape;
@@ -194,7 +233,7 @@ class NodeVerifier {
 
   void operator()(const node::AttentionGradient& n) const {
     check_attention(n, 4, 5);
-    check(is_per_query(4, score_dtype(input(0).dtype), 3), "three statistics for each query");
+    check(is_per_query(4, compute_dtype(input(0).dtype), 3), "three statistics for each query");
     const auto standard = as_standard_attention(node_.kind);
     check(standard && !standard->fill, "there is no gradient for these subgraphs");
   }
@@ -282,7 +321,7 @@ class NodeVerifier {
     check((node_.type.dtype == DType::F64) == (input(0).dtype == DType::F64),
           "float64 takes float64");
     const Shape& q = input(0).shape;
-    const TensorType scores{score_dtype(input(0).dtype), {q[0], q[1], q[2], input(1).shape[2]}};
+    const TensorType scores{compute_dtype(input(0).dtype), {q[0], q[1], q[2], input(1).shape[2]}};
     if (n.score_mod) {
       std::vector<TensorType> operands =
           inputs_from(next, std::max<std::size_t>(n.score_mod->inputs.size(), 1) - 1);

@@ -19,13 +19,11 @@ struct WeightTraits {
   WeightFormat format;
   std::string_view name;
   DType dtype;
-  int bits, group;
-  bool has_scales;
 };
 
 inline constexpr std::array kWeightFormats = {
-#define BRAZE_WEIGHT_FORMAT(enumerator, name, dtype, bits, group, scales, Element) \
-  WeightTraits{WeightFormat::enumerator, name, DType::dtype, bits, group, scales},
+#define BRAZE_WEIGHT_FORMAT(enumerator, name, dtype, Element) \
+  WeightTraits{WeightFormat::enumerator, name, DType::dtype},
 #include "graph/ir/weight_formats.def"
 };
 
@@ -37,5 +35,8 @@ constexpr const WeightTraits& traits(WeightFormat format) {
 constexpr WeightFormat plain_format(DType dtype) {
   return std::ranges::find(kWeightFormats, dtype, &WeightTraits::dtype)->format;
 }
+
+/// The columns in a panel of PackedWeights, and what the size of their groups is a multiple of.
+inline constexpr std::int64_t kPackedColumns = 32, kSmallestGroup = 32;
 
 }  // namespace braze::graph

@@ -91,6 +91,21 @@ bool Quantized::is_uniform_along(int axis) const {
   return !(zero && varies_along(*zero, axis)) && !(scale && varies_along(*scale, axis));
 }
 
+std::int64_t Quantized::group_along(int axis) const {
+  const std::int64_t extent = stored.size(axis).constant_term();
+  for (std::int64_t group = extent; group > 1; --group) {
+    if (extent % group != 0) continue;
+    Shape shape = stored.shape();
+    shape[axis] = extent / group;
+    shape.insert(shape.begin() + axis + 1, group);
+    const auto varies = [&](const std::optional<Value>& x) {
+      return x && varies_along(x->builder->reshape(*x, shape), axis + 1);
+    };
+    if (!varies(zero) && !varies(scale)) return group;
+  }
+  return 1;
+}
+
 Quantized Quantized::stored_as(DType dtype) const {
   if (stored.dtype() == dtype) return *this;
   Builder& builder = *stored.builder;

@@ -20,6 +20,9 @@ struct Quantized {
 
   /// False if the zero or the scale may change along this axis.
   [[nodiscard]] bool is_uniform_along(int axis) const;
+  /// The largest size of a group within which they surely do not, that divides the axis. The axis
+  /// has a constant extent.
+  [[nodiscard]] std::int64_t group_along(int axis) const;
   /// The same values, stored as `dtype`.
   [[nodiscard]] Quantized stored_as(DType dtype) const;
 };

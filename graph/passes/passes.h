@@ -33,13 +33,16 @@ Graph expand_attention(Graph graph, bool has_float64_kernel);
 Graph delay_broadcasts(Graph graph);
 
 struct Quantization {
-  std::optional<WeightTraits> weights = {};
+  int bits = 0;            ///< Of a weight. With 0, nothing is rounded.
+  bool in_groups = false;  ///< Otherwise each output channel has one scale.
   bool activations = false;
+  bool operator==(const Quantization&) const = default;
 };
 
-/// Rounds the frozen right operand of each Matmul as its format says, and with `activations` the
-/// left one to 8 bits, with a scale and a zero point for each row. The rounding is ordinary nodes
-/// around a float32 matmul, as in a model that came quantized, so backends treat both alike.
+/// Rounds the frozen right operand of each matmul. In groups, that gives a QuantizedMatmul, and
+/// large embedding tables are packed likewise. Otherwise the rounding is ordinary nodes around a
+/// float32 matmul, as in a model that came quantized, so backends treat both alike. With
+/// `activations`, each row of the left operand then gets 8 bits, a scale and a zero point.
 Graph quantize_layers(Graph graph, const Quantization& quantization);
 
 /// Sets `may_spread_error` on each Conv whose result only reaches ops that keep a small error

@@ -99,7 +99,7 @@ class Analysis {
 
   [[nodiscard]] Exactness after(const Node& node, int operand, Exactness level) const {
     if (!is_float(node.type.dtype)) return kNone;
-    if (is_gemm(node.kind) || attention_settings(node.kind))
+    if (is_any_gemm(node.kind) || attention_settings(node.kind))
       return level == kZeros ? kZeros : kNone;
     const auto* pointwise = node.as<node::Pointwise>();
     if (pointwise == nullptr) return level;

@@ -134,6 +134,9 @@ NodeKind read_node_kind(TextReader& in) {
   }
   if (in.accept("arg_sort")) return node::ArgSort{in.number(), in.boolean(), in.accept("last")};
   if (in.accept("matmul")) return node::Matmul{read_weight_format(in)};
+  if (in.accept("grouped_matmul")) return node::GroupedMatmul{read_weight_format(in)};
+  if (in.accept("quantized_matmul"))
+    return node::QuantizedMatmul{in.number(), in.accept("rounds"), in.accept("grouped")};
   if (in.accept("conv")) return read_conv(in);
   if (in.accept("conv_weight_gradient")) return node::ConvWeightGradient{read_conv(in)};
   if (in.accept("embedding_bag")) return node::EmbeddingBag{};

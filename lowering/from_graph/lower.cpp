@@ -188,14 +188,16 @@ class Lowerer {
     if (const auto* host = call.as<node::HostCall>())
       return operand_with_strides(id, host->strides[k]);
     if (k == 2 && is_gemm(call.kind)) return operand_with_strides(id, {1});
-    if (call.as<node::Fft>()) return operand_with_strides(id, row_major_strides(shape));
+    if (call.as<node::Fft>() || call.as<node::QuantizedMatmul>() ||
+        (call.as<node::GroupedMatmul>() && k != 1))
+      return operand_with_strides(id, row_major_strides(shape));
     const bool in_tiles = tuning_.has_tiles && byte_size(graph_[call.inputs[0]].type.dtype) < 4;
     if (call.as<node::ConvWeightGradient>() ||
         (call.as<node::Conv>() && (k == 0 || in_tiles || tuning_.channels_last_filters))) {
       return operand_with_strides(id, dense_strides(shape, channels_last_order(shape.size())));
     }
     return operand(id, row_major_strides(shape), [&](const TensorRef& tensor) {
-      if (call.as<node::Matmul>()) return is_matrix(tensor);
+      if (call.as<node::Matmul>() || call.as<node::GroupedMatmul>()) return is_matrix(tensor);
       if (call.as<node::EmbeddingBag>()) return has_unit_stride(tensor, shape.size() - 1);
       if (call.as<node::Conv>()) {
         return has_strides(tensor, row_major_strides(shape)) ||

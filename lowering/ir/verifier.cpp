@@ -55,7 +55,7 @@ class ProgramVerifier {
 
   [[nodiscard]] bool can_join(const ProgramStep& step) const {
     const auto* call = std::get_if<Call>(&step.action);
-    return !is_frozen(step, program_) && (call == nullptr || is_gemm(call->callee));
+    return !is_frozen(step, program_) && (call == nullptr || is_any_gemm(call->callee));
   }
 
   void check_frozen(const ProgramStep& step) const {
@@ -156,7 +156,7 @@ class ProgramVerifier {
              "this call has other results");
     }
     if (!call.epilogue) return;
-    ensure(is_gemm(node.kind), "this call cannot have an epilogue");
+    ensure(is_any_gemm(node.kind), "this call cannot have an epilogue");
     check(*call.epilogue);
   }
 

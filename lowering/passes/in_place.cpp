@@ -99,7 +99,7 @@ class Overwriter {
         std::span(program_.steps).first(position_ + 1).subspan(lifetimes_[sum].first);
     const auto is_kernel_or_gemm = [](const ProgramStep& step) {
       const auto* call = std::get_if<Call>(&step.action);
-      return call == nullptr || is_gemm(call->callee);
+      return call == nullptr || is_any_gemm(call->callee);
     };
     if (!std::ranges::all_of(steps, is_kernel_or_gemm)) return false;
     std::ranges::replace(homes_, sum, output);

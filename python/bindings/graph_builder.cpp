@@ -132,15 +132,15 @@ class GraphBuilder {
   /// The op's results, or why it has no lowering.
   nb::object lower(std::string op, const nb::list& arguments,
                    std::vector<std::optional<capture::ResultInfo>> results,
-                   const std::string& default_float, bool on_gpu, std::pair<bool, bool> release,
-                   nb::handle make_seed) {
+                   const std::string& default_float, bool on_gpu,
+                   std::tuple<bool, bool, int> release, nb::handle make_seed) {
     make_seed_ = make_seed;
     const capture::AtenCall call{std::move(op),
                                  std::get<capture::Argument::List>(to_argument(arguments).value),
                                  std::move(results),
                                  parse_dtype(default_float).value(),
                                  on_gpu,
-                                 {release.first, release.second}};
+                                 std::make_from_tuple<capture::ReleaseTraits>(release)};
     std::optional<capture::AtenResults> lowered = scope().importer.lower(call);
     return lowered ? nb::cast(std::move(*lowered)) : nb::cast(scope().importer.refusal());
   }

@@ -66,8 +66,8 @@ void bind_options(nb::module_& module) {
       .value("MEDIUM", MatmulPrecision::Medium);
   nb::class_<Options>(module, "Options")
       .def_ro("freeze", &Options::freeze)
-      .def_prop_ro("quantizes",
-                   [](const Options& self) { return self.quantize.weights.has_value(); })
+      .def_prop_ro("quantizes", [](const Options& self) { return self.quantize.bits != 0; })
+      .def_prop_ro("cache_dir", [](const Options& self) { return self.store().folder(); })
       .def_ro("quantize_skip", &Options::quantize_skip)
       .def_ro("autotune", &Options::autotune)
       .def_ro("vendor_libraries", &Options::vendor_libraries)

@@ -1,5 +1,6 @@
 """A just-in-time compiler for PyTorch. Importing it does not import PyTorch."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ __all__ = [
     "load",
     "profile",
     "release_memory",
+    "release_weights",
     "stats",
 ]
 __version__ = _core.__version__
@@ -37,18 +39,27 @@ def compile(
     fullgraph: bool = False,
     **options: Any,
 ) -> Callable[..., Any]:
-    """Short for `torch.compile(model, backend="braze", options=options)`."""
+    """Short for `torch.compile(model, backend="braze", options=options)`.
+
+    It also compiles what a model's `generate()` calls.
+    """
     import torch
 
+    from braze._torch.generating import generate
     from braze._tracing.quantization import refuse_unknown_names
     from braze.backend import backend
 
     parsed = parse_options(options)  # A bad option fails here, not at the first call.
     if isinstance(model, torch.nn.Module) and "quantize_skip" in options:
         refuse_unknown_names(model, parsed)
-    return torch.compile(
-        model, backend=backend, dynamic=dynamic, fullgraph=fullgraph, options=options
+    compile_ = functools.partial(
+        torch.compile, backend=backend, dynamic=dynamic, fullgraph=fullgraph, options=options
     )
+    compiled: Callable[..., Any] = compile_(model)
+    if isinstance(model, torch.nn.Module) and hasattr(type(model), "generate"):
+        # An attribute that is set in the usual way goes to the model.
+        vars(compiled)["generate"] = functools.partial(generate, model, compile_)
+    return compiled
 
 
 def explain(
@@ -122,6 +133,17 @@ def load(path: str | os.PathLike[str], **options: Any) -> Callable[..., Any]:
 def release_memory() -> None:
     """Returns the scratch memory that is kept for later calls to the operating system."""
     _core.free_idle_scratch()
+
+
+def release_weights(model: Any, folder: str | os.PathLike[str] | None = None) -> None:
+    """Moves the model's parameters to an unnamed file in `folder`, by default the cache's.
+
+    They keep their values, and are read back as they are used. A model that is compiled with
+    `quantize` then takes only the memory of its rounded weights.
+    """
+    from braze._torch.weight_files import move_to_file
+
+    move_to_file(model, parse_options({}).cache_dir if folder is None else Path(folder))
 
 
 def stats() -> dict[str, int]:

@@ -30,6 +30,7 @@ class Options:
     verify: bool
     profile: bool
     cache: bool
+    cache_dir: Path
     dump_dir: Path | None
     def copy(self) -> Options: ...
 
@@ -130,7 +131,7 @@ class GraphBuilder:
         results: Sequence[Layout | None],
         default_float: str,
         on_gpu: bool,
-        release: tuple[bool, bool],
+        release: tuple[bool, bool, int],
         make_seed: Callable[[], Tensor],
         /,
     ) -> list[Tensor | None] | str: ...

@@ -42,7 +42,9 @@ def test_what_follows_from_frozen_weights_is_computed_once_and_follows_them(plac
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_int8_weights_are_read_as_bytes_and_give_the_cpus_results(place, dtype, rows):
     layer, x = nn.Linear(70, 131).to(dtype), randn(rows, 70, dtype=dtype)
-    expected = braze.compile(layer, quantize="int8-weights", target="cpu")(x)
+    # For one row, this too rounds only the weights, with a scale for each channel.
+    on_cpu = braze.compile(layer, quantize="int8", target="cpu")
+    expected = torch.cat([on_cpu(row.clone()) for row in x.split(1)])
     assert not torch.equal(expected, layer(x))
     layer, x = place.move((layer, x))
     actual = braze.compile(layer, **place.options(quantize="int8-weights"))(x)

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import braze
 from op_checks import INF, NAN, check, randint, randn
 
 ORDER_STATISTICS = [
@@ -93,3 +94,12 @@ def test_losses_and_their_gradients(reduction):
         lambda x, y, t: F.binary_cross_entropy_with_logits(x, y, pos_weight=y[0].detach(), **how),
     ]
     check(cases, randn(12, 5), randn(12, 5, seed=1), randint(0, 5, 12), backward=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_histc_counts_edges_as_eager_does(dtype):
+    x = torch.cat([torch.linspace(-2, 9, 1101), torch.tensor([torch.nan, torch.inf])]).to(dtype)
+    for bins, low, high in [(8, 0, 7), (70, 0, 7), (3, -0.1, 0.2)]:
+        torch.compiler.reset()
+        compiled = braze.compile(lambda *args: torch.histc(*args), fallback=False)
+        assert torch.equal(compiled(x, bins, low, high), torch.histc(x, bins, low, high))

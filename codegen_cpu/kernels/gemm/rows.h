@@ -81,8 +81,8 @@ BZ_INLINE decltype(auto) with_right(const Gemm& gemm, const Action& action) {
   return action(static_cast<const Real*>(gemm.right));
 #else
   switch (gemm.right_format) {
-#define BRAZE_WEIGHT_FORMAT(enumerator, name, dtype, bits, group, scales, Element) \
-  case graph::WeightFormat::enumerator:                                            \
+#define BRAZE_WEIGHT_FORMAT(enumerator, name, dtype, Element) \
+  case graph::WeightFormat::enumerator:                       \
     return action(static_cast<const Element*>(gemm.right));
 #include "graph/ir/weight_formats.def"
   }

@@ -201,21 +201,8 @@ class BoundGemm {
     const auto& [step, frame, first_row, first_column] = *static_cast<const Destination*>(context);
     const Region region{first_row + in_batch.row_begin, first_row + in_batch.row_end,
                         first_column + in_batch.column_begin, first_column + in_batch.column_end};
-    if (const auto& epilogue = step.epilogue_) {
-      epilogue->function(frame.buffers, epilogue->buffer_ids.data(), frame.symbols, &region, values,
-                         stride);
-      return;
-    }
-    const std::int64_t columns = step.out_columns();
-    const GemmProblem& problem = step.prepared_.problem;
-    const std::int64_t bytes = problem.result_bytes();
-    const auto* from = static_cast<const std::byte*>(values);
-    auto* to = static_cast<std::byte*>(
-        problem.operands.out.address(frame, region.row_begin * columns + region.column_begin));
-    for (std::int64_t k = 0; k < region.row_end - region.row_begin; ++k) {
-      std::memcpy(to + k * columns * bytes, from + k * stride * bytes,
-                  (region.column_end - region.column_begin) * bytes);
-    }
+    finish_region(step.epilogue_, step.prepared_.problem.operands.out, step.out_columns(), frame,
+                  region, values, stride);
   }
 
   Prepared prepared_;
@@ -228,6 +215,24 @@ class BoundGemm {
 };
 
 }  // namespace
+
+void finish_region(const std::optional<Epilogue>& epilogue, const Operand& out,
+                   std::int64_t columns, const Frame& frame, const Region& region,
+                   const void* values, std::int64_t stride) {
+  if (epilogue) {
+    epilogue->function(frame.buffers, epilogue->buffer_ids.data(), frame.symbols, &region, values,
+                       stride);
+    return;
+  }
+  const std::int64_t bytes = byte_size(out.dtype);
+  const auto* from = static_cast<const std::byte*>(values);
+  auto* to =
+      static_cast<std::byte*>(out.address(frame, region.row_begin * columns + region.column_begin));
+  for (std::int64_t k = 0; k < region.row_end - region.row_begin; ++k) {
+    std::memcpy(to + k * columns * bytes, from + k * stride * bytes,
+                (region.column_end - region.column_begin) * bytes);
+  }
+}
 
 Step gemm_step(GemmCall call, GemmSettings settings, std::optional<Epilogue> epilogue,
                std::optional<OperandKernel> prologue) {

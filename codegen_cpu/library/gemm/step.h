@@ -29,6 +29,11 @@ struct Epilogue {
   std::vector<RowsInMemory> epilogue_operands;
 };
 
+/// Gives a region of a result to its epilogue, or else copies it to `out`, which has `columns`.
+void finish_region(const std::optional<Epilogue>& epilogue, const Operand& out,
+                   std::int64_t columns, const Frame& frame, const Region& region,
+                   const void* values, std::int64_t stride);
+
 /// A kernel that writes the lines of an operand, each of which is contiguous.
 struct OperandKernel {
   int operand = 0;

@@ -46,6 +46,8 @@ def key_parts(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
     parts = {name: str(value) for name, value in context.settings().items()}
     if gpu := devices.gpu_of(module):
         parts["gpu"] = devices.describe(gpu)
+    # PyTorch lays 4-bit weights out for the processor.
+    parts["cpu"] = torch.backends.cpu.get_cpu_capability()
     parts["adapter"] = _adapter_digest()
     parts["graph"] = digest("\n".join(_lines_of(module)).encode(errors="backslashreplace"))
     owners: dict[int, int] = {}

@@ -290,11 +290,12 @@ def lowered_ops() -> frozenset[str]:
 
 
 @functools.cache
-def _release_traits() -> tuple[bool, bool]:
+def _release_traits() -> tuple[bool, bool, int]:
     """The fields of ReleaseTraits in capture/aten/importer.h, as eager shows them."""
     with private.outside_tracing(), devices.CPU:
         zero = torch.zeros((), dtype=torch.uint8)
-        return bool(torch.tensor(-0.0).angle() > 0), bool(zero.clamp(min=-1) == 0)
+        int4_block = {"AVX2": 32, "AVX512": 64}.get(torch.backends.cpu.get_cpu_capability(), 0)
+        return bool(torch.tensor(-0.0).angle() > 0), bool(zero.clamp(min=-1) == 0), int4_block
 
 
 def _needs_no_step(node: Node) -> bool:

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "api/models/runner.h"
+#include "graph/ir/printer.h"
 #include "graph/text/parser.h"
 
 namespace braze::api {
@@ -70,24 +71,26 @@ TEST(AttentionSubgraphs, AnyScoreChangeAndMaskAreComputed) {
   }
 }
 
-TEST(WeightFormats, BitsAndGroupsDecideTheRounding) {
-  constexpr int kDepth = 8;
-  const WeightTraits format{WeightFormat::Int8, "int3", DType::I8, 3, 4, true};
+TEST(Quantization, EachGroupHasAScaleOfItsOwn) {
+  constexpr int kDepth = 64;
   const Graph graph = parse_graph(R"(
-    %0 = f32[8, 8] input 0 [8, 1]
-    %1 = f32[8, 1] input 1 [1, 1] frozen
-    %2 = f32[8, 1] matmul %0 %1
-    output %2 [1, 1])");
-  std::vector<float> identity(std::size_t{kDepth} * kDepth);
-  for (std::size_t k = 0; k < kDepth; ++k) identity[k * kDepth + k] = 1;
-  const Tensor weights =
-      Tensor::of<float>({3, 2.2F, -2.1F, 2.6F, 6, 4.4F, -4.2F, 5.2F}, {kDepth, 1});
-  Graph quantized = quantize_layers(graph, {format});
+    %0 = f32[64, 64] input 0 [64, 1]
+    %1 = f32[64, 2] input 1 [2, 1] frozen
+    %2 = f32[64, 2] matmul %0 %1
+    output %2 [2, 1])");
+  std::vector<float> identity(std::size_t{kDepth} * kDepth), weights;
+  for (int k = 0; k < kDepth; ++k) {
+    identity[k * kDepth + k] = 1;
+    // One column has the levels -7 to 7 times 1 and then 64. The other keeps each feature's size
+    // usual.
+    weights.insert(weights.end(), {static_cast<float>((k % 15 - 7) * (k < 32 ? 1 : 64)), 7});
+  }
+  Graph quantized = quantize_layers(graph, {.bits = 4, .in_groups = true});
   std::get<node::Input>(quantized.nodes[quantized.inputs[1]].kind).frozen = false;
-  const Tensor rounded = run(quantized, {Tensor::of<float>(identity, {kDepth, kDepth}), weights});
-  // Each group of four has the levels -3 to 3, times a scale of its own.
-  EXPECT_THAT(std::vector(floats(rounded), floats(rounded) + kDepth),
-              testing::Pointwise(testing::FloatNear(1e-5), {3, 2, -2, 3, 6, 4, -4, 6}));
+  const Tensor rounded =
+      run(parse_graph(to_string(quantized)),
+          {Tensor::of<float>(identity, {kDepth, kDepth}), Tensor::of<float>(weights, {kDepth, 2})});
+  for (int k = 0; k < 2 * kDepth; k += 2) EXPECT_NEAR(floats(rounded)[k], weights[k], 1e-3) << k;
 }
 
 }  // namespace
