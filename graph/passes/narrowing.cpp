@@ -1,6 +1,7 @@
 #include "graph/passes/narrowing.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace braze::graph {
 namespace {
@@ -91,19 +92,23 @@ bool Quantized::is_uniform_along(int axis) const {
   return !(zero && varies_along(*zero, axis)) && !(scale && varies_along(*scale, axis));
 }
 
-std::int64_t Quantized::group_along(int axis) const {
-  const std::int64_t extent = stored.size(axis).constant_term();
-  for (std::int64_t group = extent; group > 1; --group) {
-    if (extent % group != 0) continue;
-    Shape shape = stored.shape();
-    shape[axis] = extent / group;
-    shape.insert(shape.begin() + axis + 1, group);
-    const auto varies = [&](const std::optional<Value>& x) {
-      return x && varies_along(x->builder->reshape(*x, shape), axis + 1);
-    };
-    if (!varies(zero) && !varies(scale)) return group;
+std::int64_t repeats_along(Value x, int axis) {
+  const std::int64_t extent = is_empty(x.shape()) ? 1 : x.size(axis).as_constant().value_or(1);
+  for (std::int64_t repeats = extent; repeats > 1; --repeats) {
+    if (extent % repeats != 0) continue;
+    Shape shape = x.shape();
+    shape[axis] = extent / repeats;
+    shape.insert(shape.begin() + axis + 1, repeats);
+    std::vector<Expr> at = axes_of(shape);
+    at[axis] = at[axis] * repeats + at[axis + 1];
+    at.erase(at.begin() + axis + 1);
+    if (!varies_along(x.builder->reindex(x, shape, {at}), axis + 1)) return repeats;
   }
   return 1;
+}
+
+std::int64_t Quantized::group_along(int axis) const {
+  return std::gcd(zero ? repeats_along(*zero, axis) : 0, scale ? repeats_along(*scale, axis) : 0);
 }
 
 Quantized Quantized::stored_as(DType dtype) const {

@@ -20,14 +20,16 @@ struct Quantized {
 
   /// False if the zero or the scale may change along this axis.
   [[nodiscard]] bool is_uniform_along(int axis) const;
-  /// The largest size of a group within which they surely do not, that divides the axis. The axis
-  /// has a constant extent.
+  /// The longest groups along this axis within which they surely do not.
   [[nodiscard]] std::int64_t group_along(int axis) const;
   /// The same values, stored as `dtype`.
   [[nodiscard]] Quantized stored_as(DType dtype) const;
 };
 
 std::optional<Quantized> as_quantized(Value x);
+
+/// The largest n for which `x` surely holds each position along the axis n times in a row.
+std::int64_t repeats_along(Value x, int axis);
 
 /// `x` with an extent of 1 on each axis along which it does not vary, but for the last `kept`.
 Value compacted(Value x, int kept = 0);

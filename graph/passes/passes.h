@@ -24,6 +24,10 @@ Graph check_inputs_first(Graph graph);
 /// any number of constant factors, and one mask, added or filled in.
 Graph fuse_attention(Graph graph);
 
+/// Gives attention each head of its keys and values once, where a model has repeated them for the
+/// query heads that share them. They are then read where they lie.
+Graph share_heads(Graph graph);
+
 /// Writes out each Attention whose subgraphs or dtype no kernel has: a matmul, those subgraphs, a
 /// softmax and a second matmul.
 Graph expand_attention(Graph graph, bool has_float64_kernel);

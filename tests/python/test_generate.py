@@ -158,3 +158,22 @@ def test_pytorchs_grouped_matmul_reads_only_the_matrices_that_have_rows():
 
     actual = braze.compile(fn, fallback=False)(x, weights, ends)
     assert_close_at_scale(actual, fn(x, weights, ends), 8e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"target": "hip-emu"}], ids=str)
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize(("key_heads", "value_heads"), [(2, 2), (1, 1), (2, 4)])
+def test_repeated_heads_are_read_where_they_lie(key_heads, value_heads, by_hand, options):
+    def repeated(x):
+        return x[:, :, None].expand(-1, -1, 8 // x.shape[1], -1, -1).flatten(1, 2)
+
+    def fn(q, k, v):
+        if by_hand:
+            return (q @ repeated(k).mT).softmax(-1) @ repeated(v)
+        return F.scaled_dot_product_attention(q, repeated(k), repeated(v))
+
+    args = [torch.randn(2, *size, 16) for size in ((8, 3), (key_heads, 21), (value_heads, 21))]
+    assert_close_at_scale(braze.compile(fn, fallback=False, **options)(*args), fn(*args), 1e-5)
+    if key_heads == value_heads:
+        kernels = braze.explain(fn, *args, **options).kernels
+        assert [kernel.kind for kernel in kernels] == ["attention"]

@@ -100,8 +100,11 @@ template <bool HasVnni, int CodeBits, int Rows>
         if constexpr (CodeBits == 4) codes[v] = Ints(Bits(codes[v]) >> (quad % 2 * 4)) & 0x0f0f0f0f;
       }
       BRAZE_UNROLL
-      for (int k = 0; k < 2 * Rows; ++k)
-        Dot::add(dots[k / 2][k % 2], codes[k % 2], Ints{} + left[k / 2].quads[quad]);
+      for (int row = 0; row < Rows; ++row) {
+        const Ints bytes = Ints{} + left[row].quads[quad];
+        Dot::add(dots[row][0], codes[0], bytes);
+        Dot::add(dots[row][1], codes[1], bytes);
+      }
     }
     panel.words += CodeBits * kPackedColumns;
     const Floats by_column[] = {load(scales), load(scales + kLanes)};
