@@ -12,8 +12,10 @@
 #include "codegen_cpu/library/gemm/grouped.h"
 #include "codegen_cpu/library/steps.h"
 #include "codegen_cpu/passes/passes.h"
+#include "graph/ir/block_mask.h"
 #include "graph/ir/printer.h"
 #include "graph/passes/passes.h"
+#include "lowering/from_graph/lower.h"
 #include "lowering/ir/printer.h"
 #include "runtime/step.h"
 
@@ -98,6 +100,7 @@ class Generator {
       notes = {"generated", describe(schedule)};
       return kernel_factory(schedule, notes);
     }
+    if (has_generated_score_mod(call->callee)) return score_mod_factory(*call, notes);
     std::optional<GemmCall> gemm = as_gemm(*call);
     if (!gemm)
       return is_any_gemm(call->callee) ? grouped_factory(*call, notes)
@@ -158,6 +161,24 @@ class Generator {
       auto* function = reinterpret_cast<Epilogue::Function*>(code->symbol(kKernelSymbol));
       return Epilogue{code, function, emitted.buffer_ids, emitted.cycles_per_element,
                       emitted.epilogue_operands};
+    };
+  }
+
+  /// A score_mod is to each tile of scores what an epilogue is to a tile of a GEMM's result.
+  StepFactory score_mod_factory(Call call, StepNotes& notes) {
+    const auto& settings = std::get<node::Attention>(call.callee);
+    const AttentionCall own{{.scale = settings.scale, .plain_softmax = settings.plain_softmax},
+                            {call.arguments.begin(), call.arguments.begin() + 3},
+                            call.results,
+                            {},
+                            settings.mask ? std::optional(call.arguments.back()) : std::nullopt};
+    notes = {"attention", fmt::format("an online softmax around a generated score_mod{}",
+                                      own.blocks ? ", which skips hidden blocks" : "")};
+    call.epilogue = score_mod_kernel(call);
+    return [this, own, score_mod = epilogue_factory(call, notes)](const LoadedKernels& loaded) {
+      AttentionCall whole = own;
+      whole.score_mod = score_mod(loaded);
+      return attention_step(std::move(whole), isa_);
     };
   }
 

@@ -55,7 +55,7 @@ Value eye(Call& c) {
 Lowerings creation_ops() {
   return {
       {"clone _to_copy _lazy_clone prims.convert_element_type",
-       [](Call& c) { return c.tensor(0); }},
+       [](Call& c) { return c.as(0, c.dtype()); }},  // vmap passes numbers too.
       {"copy", [](Call& c) { return broadcast(c.as(1, c.dtype()), c.shape()); }},
       {"zeros zeros_like new_zeros zero _efficientzerotensor empty.memory_format empty_like "
        "empty_strided empty_permuted new_empty new_empty_strided",

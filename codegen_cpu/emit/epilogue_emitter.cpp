@@ -47,6 +47,11 @@ EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa)
   entry.add_argument("i64 " + to_string(tile_stride), "stride");
   Expr in_tile;
   for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
+    if (loop - loops.rbegin() >= 2) {
+      entry.add_argument("i64 " + to_string(loop->variable),
+                         fmt::format("region[{}]", 3 + (loops.rend() - loop)));
+      continue;
+    }
     const bool is_column = loop == loops.rbegin();
     const Expr start = new_variable(loop->extent());
     schedule.runs.push_back({*loop, start, 0});
@@ -69,7 +74,8 @@ EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa)
   }
   // Regions start at multiples of the GEMM's lanes.
   const int lanes = vector_bytes(isa) / byte_size(call.results[0].type.dtype);
-  StageSchedule& plan = schedule.stages.emplace_back(StageSchedule{loops.size() - 1, lanes});
+  StageSchedule& plan = schedule.stages.emplace_back(
+      StageSchedule{std::min<std::size_t>(loops.size(), 2) - 1, lanes});
   plan.together =
       vectors_together(detached.kernel.stages[0], plan, Estimates(program.hints).iterations(loops));
   return {entry.source("const i64* region, const void* values, i64 stride",

@@ -16,7 +16,8 @@ struct EmittedEpilogue {
   std::vector<RowsInMemory> epilogue_operands;  ///< What it touches that is as large as the result.
 };
 
-/// `call` has an epilogue.
+/// `call` has an epilogue. If that has loops around those of the rows and columns, their positions
+/// follow the region's four numbers.
 EmittedEpilogue emit_epilogue(const Call& call, const Program& program, Isa isa);
 
 }  // namespace braze::codegen_cpu

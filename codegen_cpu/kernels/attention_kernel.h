@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "codegen/attention_choice.h"
+#include "codegen_cpu/kernels/gemm_kernel.h"
 #include "support/namespaces.h"
 
 // Plain data only: this header is shared with files that are compiled for other processors.
@@ -13,6 +14,26 @@ struct bf16;
 }
 
 namespace braze::codegen_cpu {
+
+/// Generated code that changes one head's scores, and the blocks of them that its mask leaves.
+struct GeneratedScoreMod {
+  static constexpr std::int64_t kBlock = 32;
+
+  /// Keys are its rows, and queries its columns.
+  struct Tile {
+    Region region;
+    std::int64_t batch, head;
+  };
+
+  void (*function)(void* const* buffers, const int* ids, const std::int64_t* symbols,
+                   const Region* tile, const void* scores, std::int64_t stride);
+  void* const* buffers;
+  const int* ids;
+  const std::int64_t* symbols;
+  std::int64_t batch, head;
+  const std::uint8_t* blocks;  ///< Null if all are left.
+  std::int64_t query_stride, key_stride;
+};
 
 /// Consecutive queries of one head, with all of that head's keys. Strides are in elements.
 struct AttentionRows {
@@ -34,8 +55,9 @@ struct AttentionRows {
   std::int64_t statistics_stride = 0;
   const std::int32_t* seeds = nullptr;  ///< Null without dropout.
   std::int64_t seed_stride = 0;
-  std::uint32_t threshold = 0;  ///< See support/dropout.h.
-  float kept_scale = 1;         ///< For the weights that dropout keeps.
+  std::uint32_t threshold = 0;       ///< See support/dropout.h.
+  float kept_scale = 1;              ///< For the weights that dropout keeps.
+  GeneratedScoreMod score_mod = {};  ///< Only the tiled kernel takes one.
 };
 
 template <class T>

@@ -3,6 +3,7 @@
 #include "codegen_cpu/kernels/kernels.h"
 #include "codegen_cpu/library/operand.h"
 #include "codegen_cpu/library/steps.h"
+#include "graph/ir/block_mask.h"
 #include "support/dropout.h"
 
 namespace braze::codegen_cpu {
@@ -11,11 +12,14 @@ namespace {
 /// What one score's softmax costs, in multiply-adds.
 constexpr double kSoftmaxMultiplyAdds = 32;
 
+static_assert(GeneratedScoreMod::kBlock == kMaskBlock);
+
 /// An attention node at known sizes.
 class Problem {
  public:
   Problem(const AttentionCall& call, std::span<const std::int64_t> symbols)
-      : settings(call.settings) {
+      : settings(call.settings), score_mod_(call.score_mod) {
+    if (call.blocks) blocks_.emplace(*call.blocks, symbols);
     for (const TensorRef& tensor : call.arguments) arguments.emplace_back(tensor, symbols);
     for (const TensorRef& tensor : call.results) results.emplace_back(tensor, symbols);
   }
@@ -32,6 +36,7 @@ class Problem {
   [[nodiscard]] bool uses_tiles() const { return results[0].dtype == DType::BF16; }
 
   [[nodiscard]] AttentionMethod method(Isa isa) const {
+    if (score_mod_) return AttentionMethod::Tiled;
     // Up to here, a query by itself costs less than its share of the transposing.
     const std::int64_t few =
         std::max<std::int64_t>(vector_bytes(isa) / byte_size(results[0].dtype) / 4, 2);
@@ -108,6 +113,17 @@ class Problem {
       block.threshold = dropout::threshold(settings.dropout);
       block.kept_scale = static_cast<float>(1 / (1 - settings.dropout));
     }
+    if (score_mod_) {
+      block.score_mod = {score_mod_->function,
+                         frame.buffers,
+                         score_mod_->buffer_ids.data(),
+                         frame.symbols,
+                         head / heads(),
+                         head % heads(),
+                         blocks_ ? row<std::uint8_t>(frame, *blocks_, head) : nullptr,
+                         blocks_ ? blocks_->strides[2] : 0,
+                         blocks_ ? blocks_->strides[3] : 0};
+    }
     return block;
   }
 
@@ -120,6 +136,9 @@ class Problem {
     const auto position = settings.mask_among(arguments.size());
     return position ? &arguments[*position] : nullptr;
   }
+
+  std::optional<Epilogue> score_mod_;
+  std::optional<Operand> blocks_;
 };
 
 /// A unit is a block of at most `queries` queries of one head. `run` also gets the thread's next

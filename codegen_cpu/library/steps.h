@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "codegen/jit/isa.h"
+#include "codegen_cpu/library/gemm/step.h"
 #include "graph/ir/standard_attention.h"
 #include "graph/ir/storage.h"
 #include "runtime/step.h"
@@ -35,6 +36,8 @@ std::optional<PackedConv> packed_conv_steps(const TensorRef& image, const Tensor
 struct AttentionCall {
   StandardAttention settings;
   std::vector<TensorRef> arguments, results;
+  std::optional<Epilogue> score_mod = {};
+  std::optional<TensorRef> blocks = {};  ///< The input of a block_mask(), with any strides.
 };
 
 Step attention_step(AttentionCall call, Isa isa);

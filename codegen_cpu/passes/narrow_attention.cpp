@@ -10,7 +10,8 @@ bool is_bfloat16(DType dtype) { return dtype == DType::BF16; }
 
 std::optional<Value> narrowed(const Site& site) {
   Node node = site.input(0).node();
-  if (!is_bfloat16(site.node.type.dtype) || attention_settings(node.kind)->dropout > 0)
+  if (!is_bfloat16(site.node.type.dtype) || !as_standard_attention(node.kind) ||
+      attention_settings(node.kind)->dropout > 0)
     return std::nullopt;
   for (NodeId& input : std::span(node.inputs).first(3)) {
     const auto narrow = before_cast({&site.builder, input}, is_bfloat16);

@@ -1,6 +1,7 @@
 #include <array>
 #include <limits>
 
+#include "graph/ir/block_mask.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
@@ -48,11 +49,11 @@ std::optional<Value> expanded(const Site& site) {
 
 }  // namespace
 
-Graph expand_attention(Graph graph, bool has_float64_kernel) {
+Graph expand_attention(Graph graph, bool is_cpu) {
   const auto has_no_kernel = [&](const Node& node) {
+    if (as_standard_attention(node.kind)) return node.type.dtype == DType::F64 && !is_cpu;
     return attention_settings(node.kind) != nullptr &&
-           (!as_standard_attention(node.kind) ||
-            (node.type.dtype == DType::F64 && !has_float64_kernel));
+           !(is_cpu && node.type.dtype == DType::F32 && has_generated_score_mod(node.kind));
   };
   for (const Node& node : graph.nodes) {
     const bool is_statistics = node.as<node::SideResult>() != nullptr;

@@ -13,6 +13,8 @@ namespace {
 constexpr int kFewRows = 4;
 /// A smaller table, such as one of positions, takes little memory as it is.
 constexpr int kFewestTokens = 4096;
+/// Hidden layers seldom have this many outputs.
+constexpr int kVocabulary = 16384;
 
 Value transposed(Value x) {
   std::vector<int> order = axis_range(0, x.rank());
@@ -91,6 +93,16 @@ class Quantizer {
     return site.builder.cast(transposed(before_cast(found, is_half).value_or(found)), DType::F32);
   }
 
+  /// A vocabulary often has features that are the same for all tokens, and meet huge activations.
+  /// They are kept apart, as their rounding errors would drown the differences between tokens.
+  [[nodiscard]] std::optional<Value> take_constants(Value& weight) const {
+    if (!settings_.in_groups || weight.rank() != 2 || !provably_le(kVocabulary, weight.size(0)))
+      return std::nullopt;
+    const Value constants = constant_columns(weight);
+    weight = weight.builder->pointwise(Op::Sub, {weight, constants});
+    return constants;
+  }
+
   [[nodiscard]] PackedWeights packed(Value weight) const {
     const Shape shape = weight.shape();
     const Expr matrices = numel(std::span(shape).first(shape.size() - 2));
@@ -102,12 +114,14 @@ class Quantizer {
     Builder& builder = site.builder;
     std::optional<Value> weight = unrounded(site, site.node.inputs[1]);
     if (!weight) return std::nullopt;
+    const std::optional<Value> constants = take_constants(*weight);
 
     // A feature far larger than the rest has small weights. Moving that factor from one operand to
     // the other lets both use all their bits. Layers with one input share it, and so its rounding.
     std::optional<Value> sizes;
     for (const NodeId sibling : weights_by_left_.at(site.node.inputs[0])) {
-      if (const auto other = unrounded(site, sibling)) {
+      if (auto other = unrounded(site, sibling)) {
+        std::ignore = take_constants(*other);
         const Value own = column_sizes(*other);
         sizes = sizes ? builder.pointwise(Op::Maximum, {*sizes, own}) : own;
       }
@@ -120,8 +134,12 @@ class Quantizer {
       if (weight->size(0) != site.input(1).size(0)) return std::nullopt;
       return packed(*weight).matmul(in_whole_groups(left), columns, true, site.input(2));
     }
-    if (settings_.in_groups && numel(weight->shape()) == columns * weight->size(-1))
-      return packed(*weight).matmul(in_whole_groups(left), columns, true);
+    if (settings_.in_groups && numel(weight->shape()) == columns * weight->size(-1)) {
+      const Value sums = packed(*weight).matmul(in_whole_groups(left), columns, true);
+      if (!constants) return sums;
+      const Value terms = builder.pointwise(Op::Mul, {site.input(0), *constants});
+      return builder.pointwise(Op::Add, {sums, builder.reduce(Op::Add, terms, {1}, true)});
+    }
     const Shape shape = left.shape();
     const Expr rows = numel(std::span(shape).first(shape.size() - 1));
     const bool rounds_left = settings_.activations && !provably_le(rows, kFewRows);
@@ -131,15 +149,18 @@ class Quantizer {
 
   [[nodiscard]] std::optional<Value> embedding(const Site& site) const {
     Builder& builder = site.builder;
-    const Value table = builder.cast(site.input(0), DType::F32);
+    Value table = builder.cast(site.input(0), DType::F32);
     if (as_quantized(table)) return std::nullopt;
+    const std::optional<Value> constants = take_constants(table);
     const Value sizes = column_sizes(table);
-    const auto& [dtype, shape] = site.node.type;
+    const Shape& shape = site.node.type.shape;
     const std::vector<Expr>& at = site.node.as<node::Reindex>()->map.indices;
-    const Value rows = packed(builder.pointwise(Op::Div, {table, sizes}))
-                           .unpack(shape, std::array{Expr(0), at[0], at[1]}, {site.input(1)});
-    return builder.cast(
-        builder.pointwise(Op::Mul, {rows, builder.reindex(sizes, shape, {{at[1]}})}), dtype);
+    const auto by_feature = [&](Value x) { return builder.reindex(x, shape, {{at[1]}}); };
+    Value rows = packed(builder.pointwise(Op::Div, {table, sizes}))
+                     .unpack(shape, std::array{Expr(0), at[0], at[1]}, {site.input(1)});
+    rows = builder.pointwise(Op::Mul, {rows, by_feature(sizes)});
+    if (constants) rows = builder.pointwise(Op::Add, {rows, by_feature(*constants)});
+    return builder.cast(rows, site.node.type.dtype);
   }
 
   const Graph& graph_;

@@ -9,6 +9,8 @@ namespace {
 constexpr double kLeastSize = 1e-6;
 /// Columns of at least this share of the average stay as they are, as they would gain under a bit.
 constexpr double kUsualShare = 0.5;
+/// A mean of this many standard deviations is most of what its column holds.
+constexpr double kConstantSpreads = 8;
 constexpr double kLeastScale = std::numeric_limits<float>::min();
 
 Value apply(Op op, Value x) { return x.builder->pointwise(op, {x}); }
@@ -24,40 +26,6 @@ Value largest_size(Value x) { return along_rows(Op::Maximum, apply(Op::Abs, x));
 /// Never so small that its inverse overflows. A NaN stays, and spreads to the row's results.
 Value step(Value range, double steps) {
   return apply(Op::Maximum, apply(Op::Div, range, steps), kLeastScale);
-}
-
-/// A group's elements as whole multiples of a scale.
-struct Rounded {
-  /// The element that is furthest from 0 becomes about -`level`, as that side has one code more.
-  Rounded(Value groups, Value furthest, Value level, int bits) {
-    Builder& builder = *groups.builder;
-    const Value exact = apply(Op::Neg, apply(Op::Div, furthest, level));
-    scale = builder.cast(builder.cast(exact, DType::BF16), DType::F32);
-    const Value is_normal =
-        apply(Op::Le, builder.literal(kLeastScale, DType::F32), apply(Op::Abs, scale));
-    steps = apply(Op::Mul, groups, where(is_normal, inverse_of(scale), 0));
-    const double half = 1 << (bits - 1);
-    whole = apply(Op::Minimum, apply(Op::Maximum, apply(Op::Round, steps), -half), half - 1);
-  }
-
-  Value scale, steps, whole;
-};
-
-/// With so few codes, it pays to try several scales on each group, of which some clip it.
-Value best_level(Value groups, Value furthest, int bits) {
-  constexpr int kLevels = 6;
-  Builder& builder = *groups.builder;
-  const Value positions =
-      builder.cast(builder.index(Expr::axis(0, kLevels), {kLevels, 1}), DType::F32);
-  const double first = (1 << (bits - 1)) - 1;
-  const Value levels = apply(Op::Add, apply(Op::Mul, positions, 0.4), first);
-  const Rounded each(groups, furthest, levels, bits);
-  const Value gaps = apply(Op::Sub, each.whole, each.steps);
-  const Value errors = apply(Op::Div, along_rows(Op::Add, apply(Op::Mul, gaps, gaps)),
-                             apply(Op::Mul, levels, levels));
-  const std::vector<int> tried{errors.rank() - 2};
-  const Value is_best = apply(Op::Eq, errors, builder.reduce(Op::Minimum, errors, tried, true));
-  return builder.reduce(Op::Maximum, where(is_best, levels, first), tried, true);
 }
 
 }  // namespace
@@ -94,21 +62,36 @@ PackedWeights rounded_in_groups(Value matrices, int bits) {
   Builder& builder = *matrices.builder;
   const Shape shape = matrices.shape();
   const Expr count = floor_div(shape[2], kSmallestGroup);
-  const Value groups = builder.reshape(matrices, {shape[0], shape[1], count, 1, kSmallestGroup});
+  const Value groups = builder.reshape(matrices, {shape[0], shape[1], count, kSmallestGroup});
   const Value low = along_rows(Op::Minimum, groups), high = along_rows(Op::Maximum, groups);
   const Value furthest =
       builder.pointwise(Op::Where, {apply(Op::Lt, apply(Op::Neg, low), high), high, low});
-  const Value level =
-      bits < 8 ? best_level(groups, furthest, bits) : builder.literal(double{INT8_MAX}, DType::F32);
-  const Rounded rounded(groups, furthest, level, bits);
+  // It gets the lowest code, as that side has one more. A scale that clips it would lower the
+  // squared error, but trained models depend most on their largest weights.
+  const double half = 1 << (bits - 1);
+  const Value scale = builder.cast(
+      builder.cast(apply(Op::Div, furthest, bits < 8 ? -half : 1 - half), DType::BF16), DType::F32);
+  const Value is_normal =
+      apply(Op::Le, builder.literal(kLeastScale, DType::F32), apply(Op::Abs, scale));
+  const Value steps =
+      apply(Op::Round, apply(Op::Mul, groups, where(is_normal, inverse_of(scale), 0)));
+  const Value whole = apply(Op::Minimum, apply(Op::Maximum, steps, -half), half - 1);
   // The group of a NaN has that as its scale, but its codes must stay out of their neighbours'
   // bits.
-  const Value codes =
-      apply(Op::And, builder.cast(apply(Op::Add, rounded.whole, 1 << (bits - 1)), DType::I32),
-            builder.literal(std::int64_t{(1 << bits) - 1}, DType::I32));
+  const Value codes = apply(Op::And, builder.cast(apply(Op::Add, whole, half), DType::I32),
+                            builder.literal(std::int64_t{(1 << bits) - 1}, DType::I32));
   return PackedWeights::pack(bits, builder.reshape(codes, shape),
-                             builder.reshape(rounded.scale, {shape[0], shape[1], count}),
-                             DType::BF16);
+                             builder.reshape(scale, {shape[0], shape[1], count}), DType::BF16);
+}
+
+Value constant_columns(Value matrix) {
+  Builder& builder = *matrix.builder;
+  const auto count = static_cast<double>(builder.hint(matrix.size(0)));
+  const auto mean = [&](Value x) { return apply(Op::Div, builder.reduce(Op::Add, x, {0}), count); };
+  const Value centre = mean(matrix), gaps = apply(Op::Sub, matrix, centre);
+  const Value spread = apply(Op::Sqrt, mean(apply(Op::Mul, gaps, gaps)));
+  return where(apply(Op::Lt, apply(Op::Mul, spread, kConstantSpreads), apply(Op::Abs, centre)),
+               centre, 0);
 }
 
 Value column_sizes(Value rows) {

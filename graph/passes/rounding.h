@@ -17,6 +17,9 @@ Value rounded_asymmetrically(Value rows);
 /// With a scale for each kSmallestGroup elements. `matrices` has three axes and whole groups.
 PackedWeights rounded_in_groups(Value matrices, int bits);
 
+/// The mean of each column that is nearly constant, and 0 for the others.
+Value constant_columns(Value matrix);
+
 /// For each column, how far its largest element stays below that of a usual column.
 Value column_sizes(Value rows);
 

@@ -204,9 +204,10 @@ class Lowerer {
                has_strides(tensor, dense_strides(shape, channels_last_order(shape.size())));
       }
       if (!attention_settings(call.kind)) return true;
+      const auto standard = as_standard_attention(call.kind);
+      if (!standard) return k >= 3 || has_unit_stride(tensor, 3);
       return has_unit_stride(tensor, 3) ||
-             (tensor.strides[3] == 0 &&
-              k == as_standard_attention(call.kind)->mask_among(call.inputs.size()));
+             (tensor.strides[3] == 0 && k == standard->mask_among(call.inputs.size()));
     });
   }
 

@@ -14,4 +14,9 @@ Program lower(const Graph& graph, bool inline_pointwise = true, const Tuning& tu
 /// out as the call's are, so none is copied on the way in or out. Any other step has none.
 std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program);
 
+/// For an Attention that has_generated_score_mod(), a kernel that applies it in place. Its loops
+/// are over the batch, the heads, the keys and the queries. The result's buffer stands for the
+/// scores.
+Kernel score_mod_kernel(const Call& call);
+
 }  // namespace braze::lowering

@@ -1,3 +1,4 @@
+#include "lowering/from_graph/inliner.h"
 #include "lowering/from_graph/lower.h"
 
 namespace braze::lowering {
@@ -18,6 +19,25 @@ std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& 
       graph.outputs[k].strides = call->results[k].strides;
   }
   return graphs;
+}
+
+Kernel score_mod_kernel(const Call& call) {
+  const Graph& graph = *std::get<node::Attention>(call.callee).score_mod;
+  const TensorType& type = graph[graph.inputs[0]].type;
+  const TensorRef scores{call.results[0].buffer, 0, type, row_major_strides(type.shape)};
+  Locations locations(graph.nodes.size());
+  for (std::size_t k = 0; k < graph.inputs.size(); ++k)
+    locations[graph.inputs[k]] = k == 0 ? scores : call.arguments[2 + k];
+  // A variable of extent 1 would be the constant 0. The caller bounds these loops anyway.
+  Position at;
+  for (const Expr& extent : type.shape)
+    at.push_back(Expr::variable(AtomKind::Loop, static_cast<int>(at.size()), max(extent, 2)));
+  Inliner inliner(graph, locations);
+  inliner.access(
+      {.kind = Instr::Kind::Store, .operands = {inliner.element(graph.outputs[0].value, at)}},
+      scores, at);
+  return {{{at[0]}, {at[1]}, {at[3]}, {at[2]}},
+          {{{}, without_dead_code(inliner.builder().body())}}};
 }
 
 }  // namespace braze::lowering

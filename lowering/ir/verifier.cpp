@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/ir/block_mask.h"
 #include "graph/ir/standard_attention.h"
 #include "graph/ir/verifier.h"
 #include "lowering/ir/printer.h"
@@ -146,7 +147,8 @@ class ProgramVerifier {
     }
     node.type = has_effect(node) ? TensorType{DType::Bool, {}} : call.results[0].type;
     verify(operands_, node, static_cast<NodeId>(operands_.nodes.size()));
-    ensure(!attention_settings(node.kind) || as_standard_attention(node.kind),
+    ensure(!attention_settings(node.kind) || as_standard_attention(node.kind) ||
+               has_generated_score_mod(node.kind),
            "no kernel has these subgraphs");
     if (!is_host) {
       std::vector<TensorType> types = result_types(operands_, node);

@@ -18,6 +18,28 @@ BZ_INLINE Index visible_keys(const AttentionRows& block, Index end_query) {
   return block.causal ? smaller(block.keys, block.first_query + end_query) : block.keys;
 }
 
+struct Keys {
+  Index begin, end;
+};
+
+/// `keys` without the blocks at either end that are hidden from `count` queries, from `first` on.
+BZ_INLINE Keys in_visible_blocks(const AttentionRows& block, Index first, Index count, Keys keys) {
+  constexpr Index kBlock = GeneratedScoreMod::kBlock;
+  const GeneratedScoreMod& mod = block.score_mod;
+  if (mod.blocks == nullptr) return keys;
+  first += block.first_query;
+  const auto is_hidden = [&](Index key) __attribute__((always_inline)) {
+    for (Index row = first / kBlock; row * kBlock < first + count; ++row) {
+      if (mod.blocks[row * mod.query_stride + key / kBlock * mod.key_stride] != 0) return false;
+    }
+    return true;
+  };
+  while (keys.begin < keys.end && is_hidden(keys.begin)) keys.begin += kBlock;
+  while (keys.begin < keys.end && is_hidden(keys.end - 1))
+    keys.end = (keys.end - 1) / kBlock * kBlock;
+  return keys;
+}
+
 /// What the mask adds to one score. A bool mask adds too, as in eager, so that it hides no NaN.
 BZ_INLINE Real mask_value(const AttentionRows& block, Index query, Index key) {
   const Index at = query * block.mask_query_stride + key * block.mask_key_stride;

@@ -14,6 +14,7 @@ inline constexpr Index kBlockQueries = AttentionLimits::kMostTiledQueries;
 inline constexpr Index kPanelQueries = kTileVectors * kLanes;
 /// Few enough that a panel's scores stay in the first-level cache.
 inline constexpr Index kPanelKeys = 96;
+static_assert(kPanelKeys % GeneratedScoreMod::kBlock == 0);
 
 constexpr Index floats_per_panel(Index key_size, Index value_size) {
   return (key_size + value_size + 2) * kPanelQueries;
@@ -53,12 +54,17 @@ class QueryPanel {
 
   /// Takes in the keys from `key` on, at most kPanelKeys. `values` holds theirs, one a column.
   void advance(Index key, ScalarColumns values, MaskedKeys<Real>& masked_keys, Real* scores) const {
-    const Index keys = masked_keys.end_for(first_, count_, key, key + kPanelKeys) - key;
+    const Keys visible = in_visible_blocks(
+        block_, first_, count_, {key, masked_keys.end_for(first_, count_, key, key + kPanelKeys)});
+    const Index keys = visible.end - visible.begin;
     if (keys <= 0) return;
+    values.data += (visible.begin - key) * values.stride;
+    key = visible.begin;
     multiply_panel<Vectors>(
         ScalarRows{block_.k + key * block_.k_stride, block_.k_stride}, keys, block_.key_size,
         [from = queries_](Index d, int v) { return load(at(from, d, v)); },
         [scores](Index row, int v, Floats sum) { store(at(scores, row, v), sum); });
+    if (block_.score_mod.function != nullptr) modify(key, keys, scores);
     if (block_.mask != nullptr) add_mask(key, keys, scores);
     if (block_.causal) hide_later_keys(key, keys, scores);
 
@@ -97,6 +103,14 @@ class QueryPanel {
 
   static Real* at(Real* rows, Index row, int vector) {
     return rows + row * kWidth + vector * kLanes;
+  }
+
+  void modify(Index key, Index keys, Real* scores) const {
+    const GeneratedScoreMod& mod = block_.score_mod;
+    const Index query = block_.first_query + first_;
+    const GeneratedScoreMod::Tile tile{
+        {key, key + keys, query, query + count_}, mod.batch, mod.head};
+    mod.function(mod.buffers, mod.ids, mod.symbols, &tile.region, scores, kWidth);
   }
 
   void add_mask(Index key, Index keys, Real* scores) const {
@@ -209,8 +223,10 @@ inline void attend_in_panels(const AttentionBlock& block, Real* scratch) {
   MaskedKeys masked_keys(block);
   const Index keys = visible_keys(block, queries);
   for (Index key = 0; key < keys; key += kPanelKeys) {
-    const ScalarColumns values =
-        gather_values(block, key, smaller(kPanelKeys, keys - key), value_copy);
+    const Keys visible =
+        in_visible_blocks(block, 0, queries, {key, smaller(key + kPanelKeys, keys)});
+    if (visible.begin >= visible.end) continue;
+    const ScalarColumns values = gather_values(block, key, visible.end - key, value_copy);
     each_panel([&](const auto& panel) { panel.advance(key, values, masked_keys, scores); });
   }
   each_panel([](const auto& panel) { panel.finish(); });

@@ -24,6 +24,7 @@ _OP_NAMESPACES = ("aten", "prims", "quantized_decomposed", *private.COLLECTIVE_N
 _HIGHER_ORDER_OPS = (
     "autograd_function_apply",
     "cond",
+    "flex_attention",
     "invoke_subgraph",
     "tag_activation_checkpoint",
     "while_loop",

@@ -9,11 +9,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from braze._torch import nodes, private
 from braze._translate.boundary import SIZE_QUERIES
+from braze._translate.control_flow import attribute
+from braze._translate.flex_attention import flex_attention
 from braze._translate.list_ops import list_op_rule
 from braze._translate.translator import BOOKKEEPING, SYNONYMS, lowered_ops
 
@@ -61,6 +63,8 @@ def _table() -> Mapping[Any, Callable[..., Any]]:
 
 
 def _rule(op: Any) -> Callable[..., Any] | None:
+    if private.higher_order_name(op) == "flex_attention":
+        return flex_attention
     if not private.is_operator(op) or private.is_mutating(op) or _is_native(op):
         return None
     if str(op).startswith(private.LIST_OP_PREFIX):
@@ -73,13 +77,26 @@ def _is_candidate(node: Node) -> bool:
     return _rule(node.target) is not None and not nodes.why_opaque(node)
 
 
+def _subgraph_of(node: Node) -> GraphModule | None:
+    owner = node.graph.owning_module
+    held = attribute(owner, node) if node.op == "get_attr" and owner is not None else None
+    return held if isinstance(held, GraphModule) else None
+
+
+def _operands(node: Node) -> list[Node]:
+    return [used for used in node.all_input_nodes if _subgraph_of(used) is None]
+
+
 def _expand(node: Node, may_add_guards: bool) -> Graph | None:
     """A graph from the node's inputs to the list of its results, if the core can lower it."""
-    inputs = {used: k for k, used in enumerate(node.all_input_nodes)}
+    inputs = {used: k for k, used in enumerate(_operands(node))}
     rule: Any = _rule(node.target)
 
     def apply_rule(*values: Any) -> list[Any]:
-        args, kwargs = map_arg((node.args, node.kwargs), lambda used: values[inputs[used]])
+        def value_of(used: Node) -> Any:
+            return values[inputs[used]] if used in inputs else _subgraph_of(used)
+
+        args, kwargs = map_arg((node.args, node.kwargs), value_of)
         return private.leaves(rule(*args, **kwargs))
 
     values = [nodes.traced_value(used) for used in inputs]
@@ -120,7 +137,7 @@ def _can_stand_for(result: object, promised: object) -> bool:
 
 def _splice(graph: Graph, node: Node, expansion: Graph, outer: Mapping[Node, Any]) -> Any:
     """Adds `expansion` in place of `node`, and returns the node or nodes that replace it."""
-    inputs = (outer[used] for used in node.all_input_nodes)
+    inputs = (outer[used] for used in _operands(node))
     copies: dict[Node, Any] = {}
     for part in expansion.nodes:
         if part.op == "placeholder":

@@ -81,9 +81,9 @@ TEST(Quantization, EachGroupHasAScaleOfItsOwn) {
   std::vector<float> identity(std::size_t{kDepth} * kDepth), weights;
   for (int k = 0; k < kDepth; ++k) {
     identity[k * kDepth + k] = 1;
-    // One column has the levels -7 to 7 times 1 and then 64. The other keeps each feature's size
+    // One column has the levels -8 to 7 times 1 and then 64. The other keeps each feature's size
     // usual.
-    weights.insert(weights.end(), {static_cast<float>((k % 15 - 7) * (k < 32 ? 1 : 64)), 7});
+    weights.insert(weights.end(), {static_cast<float>((k % 16 - 8) * (k < 32 ? 1 : 64)), 7});
   }
   Graph quantized = quantize_layers(graph, {.bits = 4, .in_groups = true});
   std::get<node::Input>(quantized.nodes[quantized.inputs[1]].kind).frozen = false;
