@@ -112,6 +112,21 @@ def test_a_copy_of_a_compiled_model_generates_with_its_own_weights():
     torch.testing.assert_close(twin.generate(x), expected)
 
 
+def test_generate_and_forward_see_each_others_attributes():
+    class Model(nn.Module):
+        def forward(self, x):
+            self.last = x * self.factor
+            return x
+
+        def generate(self, x):
+            self.factor = 3
+            return self(x) + self.last
+
+    model = Model()
+    assert braze.compile(model).generate(torch.ones(())) == 4
+    assert model.factor == 3
+
+
 def by_runs(x, weights, ends):
     result, first = torch.zeros(len(x), weights.shape[2], dtype=torch.float64), 0
     for matrix, end in zip(weights, ends.tolist(), strict=True):

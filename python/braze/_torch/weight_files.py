@@ -16,7 +16,8 @@ def move_to_file(model: torch.nn.Module, folder: Path) -> None:
     sharing: dict[int, list[torch.nn.Parameter]] = {}
     for weight in model.parameters():
         is_plain = type(weight) is torch.nn.Parameter and weight.layout == torch.strided
-        if is_plain and weight.is_cpu and weight.untyped_storage().nbytes() >= _FEWEST_BYTES:
+        is_private = is_plain and weight.is_cpu and not weight.is_shared()
+        if is_private and weight.untyped_storage().nbytes() >= _FEWEST_BYTES:
             sharing.setdefault(id(weight.untyped_storage()), []).append(weight)
     if not sharing:
         return

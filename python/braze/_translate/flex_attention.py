@@ -35,7 +35,8 @@ def flex_attention(
     modified = _for_each_score(lambda *at: score_mod(*at, *score_buffers), (0,))(scores, *positions)
     logits = torch.where(visible, modified.to(dtype), -math.inf)
     result = torch.ops.aten._safe_softmax(logits, -1) @ for_each_query_head(value)
-    return result.to(query.dtype), logits.logsumexp(-1) / math.log(2), logits.amax(-1) / math.log(2)
+    total, peak = ((x / math.log(2)).float() for x in (logits.logsumexp(-1), logits.amax(-1)))
+    return result.to(query.dtype), total, peak
 
 
 def _for_each_score(
