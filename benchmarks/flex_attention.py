@@ -41,7 +41,9 @@ def main() -> None:
     print_row("---", *["---:"] * 3)
     for name, settings in cases(flags.length).items():
         torch.compiler.reset()
-        calls = [torch.compile(flex_attention, backend=each) for each in ("braze", "inductor")]
+        calls: list[Callable[..., Any]] = [
+            torch.compile(flex_attention, backend=each) for each in ("braze", "inductor")
+        ]
         torch.testing.assert_close(*(call(*args, **settings) for call in calls))
         times: list[list[float]] = [[], []]
         for _ in range(flags.rounds):

@@ -80,7 +80,7 @@ class BoundQuantized {
         kernel_(host_has_vnni(isa) ? kernels_for(isa).quantized_vnni : kernels_for(isa).quantized),
         products_per_cycle_(vector_bytes(isa) * (settings.rounds_left ? 1.0 : 0.25)) {
     // Threads that share rows each round them, so the rows are cut first.
-    const double most = static_cast<double>(runs_.rows() / kEnoughRows) / runs_.matrices_read();
+    const double most = static_cast<double>(runs_.rows()) / kEnoughRows / runs_.matrices_read();
     for (int parts = 2; parts <= threads && parts <= most; ++parts) {
       if (threads % parts == 0) parts_ = parts;
     }
