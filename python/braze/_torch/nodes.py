@@ -44,7 +44,7 @@ def is_item_of_tuple(node: Node) -> bool:
 
 
 def is_fft(node: Node) -> bool:
-    return str(node.target).startswith("aten._fft_")
+    return str(node.target).startswith(private.FFT_PREFIX)
 
 
 def is_random(node: Node) -> bool:

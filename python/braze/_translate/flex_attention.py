@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from braze._torch import private
+
 
 def flex_attention(
     query: Tensor,
@@ -34,7 +36,7 @@ def flex_attention(
     visible = _for_each_score(lambda *at: block_mask[-1](*at, *mask_buffers), ())(*positions)
     modified = _for_each_score(lambda *at: score_mod(*at, *score_buffers), (0,))(scores, *positions)
     logits = torch.where(visible, modified.to(dtype), -math.inf)
-    result = torch.ops.aten._safe_softmax(logits, -1) @ for_each_query_head(value)
+    result = private.SAFE_SOFTMAX(logits, -1) @ for_each_query_head(value)
     total, peak = ((x / math.log(2)).float() for x in (logits.logsumexp(-1), logits.amax(-1)))
     return result.to(query.dtype), total, peak
 

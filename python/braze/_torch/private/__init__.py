@@ -78,6 +78,8 @@ SELF_CONTAINED_MODULES = (
     "torch.nn.functional",
 )
 LIST_OP_PREFIX = "aten._foreach_"
+FFT_PREFIX = "aten._fft_"
+SAFE_SOFTMAX = aten._safe_softmax.default
 # What scaled_dot_product_attention becomes on a GPU. Only its own backward uses the other results.
 GPU_ATTENTION = {
     aten._scaled_dot_product_flash_attention.default,
