@@ -184,6 +184,9 @@ class Executable::Call {
     if (state_.phases.size() == 1 && host_.frees_inputs()) {
       handovers_ = bound_->handovers;
     } else {
+      std::size_t bytes = 0;
+      for (const Layout& output : bound_->outputs) bytes += output.byte_span();
+      if (!plan_.device) keep_heap_for(bytes);
       for (std::size_t k = 0; k < phase.outputs.size(); ++k) allocate_output(phase, k);
     }
   }

@@ -3,6 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
 #include <memory>
 
 namespace braze::runtime {
@@ -37,6 +40,16 @@ std::size_t in_whole_pages(std::size_t bytes) {
 void prefer_huge_pages(void* data, std::size_t bytes) {
   if (bytes >= kLargeBlock && std::align(kHugePage, kHugePage, data, bytes) != nullptr)
     madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+void keep_heap_for(std::size_t bytes) {
+  // glibc's own threshold at the start, and the largest block that it learns from.
+  constexpr std::size_t kLeast = 128 << 10, kMost = 31 << 20;
+  static std::atomic<std::size_t> shown = kLeast;
+  if (std::min(bytes, kMost) <= shown.load(std::memory_order_relaxed)) return;
+  shown = std::min(2 * bytes, kMost);
+  void* volatile block = std::malloc(shown);
+  std::free(block);
 }
 
 }  // namespace braze::runtime
