@@ -31,6 +31,17 @@ struct PendingStep {
   std::vector<StepFactory> parts = {};
 };
 
+/// Of all weights that are quantized in groups.
+std::int64_t packed_bytes(const Program& program) {
+  std::int64_t bytes = 0;
+  for (const ProgramStep& step : program.steps) {
+    const auto* call = std::get_if<Call>(&step.action);
+    if (call != nullptr && std::holds_alternative<node::QuantizedMatmul>(call->callee))
+      bytes += 4 * numel(call->arguments[1].type.shape).evaluate(program.hints);
+  }
+  return bytes;
+}
+
 class Generator {
  public:
   Generator(const Program& program, Isa isa, GemmSelector& selector)
@@ -233,6 +244,7 @@ class Generator {
   }
 
   StepFactory grouped_factory(const Call& call, StepNotes& notes) {
+    ensure(call.arguments[0].type.dtype == DType::F32, "only a GPU takes these rows in 16 bits");
     const auto* quantized = std::get_if<node::QuantizedMatmul>(&call.callee);
     notes = {"matmul", quantized != nullptr ? describe(*quantized, isa_)
                                             : "only the matrices that have rows are read"};
@@ -240,7 +252,7 @@ class Generator {
             epilogue = epilogue_factory(call, notes)](const LoadedKernels& loaded) {
       if (quantized != nullptr)
         return quantized_matmul_step(*quantized, call.arguments, call.results[0], isa_,
-                                     epilogue(loaded));
+                                     epilogue(loaded), packed_bytes_);
       return grouped_matmul_step(std::get<node::GroupedMatmul>(call.callee), call.arguments,
                                  call.results[0], isa_, epilogue(loaded));
     };
@@ -265,6 +277,7 @@ class Generator {
   }
 
   const Program& program_;
+  std::int64_t packed_bytes_ = packed_bytes(program_);
   Isa isa_;
   GemmSelector& selector_;
   Code code_;

@@ -32,9 +32,9 @@ struct GpuBackend::Built {
 };
 
 Graph GpuBackend::adapt_graph(Graph graph) const {
-  // The kernels read int8 with one scale for each channel, and none takes 8-bit activations.
-  const int bits = settings_.quantize.bits;
-  graph = quantize_layers(std::move(graph), {.bits = bits, .in_groups = bits < 8});
+  // No kernel takes 8-bit activations.
+  graph =
+      quantize_layers(std::move(graph), {settings_.quantize.bits, settings_.quantize.in_groups});
   // A call waits for its checks, so it should have the rest of its kernels queued behind them.
   return check_inputs_first(rewrite_gemms(expand_cpu_calls(std::move(graph))));
 }
@@ -48,7 +48,7 @@ Tuning GpuBackend::tuning() const {
 }
 
 bool GpuBackend::takes_epilogue(const Call& call, const Program& /*program*/) {
-  return is_gemm(call.callee);
+  return is_any_gemm(call.callee);
 }
 
 void GpuBackend::adapt_loops(Program& program) const {

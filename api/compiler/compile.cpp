@@ -58,10 +58,9 @@ class Pipeline {
 
   Program to_loops(Graph graph) {
     graph = eliminate_dead_code(std::move(graph));
-    const bool is_cpu = backend_->tuning().gpu_threads == 0;
-    if (options_.fuse)
-      graph = delay_broadcasts(share_heads(fuse_attention(std::move(graph), is_cpu)));
-    graph = hoist_checks(expand_attention(std::move(graph), is_cpu));
+
+    if (options_.fuse) graph = delay_broadcasts(share_heads(fuse_attention(std::move(graph))));
+    graph = hoist_checks(expand_attention(std::move(graph), backend_->tuning().gpu_threads == 0));
     verify(graph);
     dump_.write("1_graph.txt", [&] { return to_string(graph); });
 

@@ -30,7 +30,6 @@ Value accumulate(Call& c, Value product) {
 Value add_matmul(Call& c) { return accumulate(c, matmul(c, 1)); }
 
 Value grouped_matmul(Call& c) {
-  refuse_if(c.on_gpu(), "the vendor's library has grouped matmuls");
   refuse_if(c.tensor(0).rank() != 2 || c.tensor(1).rank() != 3 || !c.has(2) || c.has(3),
             "only rows in runs, times a matrix for each, have a kernel");
   refuse_if(c.tensor(0).dtype() != c.tensor(1).dtype() || c.wide(0).dtype() != DType::F32,

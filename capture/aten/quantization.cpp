@@ -109,8 +109,8 @@ Value int4_codes(Value bytes, std::int64_t block) {
 }
 
 bool is_frozen(Value x) {
-  while (is_view(x.node())) x.id = x.node().inputs[0];
-  return x.node().as<node::Input>() && x.node().as<node::Input>()->frozen;
+  const auto* input = behind_views(x).node().as<node::Input>();
+  return input != nullptr && input->frozen;
 }
 
 Value multiply_by_int4(Call& c) {
@@ -129,7 +129,7 @@ Value multiply_by_int4(Call& c) {
   const auto by_group = [&](int k) { return unsqueeze(transposed(select(parameters, 2, k)), 0); };
   return PackedWeights::pack(4, int4_codes(bytes, c.release().int4_block), by_group(0),
                              c.dtype() == DType::BF16 ? DType::BF16 : DType::F32, by_group(1))
-      .matmul(c[0], columns, false);
+      .matmul(c[0], columns);
 }
 
 }  // namespace

@@ -133,7 +133,7 @@ Traced linear(const Traced& x, const Traced& weight, const std::optional<Traced>
             x.size(-1) == weight.size(1) && is_vector_of(bias, weight.size(0), x.dtype()),
         "linear", "it takes [..., inputs], [outputs, inputs] and [outputs] of one dtype",
         {x, weight, bias});
-  return times_matrix(Trace::value_of(x), aten::transposed(Trace::value_of(weight)), bias);
+  return times_matrix(Trace::value_of(x), graph::transposed(Trace::value_of(weight)), bias);
 }
 
 Traced conv(const Traced& image, const Traced& weight, const std::optional<Traced>& bias,

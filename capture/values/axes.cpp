@@ -55,8 +55,6 @@ Value transpose(Value x, int a, int b) {
   return permute(x, order);
 }
 
-Value transposed(Value x) { return x.rank() < 2 ? x : transpose(x, x.rank() - 2, x.rank() - 1); }
-
 Value slice(Value x, int axis, const Expr& start, const Expr& extent) {
   return x.builder->slice(x, axis, start, extent);
 }

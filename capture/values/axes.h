@@ -31,8 +31,7 @@ inline Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; 
 inline Value broadcast(Value x, const Shape& shape) { return x.builder->broadcast(x, shape); }
 inline Value permute(Value x, const Axes& order) { return x.builder->permute(x, order); }
 Value transpose(Value x, int a, int b);
-/// Swaps the last two axes.
-Value transposed(Value x);
+
 Value slice(Value x, int axis, const Expr& start, const Expr& extent);
 Value select(Value x, int axis, const Expr& position);
 /// Adds axes of extent 1, so that those of `x` start at `axis` of `rank`.

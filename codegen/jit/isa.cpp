@@ -52,6 +52,8 @@ bool host_has_fast_bf16(Isa isa) {
          __builtin_cpu_is("amd") != 0;
 }
 
+bool host_streams_past_caches() { return __builtin_cpu_is("amd") != 0; }
+
 Isa host_isa() {
   for (const Isa isa : std::views::reverse(kAllIsas)) {
     if (host_supports(isa)) return isa;

@@ -26,6 +26,9 @@ bool host_has_amx_float16(Isa isa);
 /// processors have the instruction too, but at no gain.
 bool host_has_fast_bf16(Isa isa);
 
+/// Whether non-temporal prefetches are known to reach the memory's full bandwidth on the host.
+bool host_streams_past_caches();
+
 /// The highest level that the host supports.
 Isa host_isa();
 

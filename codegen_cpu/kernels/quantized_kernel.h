@@ -11,8 +11,11 @@ struct QuantizedGemm {
   const float* left;  ///< Row-major.
   const std::int32_t* words;
   const void* scales;
-  const void* offsets;  ///< Or null.
-  bool has_narrow_scales, rounds_left;
+  const void* offsets;   ///< Or null.
+  const float* factors;  ///< Null, unless `left` is rounded.
+  bool has_narrow_scales;
+  /// The weights are read once, and would only push everything else out of the caches.
+  bool bypasses_caches;
   int bits;
   std::int64_t depth, group;
 

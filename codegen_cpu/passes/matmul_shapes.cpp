@@ -18,12 +18,6 @@ constexpr std::int64_t kSmallSide = 96;
 constexpr std::int64_t kSplitDepth = 2048;
 constexpr std::int64_t kLeastSplits = 4;
 
-Value transposed(Value x) {
-  std::vector<int> order = axis_range(0, x.rank());
-  std::swap(order[x.rank() - 2], order[x.rank() - 1]);
-  return x.builder->permute(x, order);
-}
-
 Value split_depth(Value a, Value b) {
   Builder& builder = *a.builder;
   const int axis = a.rank() - 2;

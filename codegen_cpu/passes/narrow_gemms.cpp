@@ -156,8 +156,7 @@ class Narrower {
     if (right.zero)
       offsets = builder_.pointwise(
           Op::Neg, {apply(Op::Mul, by_row(*right.zero, group, DType::F32), scales)});
-    return PackedWeights::pack(8, codes, scales, DType::F32, offsets)
-        .matmul(input(0), columns(), false);
+    return PackedWeights::pack(8, codes, scales, DType::F32, offsets).matmul(input(0), columns());
   }
 
   /// Whether the processor has faster instructions for two operands of this 16-bit dtype.
@@ -168,7 +167,8 @@ class Narrower {
   /// Under autocast, a narrow copy of the weights would be written on each call.
   [[nodiscard]] Value with_weights(Value left, Value right) const {
     const auto unrounded = before_cast(right, is_float32);
-    if (!unrounded || right.dtype() != DType::BF16 || has_frozen_right_ || !is_given(*unrounded))
+    if (!unrounded || right.dtype() != DType::BF16 || has_frozen_right_ ||
+        !behind_views(*unrounded).node().as<node::Input>())
       return with_inputs(node_, plain_format(right.dtype()), {left, right});
     return with_inputs(node_, WeightFormat::RoundedF32, {left, *unrounded});
   }
@@ -186,11 +186,6 @@ class Narrower {
     if (conv() && (has_frozen_right_ || (depth() != right->size(1) && rows() >= kFewPixels)))
       return std::nullopt;
     return with_weights(input(0), *right);
-  }
-
-  static bool is_given(Value x) {
-    while (is_view(x.node())) x.id = x.node().inputs[0];
-    return x.node().as<node::Input>() != nullptr;
   }
 
   const Site& site_;

@@ -8,7 +8,9 @@
 #include "codegen/expression_printer.h"
 #include "codegen_gpu/emit/emitters.h"
 #include "codegen_gpu/emit/kernel_writer.h"
+#include "graph/ir/block_mask.h"
 #include "graph/ir/standard_attention.h"
+#include "lowering/from_graph/lower.h"
 #include "lowering/ir/estimates.h"
 #include "support/dropout.h"
 
@@ -32,7 +34,9 @@ constexpr int kGradientDepth = 64;
 constexpr int kTileRegisters = 128;
 
 StandardAttention settings_of(const Call& call) {
-  return as_standard_attention(call.callee).value();
+  if (const auto standard = as_standard_attention(call.callee)) return *standard;
+  const auto& settings = std::get<node::Attention>(call.callee);
+  return {.scale = settings.scale, .plain_softmax = settings.plain_softmax};
 }
 
 int in_fragments(double size, int most) {
@@ -74,11 +78,36 @@ std::string number(double value) {
   return constant_text(convert(value, DType::F32), DType::F32, 1) + "[0]";
 }
 
-void emit_adjustment(const Call& call, const StandardAttention& settings, KernelWriter& out) {
+void emit_score_mod(const Call& call, const Program& program, KernelWriter& out) {
+  DetachedKernel detached = detach(score_mod_kernel(call), program);
+  out.add_accesses(detached);
+  const auto scores =
+      std::ranges::find(detached.buffer_ids, call.results[0].buffer) - detached.buffer_ids.begin();
+  constexpr std::array kPositions = {"batch", "head", "key", "query"};
+  for (std::size_t k = 0; k < kPositions.size(); ++k)
+    out.line("const i64 {} = {};", to_string(detached.kernel.outer[k].variable), kPositions[k]);
+  out.line("f32 changed = score, *b{} = &changed;", scores);
+  out.line("const All active;");
+  Stage& stage = detached.kernel.stages[0];
+  for (Instr& instr : stage.body) {
+    if (instr.accesses() && instr.buffer == scores) instr.expr = 0;
+  }
+  const ExpressionPrinter printer(stage, {}, 1);
+  for (InstrId id = 0; id < std::ssize(stage.body); ++id) out.line("{}", printer.statement(id));
+  out.line("return changed;");
+}
+
+bool skips_blocks(const Call& call) {
+  return has_generated_score_mod(call.callee) && attention_settings(call.callee)->mask;
+}
+
+void emit_adjustment(const Call& call, const Program& program, const StandardAttention& settings,
+                     KernelWriter& out) {
   out.block(
       "const auto adjust = [&](i64 query, i64 key, f32 dot)",
       [&] {
         out.line("const f32 score = dot * {};", number(settings.scale));
+        if (has_generated_score_mod(call.callee)) return emit_score_mod(call, program, out);
         const auto position = settings.mask_among(call.arguments.size());
         if (!position) return out.line("return score;");
         const TensorRef& mask = call.arguments[*position];
@@ -112,7 +141,8 @@ void emit_dropout(const Call& call, const StandardAttention& settings, KernelWri
 }
 
 /// Declares `tensors`, and for a gradient also `gradients`.
-void emit_tensors(const Call& call, const StandardAttention& settings, KernelWriter& out) {
+void emit_tensors(const Call& call, const Program& program, KernelWriter& out) {
+  const StandardAttention settings = settings_of(call);
   const auto matrix = [&](const std::string& name, const TensorRef& tensor,
                           std::string_view head = "head") {
     out.add_tensor(name, tensor);
@@ -122,7 +152,7 @@ void emit_tensors(const Call& call, const StandardAttention& settings, KernelWri
   const std::string_view type = dtype_name(in[0].type.dtype);
   out.line("const i64 group = div(head, {});",
            to_string(floor_div(in[0].type.shape[1], in[1].type.shape[1])));
-  emit_adjustment(call, settings, out);
+  emit_adjustment(call, program, settings, out);
   emit_dropout(call, settings, out);
   out.block(
       fmt::format("const Head<{}, {}, {}, decltype(adjust), decltype(drop)> tensors =", type,
@@ -157,8 +187,9 @@ GpuKernel finish(KernelWriter out, std::string_view reason, DType dtype,
   return kernel;
 }
 
-GpuKernel emit_tiled(const Call& call, const Architecture& architecture, AttentionMethod method,
+GpuKernel emit_tiled(const Call& call, const EmitContext& context, AttentionMethod method,
                      Tiles tiles) {
+  const Architecture& architecture = context.architecture;
   const StandardAttention settings = settings_of(call);
   const Shape& q = call.arguments[0].type.shape;
   const Shape& v = call.arguments[2].type.shape;
@@ -173,16 +204,28 @@ GpuKernel emit_tiled(const Call& call, const Architecture& architecture, Attenti
   KernelWriter out(tiles.waves * architecture.wave);
   out.for_each_block(blocks, [&] {
     out.decode(parts, "block");
-    emit_tensors(call, settings, out);
-    out.line("{}<{}, {}, {}, {}>(tensors, {}first_row, first_column);",
+    emit_tensors(call, context.program, out);
+    if (skips_blocks(call)) {
+      const TensorRef& mask = call.arguments.back();
+      out.add_tensor("blocks_seen", mask, "const u8");
+      out.line("const BlockMask<{}> visible{{{}, {}, {}}};", kMaskBlock,
+               start_of("blocks_seen", mask, "head"), to_string(mask.strides[2]),
+               to_string(mask.strides[3]));
+    } else if (!settings.gradient) {
+      out.line("const NoBlockMask visible;");
+    }
+    out.line("{}<{}, {}, {}, {}>(tensors, {}, first_row, first_column);",
              settings.gradient ? "differentiate" : "attend_in_tiles", tiles.waves, tiles.keys,
-             tiles.depth, tiles.values, settings.gradient ? "gradients, part, " : "");
+             tiles.depth, tiles.values, settings.gradient ? "gradients, part" : "visible");
   });
 
   GpuKernel kernel =
       finish(std::move(out), settings.gradient ? kAttentionGradientReason : describe(method), dtype,
              architecture.multiplier(dtype));
   kernel.schedule += fmt::format(", {} x {} at a time", 16 * tiles.waves, tiles.keys);
+  if (has_generated_score_mod(call.callee)) kernel.schedule += ", with a generated score_mod";
+  if (skips_blocks(call)) kernel.schedule += ", which skips hidden blocks";
+
   kernel.grid = [blocks, lds_bytes = tiles.lds_bytes(byte_size(dtype), settings.gradient)](
                     std::span<const std::int64_t> symbols) {
     return Grid{{{blocks.evaluate(symbols)}}, lds_bytes};
@@ -208,7 +251,7 @@ GpuKernel emit_decode(const Call& call, const EmitContext& context, double width
   out.for_each_block(std::nullopt, [&] {
     out.line("const i64 unit = div(block, parts), part = block - unit * parts;");
     out.decode(place, "unit");
-    emit_tensors(call, settings_of(call), out);
+    emit_tensors(call, context.program, out);
     out.line("Decoder<{}, {}, decltype(tensors)> decoder{{tensors, query, first_column}};", threads,
              readers);
     out.line("f32* partials = scratch + unit * splits * decoder.kPartial;");
@@ -282,7 +325,7 @@ Candidates emit_attention(const Call& call, const EmitContext& context) {
     return tiles.registers(bytes, context.architecture.wave) <= kTileRegisters;
   });
   return candidates_for(shapes, context, [&](const Tiles& tiles) {
-    return emit_tiled(call, context.architecture, method, tiles);
+    return emit_tiled(call, context, method, tiles);
   });
 }
 

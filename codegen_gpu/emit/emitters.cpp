@@ -7,7 +7,7 @@ Candidates emit_step(const ProgramStep& step, const EmitContext& context) {
   if (call == nullptr) return emit_loops(std::get<Kernel>(step.action), context);
   if (std::holds_alternative<node::ArgSort>(call->callee)) return emit_sort(*call, context);
   if (attention_settings(call->callee) != nullptr) return emit_attention(*call, context);
-  return is_gemm(call->callee) ? emit_gemm(*call, context) : Candidates();
+  return is_any_gemm(call->callee) ? emit_gemm(*call, context) : Candidates();
 }
 
 }  // namespace braze::codegen_gpu

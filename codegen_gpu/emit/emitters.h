@@ -25,7 +25,7 @@ using Candidates = std::vector<GpuKernel>;
 Candidates emit_step(const ProgramStep& step, const EmitContext& context);
 
 Candidates emit_loops(const Kernel& kernel, const EmitContext& context);
-/// A Matmul or a Conv, with its epilogue.
+/// Any kind of GEMM, with its epilogue.
 Candidates emit_gemm(const Call& call, const EmitContext& context);
 Candidates emit_attention(const Call& call, const EmitContext& context);
 Candidates emit_sort(const Call& call, const EmitContext& context);

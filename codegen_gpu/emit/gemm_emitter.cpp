@@ -4,10 +4,10 @@
 
 #include "codegen/expression_printer.h"
 #include "codegen_gpu/emit/emitters.h"
+#include "codegen_gpu/emit/gemm_problem.h"
 #include "codegen_gpu/emit/gemm_tiles.h"
 #include "codegen_gpu/emit/kernel_writer.h"
 #include "codegen_gpu/emit/schedule.h"
-#include "graph/ir/conv_terms.h"
 #include "lowering/ir/body_builder.h"
 #include "lowering/ir/layout.h"
 #include "lowering/passes/passes.h"
@@ -15,54 +15,10 @@
 namespace braze::codegen_gpu {
 namespace {
 
-/// Where an operand has the element of a batch, a row or column of the result, and a depth.
-using Place = std::function<IndexMap(const Expr& batch, const Expr& line, const Expr& depth)>;
-
-/// A batch of matmuls. A convolution's batches are its groups, and its rows are pixels.
-struct Problem {
-  Expr batches, rows, columns, depth;
-  Place left, right;
-  bool is_conv = false;
-};
-
-Problem matmul_problem(const Call& call) {
-  const Shape& left = call.arguments[0].type.shape;
-  const Shape batch(left.begin(), left.end() - 2);
-  const auto at = [batch](const Expr& flat, const Expr& row, const Expr& column) {
-    IndexMap map{unflatten(flat, batch)};
-    map.indices.insert(map.indices.end(), {row, column});
-    return map;
-  };
-  return {numel(batch),
-          left[batch.size()],
-          columns_of(call),
-          left.back(),
-          at,
-          [at](const Expr& flat, const Expr& column, const Expr& depth) {
-            return at(flat, depth, column);
-          }};
-}
-
-Problem conv_problem(const Call& call, const node::Conv& settings) {
-  const ConvTerms conv(settings, call.arguments[0].type.shape, call.arguments[1].type.shape);
-  Shape places = call.results[0].type.shape;
-  places.erase(places.begin() + 1);
-  return {settings.groups,
-          numel(places),
-          conv.filters(),
-          numel(conv.terms()),
-          [=](const Expr& group, const Expr& row, const Expr& depth) {
-            return conv.in_image(group, unflatten(row, places), unflatten(depth, conv.terms()));
-          },
-          [=](const Expr& group, const Expr& filter, const Expr& depth) {
-            return conv.in_weight(group, filter, unflatten(depth, conv.terms()));
-          },
-          true};
-}
-
 class GemmEmitter {
  public:
-  GemmEmitter(const Call& call, const EmitContext& context, const Problem& problem, GemmTile tile)
+  GemmEmitter(const Call& call, const EmitContext& context, const GemmProblem& problem,
+              GemmTile tile)
       : call_(call),
         program_(context.program),
         architecture_(context.architecture),
@@ -78,10 +34,8 @@ class GemmEmitter {
         out_(threads_) {}
 
   GpuKernel emit() && {
-    const std::array<Counter, 3> corner = {{{"batch", problem_.batches},
-                                            {"first_row", problem_.rows, tile_.rows},
-                                            {"first_column", problem_.columns, tile_.columns}}};
-    const Expr tiles = combinations(corner);
+    if (tile_.rows == 1) return std::move(*this).emit_rows();
+    const Expr tiles = combinations(corner());
     const std::int64_t hinted_splits = splits_at(tiles, program_.hints);
     const int adders = static_cast<int>(std::min<std::uint64_t>(
         std::bit_floor<std::uint64_t>(std::max<std::int64_t>(hinted_splits / 4, 1)), threads_ / 8));
@@ -89,25 +43,33 @@ class GemmEmitter {
     out_.for_each_block(tile_.splits ? std::nullopt : std::optional(tiles), [&] {
       if (tile_.splits)
         out_.line("const i64 tile = div(block, parts), part = block - tile * parts;");
-      out_.decode(corner, tile_.splits ? "tile" : "block");
-      const bool left_across = emit_reader(0, problem_.left, "first_row", problem_.rows);
-      const bool right_across = emit_reader(1, problem_.right, "first_column", problem_.columns);
+      emit_corner(tile_.splits ? "tile" : "block");
+      const bool left_across = emit_reader(0, problem_.left, "first_row", "end_row", problem_.rows);
+      const bool right_across = problem_.quantized == nullptr &&
+                                emit_reader(1, problem_.right, "first_column",
+                                            to_string(problem_.columns), problem_.columns);
+      if (problem_.quantized != nullptr) {
+        emit_packed();
+        out_.line(
+            "const auto read1 = [&](int line, i64 depth) {{ return packed.read<{}>(first_column + "
+            "line, depth); }};",
+            dtype_name(dtype_));
+      }
       result_lanes = emit_finish();
       out_.line("using Tile = Gemm<{}, {}, {}, {}, {}, {}, {}, {}, {}>;", type_name(), tile_.rows,
                 tile_.columns, tile_.depth, tile_.waves_down, tile_.waves_across, left_across,
                 right_across, result_lanes);
       if (tile_.splits) return emit_split(adders, result_lanes);
-      out_.line("Tile::run(0, {}, read0, read1, finish);", to_string(problem_.depth));
+      out_.line("Tile::run(0, end_depth, read0, read1, finish);");
     });
 
     GpuKernel kernel = std::move(out_).finish();
     kernel.kind = problem_.is_conv ? "conv" : "matmul";
-    kernel.schedule =
-        fmt::format("{}tiles of {} x {} x {} in {} on {}{}{}",
-                    problem_.is_conv ? "an implicit GEMM, " : "", tile_.rows, tile_.columns,
-                    tile_.depth, type_name(), is_tf32_ ? "MMA" : architecture_.multiplier(dtype_),
-                    call_.arguments[1].type.dtype == DType::I8 ? ", from int8 weights" : "",
-                    tile_.splits ? fmt::format(", split-K in {}", hinted_splits) : "");
+    kernel.schedule = fmt::format(
+        "{}tiles of {} x {} x {} in {} on {}{}{}", problem_.is_conv ? "an implicit GEMM, " : "",
+        tile_.rows, tile_.columns, tile_.depth, type_name(),
+        is_tf32_ ? "MMA" : architecture_.multiplier(dtype_), describe_weights(),
+        tile_.splits ? fmt::format(", split-K in {}", hinted_splits) : "");
     const std::int64_t pieces =
         divided_up(std::int64_t{tile_.rows} * tile_.columns / result_lanes, threads_ / adders);
     kernel.grid =
@@ -126,6 +88,72 @@ class GemmEmitter {
   }
 
  private:
+  GpuKernel emit_rows() && {
+    const Expr blocks = combinations(corner());
+    out_.for_each_block(blocks, [&] {
+      emit_corner("block");
+      emit_packed();
+      out_.add_tensor("left", call_.arguments[0], "const f32");
+      if (problem_.quantized->rounds_left)
+        out_.add_tensor("factors", call_.arguments[3], "const f32");
+      const int lanes = emit_finish();
+      out_.line(
+          "packed.multiply_row<{}, {}>(left + first_row * {}, {}, first_column, end_depth, "
+          "finish);",
+          threads_, lanes, to_string(problem_.depth),
+          problem_.quantized->rounds_left ? "factors" : "nullptr");
+    });
+    GpuKernel kernel = std::move(out_).finish();
+    kernel.kind = "matmul";
+    kernel.schedule =
+        fmt::format("{} threads for each row and panel{}", threads_, describe_weights());
+    kernel.grid = [blocks, lds_bytes = 16 * threads_](std::span<const std::int64_t> symbols) {
+      return Grid{{{blocks.evaluate(symbols)}}, lds_bytes};
+    };
+    return kernel;
+  }
+
+  [[nodiscard]] std::string describe_weights() const {
+    std::string text = call_.arguments[1].type.dtype == DType::I8 ? ", from int8 weights" : "";
+    if (problem_.quantized != nullptr)
+      text = fmt::format(", from packed int{} weights in groups", problem_.quantized->bits);
+    return problem_.ends ? text + ", reading only the matrices that have rows" : text;
+  }
+
+  [[nodiscard]] std::vector<Counter> corner() const {
+    const Counter across{"first_column", problem_.columns, tile_.columns};
+    if (!problem_.ends)
+      return {{"batch", problem_.batches}, {"first_row", problem_.rows, tile_.rows}, across};
+    // Each run may end in a tile that is not full.
+    return {{"down", min(problem_.rows, ceil_div(problem_.rows, tile_.rows) + problem_.batches)},
+            across};
+  }
+
+  /// Declares the tile's batch, its first row and column, and where its rows and its depth end.
+  void emit_corner(std::string_view tile) {
+    out_.decode(corner(), tile);
+    const std::string rows = to_string(problem_.rows), depth = to_string(problem_.depth);
+    if (!problem_.ends) return out_.line("const i64 end_row = {}, end_depth = {};", rows, depth);
+    out_.add_tensor("ends", *problem_.ends, "const i32");
+    out_.line("const TileOfRun run = tile_of_run<{}>(ends, {}, {}, down);", tile_.rows,
+              to_string(problem_.batches), rows);
+    out_.line("const i64 batch = run.matrix, first_row = run.first_row, end_row = run.end_row;");
+    out_.line("const i64 end_depth = run.has_matrix ? {} : 0;", depth);
+  }
+
+  void emit_packed() {
+    const std::vector<TensorRef>& in = call_.arguments;
+    const bool has_offsets = problem_.quantized->has_offsets(in.size());
+    const std::string_view scale = storage_type(in[2].type.dtype);
+    out_.add_tensor("words", in[1], "const i32");
+    out_.add_tensor("scales", in[2], fmt::format("const {}", scale));
+    if (has_offsets) out_.add_tensor("offsets", in[3], fmt::format("const {}", scale));
+    out_.line("const Packed<{}, {}, {}, {}, {}> packed{{words, scales, {}, batch}};",
+              problem_.quantized->bits, scale, to_string(problem_.columns),
+              to_string(problem_.depth), to_string(floor_div(problem_.depth, in[2].type.shape[2])),
+              has_offsets ? "offsets" : "nullptr");
+  }
+
   [[nodiscard]] std::string_view type_name() const {
     return is_tf32_ ? "tf32" : dtype_name(dtype_);
   }
@@ -154,13 +182,14 @@ class GemmEmitter {
         },
         ";");
     out_.line("if (share == 0) Tile::add_partials<{}>(partials, splits, part, finish);", adders);
-    out_.line("else Tile::run(part * share, min((part + 1) * share, {}), read0, read1, leave);",
-              to_string(problem_.depth));
+    out_.line(
+        "else Tile::run(part * share, min((part + 1) * share, end_depth), read0, read1, leave);");
   }
 
   /// Writes the function that reads a vector of an operand's bits, and returns whether its vectors
   /// lie across the depth.
-  bool emit_reader(int k, const Place& place, std::string_view first_line, const Expr& lines) {
+  bool emit_reader(int k, const GemmProblem::Place& place, std::string_view first_line,
+                   const std::string& end_line, const Expr& lines) {
     TensorRef tensor = call_.arguments[k];
     const DType bits = is_half(dtype_) ? DType::U16 : dtype_;
     const DType in_memory = tensor.type.dtype == DType::I8 ? DType::I8 : bits;
@@ -174,7 +203,9 @@ class GemmEmitter {
     const Expr line = variable(1, lines);
     const Expr depth = variable(2, problem_.depth);
     const Expr offset = offset_of(tensor, place(batch, line, depth).indices);
-    const bool across = estimates_.step(offset, depth) != 1 && estimates_.step(offset, line) == 1;
+    // A run's first row need not start a vector.
+    const bool across = (k == 1 || !problem_.ends) && estimates_.step(offset, depth) != 1 &&
+                        estimates_.step(offset, line) == 1;
 
     // As a vector and a lane, an index shows the simplifier that the lanes stay within one tap.
     const Expr& extent = across ? lines : problem_.depth;
@@ -202,7 +233,7 @@ class GemmEmitter {
           out_.with_lanes(
               lanes_, mod(extent, lanes_) != 0,
               fmt::format("{} < {} ? {} - {} : 0", across ? "j2" : "j1",
-                          to_string(across ? problem_.depth : lines), to_string(extent), own),
+                          across ? to_string(problem_.depth) : end_line, to_string(extent), own),
               [&] {
                 for (InstrId id = 0; id <= value; ++id) out_.line("{}", printer.statement(id));
                 out_.line("bits = {};", in_memory == bits
@@ -234,10 +265,11 @@ class GemmEmitter {
           const std::string columns = to_string(problem_.columns);
           out_.line("const i64 m = first_row + down, n = first_column + across;");
           out_.line("const i64 row = m + batch * ({}), column = n + batch * ({});",
-                    problem_.is_conv ? "0" : rows, problem_.is_conv ? columns : "0");
+                    problem_.is_conv || problem_.ends ? "0" : rows,
+                    problem_.is_conv ? columns : "0");
           out_.with_lanes(
               lanes, mod(problem_.columns, lanes) != 0,
-              fmt::format("m < {} ? {} - n : 0", rows, columns), [&] {
+              fmt::format("m < end_row ? {} - n : 0", columns), [&] {
                 if (epilogue) return emit_epilogue(*epilogue, lanes);
                 out_.line("store(out + row * ({}) + column, load<{}>(values, active), active);",
                           to_string(columns_of(call_)), lanes);
@@ -268,7 +300,7 @@ class GemmEmitter {
   const Program& program_;
   const Architecture& architecture_;
   Estimates estimates_;
-  const Problem& problem_;
+  const GemmProblem& problem_;
   DType dtype_;
   bool is_tf32_;
   int lanes_;
@@ -280,13 +312,23 @@ class GemmEmitter {
 }  // namespace
 
 Candidates emit_gemm(const Call& call, const EmitContext& context) {
-  const auto* conv = std::get_if<node::Conv>(&call.callee);
-  const Problem problem = conv != nullptr ? conv_problem(call, *conv) : matmul_problem(call);
+  const GemmProblem problem = gemm_problem(call);
   const Estimates estimates(context.program.hints);
-  const GemmSize size{estimates.size(problem.batches), estimates.size(problem.rows),
-                      estimates.size(problem.columns), estimates.size(problem.depth)};
+  GemmSize size{estimates.size(problem.batches), estimates.size(problem.rows),
+                estimates.size(problem.columns), estimates.size(problem.depth)};
+  if (problem.ends) {
+    size.batches = std::clamp(size.rows, 1.0, size.batches);
+    size.rows /= size.batches;
+  }
+  const bool takes_rows = problem.quantized != nullptr &&
+                          is_row_by_row(*problem.quantized, problem.rows) &&
+                          call.arguments[0].type.dtype == DType::F32;
+  ensure(takes_rows || problem.quantized == nullptr || !problem.quantized->rounds_left,
+         "only the kernel for a few rows applies factors");
   return candidates_for(
-      rank_tiles(size, call.arguments[0].type.dtype, context.architecture), context,
+      takes_rows ? rank_row_tiles(size, context.architecture)
+                 : rank_tiles(size, call.arguments[0].type.dtype, context.architecture),
+      context,
       [&](const GemmTile& tile) { return GemmEmitter(call, context, problem, tile).emit(); });
 }
 

@@ -74,4 +74,18 @@ std::vector<GemmTile> rank_tiles(const GemmSize& size, DType dtype,
   return tiles;
 }
 
+std::vector<GemmTile> rank_row_tiles(const GemmSize& size, const Architecture& architecture) {
+  const double blocks = size.batches * size.rows * std::ceil(size.columns / kPackedColumns);
+  // A thread takes a group of four columns at a time.
+  const double wanted = std::min(architecture.enough_threads() / std::max(blocks, 1.0),
+                                 size.depth / kSmallestGroup * kPackedColumns / 4);
+  std::vector<GemmTile> tiles;
+  for (int threads = 64; threads <= 512; threads *= 2)
+    tiles.push_back({1, kPackedColumns, 1, threads / architecture.wave});
+  std::ranges::stable_sort(tiles, {}, [&](const GemmTile& tile) {
+    return std::abs(std::log(tile.waves_across * architecture.wave / wanted));
+  });
+  return tiles;
+}
+
 }  // namespace braze::codegen_gpu

@@ -2,7 +2,6 @@
 
 #include "codegen_gpu/passes/passes.h"
 #include "graph/ir/conv_terms.h"
-#include "graph/ir/packed_weights.h"
 #include "graph/passes/rewriting.h"
 
 namespace braze::codegen_gpu {
@@ -60,60 +59,13 @@ Value fft_as_matmul(const Site& site) {
   return builder.reshape(builder.matmul(builder.reshape(x, {x.size(0), depth}), matrix), result);
 }
 
-/// As a reduction. `weights` is like PackedWeights::unpack, for each row's own matrix.
-Value by_matrix_of_row(const Site& site, Value ends, const auto& weights) {
-  Builder& builder = site.builder;
-  const Value left = site.input(0);
-  const Expr rows = left.size(0), matrices = ends.size(0);
-  const Value row = builder.index(Expr::axis(0, rows), {rows, 1});
-  const Value has_ended = builder.pointwise(
-      Op::Le, {builder.scan(Op::Maximum, builder.cast(ends, DType::I64), 0), row});
-  const Value matrix = builder.reduce(Op::Add, builder.cast(has_ended, DType::I64), {1}, true);
-  const Shape shape{rows, site.node.type.shape[1], left.size(1)};
-  const std::vector<Expr> at = axes_of(shape);
-  const Value terms = builder.pointwise(
-      Op::Mul, {builder.reshape(left, {rows, 1, shape[2]}),
-                weights(shape, std::array{index_operand(0, matrices), at[1], at[2]},
-                        std::vector{builder.reshape(matrix, {rows, 1, 1})})});
-  return builder.pointwise(Op::Where,
-                           {builder.pointwise(Op::Lt, {matrix, builder.index(matrices)}),
-                            builder.reduce(Op::Add, terms, {2}), builder.literal(0.0, DType::F32)});
-}
-
-Value grouped_as_reduction(const Site& site) {
-  return by_matrix_of_row(
-      site, site.input(2), [&](const Shape& shape, const auto& at, const auto& matrix) {
-        return site.builder.cast(
-            site.builder.reindex(site.input(1), shape, {{at[0], at[2], at[1]}}, matrix),
-            DType::F32);
-      });
-}
-
-Value with_unpacked_weights(const Site& site, const node::QuantizedMatmul& settings) {
-  const std::size_t count = site.node.inputs.size();
-  const PackedWeights packed{
-      settings.bits, site.input(1), site.input(2),
-      settings.has_offsets(count) ? std::optional(site.input(3)) : std::nullopt};
-  if (settings.is_grouped)
-    return by_matrix_of_row(site, site.input(count - 1),
-                            std::bind_front(&PackedWeights::unpack, packed));
-  const Shape shape{site.node.type.shape[1], packed.depth()};
-  const std::vector<Expr> at = axes_of(shape);
-  const Value weights = packed.unpack(shape, std::array{Expr(0), at[0], at[1]});
-  return site.builder.matmul(site.input(0), site.builder.permute(weights, std::array{1, 0}));
-}
-
 }  // namespace
 
 Graph expand_cpu_calls(Graph graph) {
   using namespace pattern;
   const Pattern root =
-      either({kind<node::ConvWeightGradient>(), kind<node::EmbeddingBag>(), kind<node::Fft>(),
-              kind<node::GroupedMatmul>(), kind<node::QuantizedMatmul>()});
+      either({kind<node::ConvWeightGradient>(), kind<node::EmbeddingBag>(), kind<node::Fft>()});
   return rewrite(std::move(graph), root, [](const Site& site) {
-    if (site.node.as<node::GroupedMatmul>()) return grouped_as_reduction(site);
-    if (const auto* settings = site.node.as<node::QuantizedMatmul>())
-      return with_unpacked_weights(site, *settings);
     const auto* gradient = site.node.as<node::ConvWeightGradient>();
     if (gradient == nullptr)
       return site.node.as<node::Fft>() ? fft_as_matmul(site) : bags_as_scatter(site);

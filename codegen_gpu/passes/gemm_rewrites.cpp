@@ -1,3 +1,4 @@
+#include "codegen_gpu/emit/gemm_tiles.h"
 #include "codegen_gpu/passes/passes.h"
 #include "graph/ir/conv_terms.h"
 #include "graph/passes/narrowing.h"
@@ -32,7 +33,20 @@ std::optional<Value> with_narrow_operands(const Site& site, std::size_t operands
     node.inputs[k] = operand->id;
   }
   if (is_gemm(node.kind)) node.kind = with_weight_format(node.kind, plain_format(dtype.value()));
+  if (node.as<node::GroupedMatmul>()) node.kind = node::GroupedMatmul{plain_format(dtype.value())};
   return site.builder.add(std::move(node));
+}
+
+/// A left operand that may be rounded to 8 bits may as well have the 8 of bfloat16.
+std::optional<Value> for_matrix_cores(const Site& site, node::QuantizedMatmul settings) {
+  if (!settings.rounds_left || is_row_by_row(settings, site.input(0).size(0))) return std::nullopt;
+  Builder& builder = site.builder;
+  std::vector inputs{
+      builder.cast(builder.pointwise(Op::Mul, {site.input(0), site.input(3)}), DType::BF16),
+      site.input(1), site.input(2)};
+  if (settings.is_grouped) inputs.push_back(site.input(4));
+  settings.rounds_left = false;
+  return builder.add(settings, inputs, site.node.type);
 }
 
 bool is_thin(Value left, Value right) {
@@ -61,13 +75,20 @@ std::optional<Value> with_int8_weights(Node matmul, Value left, Value right) {
 Graph rewrite_gemms(Graph graph) {
   using namespace pattern;
   const std::vector<bool> rounded = only_used_rounded(graph);
-  const Pattern root = either({kind<node::Attention>(), kind<node::AttentionGradient>(),
-                               kind<node::Matmul>(), kind<node::Conv>()});
+  const Pattern root = node_if([](const Node& node) {
+    return attention_settings(node.kind) != nullptr || is_any_gemm(node.kind);
+  });
   return rewrite(std::move(graph), root, [&](const Site& site) -> std::optional<Value> {
     const auto& [matcher, id, node, builder, copies] = site;
     // Attention on half operands also rounds its weights, which a float32 result would show.
-    if (const auto attention = as_standard_attention(node.kind))
-      return rounded[id] ? with_narrow_operands(site, attention->matrices()) : std::nullopt;
+    if (attention_settings(node.kind) != nullptr) {
+      const std::size_t matrices =
+          as_standard_attention(node.kind).value_or(StandardAttention{}).matrices();
+      return rounded[id] ? with_narrow_operands(site, matrices) : std::nullopt;
+    }
+    if (const auto* settings = node.as<node::QuantizedMatmul>())
+      return for_matrix_cores(site, *settings);
+    if (node.as<node::GroupedMatmul>()) return with_narrow_operands(site, 2);
     const auto* conv = node.as<node::Conv>();
     const Value left = site.input(0);
     const Value right = site.input(1);

@@ -7,11 +7,42 @@
 
 namespace bz {
 
+struct NoBlockMask {
+  template <int kKeys>
+  BZ_INLINE i64 next_tile(i64, i64, i64 first_key, i64) const {
+    return first_key;
+  }
+};
+
+// Whether each block of kBlock queries and keys has a score that is not hidden.
+template <int kBlock>
+struct BlockMask {
+  const u8* blocks;
+  i64 row_stride, column_stride;
+
+  // The first tile from `first_key` on that these queries see, or `keys`. Each lane looks at one.
+  template <int kKeys>
+  BZ_INLINE i64 next_tile(i64 first_query, i64 end_query, i64 first_key, i64 keys) const {
+    for (; first_key < keys; first_key += kWave * kKeys) {
+      const i64 begin = first_key + lane_in_wave() * kKeys, end = min(begin + kKeys, keys);
+      bool is_seen = false;
+      for (i64 row = first_query / kBlock; row * kBlock < end_query && begin < end; ++row) {
+        for (i64 column = begin / kBlock; column * kBlock < end; ++column)
+          is_seen |= blocks[row * row_stride + column * column_stride] != 0;
+      }
+      const int lane = Team<kWave, 1>::reduce(Vec<int, 1>{is_seen ? lane_in_wave() : kWave},
+                                              [](auto a, auto b) { return minimum(a, b); })[0];
+      if (lane < kWave) return first_key + lane * kKeys;
+    }
+    return keys;
+  }
+};
+
 // Does 16 kWaves queries and kValues columns of the result. Keys and values have a buffer each in
 // LDS, and one is filled while the other is multiplied. Queries that are wider than kDepth are read
 // again, piece by piece, for each tile of keys.
-template <int kWaves, int kKeys, int kDepth, int kValues, class H>
-BZ_INLINE void attend_in_tiles(const H& head, i64 first_query, i64 first_value) {
+template <int kWaves, int kKeys, int kDepth, int kValues, class H, class Visible>
+BZ_INLINE void attend_in_tiles(const H& head, Visible visible, i64 first_query, i64 first_value) {
   using T = typename H::Element;
   using Own = Held<T>;
   using SameQuery = typename Own::SameColumn;
@@ -40,14 +71,19 @@ BZ_INLINE void attend_in_tiles(const H& head, i64 first_query, i64 first_value) 
   OnlineSoftmax softmax[Own::kColumns];
   Fragment sums[kValues / 16][1] = {};
   const i64 keys = head.keys_before(first_query + 16 * kWaves);
-  fetch_keys(0, 0);
-  _Pragma("unroll 1") for (i64 first_key = 0; first_key < keys; first_key += kKeys) {
+  const auto next_tile = [&](i64 first_key) {
+    return visible.template next_tile<kKeys>(
+        first_query, min(first_query + 16 * kWaves, head.q.rows), first_key, keys);
+  };
+  const i64 first_tile = next_tile(0);
+  fetch_keys(first_tile, 0);
+  _Pragma("unroll 1") for (i64 first_key = first_tile; first_key < keys;) {
     Fragment scores[kKeys / 16][1] = {};
     Values values;
     _Pragma("unroll 1") for (i64 start = 0;; start += kDepth) {
       const bool is_last = start + kDepth >= head.q.columns;
       next_keys.put(key_tile);
-      if (first_key == 0 || head.q.columns > kDepth) put_queries(start);
+      if (first_key == first_tile || head.q.columns > kDepth) put_queries(start);
       __syncthreads();
       if (is_last) break;
       multiply_add<T, kDepth>(scores, key_tile, query_tile + wave_start * Queries::kStride);
@@ -83,7 +119,8 @@ BZ_INLINE void attend_in_tiles(const H& head, i64 first_query, i64 first_value) 
       weights[Own::column(slot) * Values::kStride + key] =
           narrow<T>(weight * head.drop(min(query_in(slot), head.q.rows - 1), first_key + key));
     }
-    fetch_keys(first_key + kKeys < keys ? first_key + kKeys : head.k.rows, 0);
+    first_key = next_tile(first_key + kKeys);
+    fetch_keys(first_key < keys ? first_key : head.k.rows, 0);
     __syncthreads();
     multiply_add<T, kKeys>(sums, value_tile, weights);
   }

@@ -9,5 +9,6 @@
 #include "codegen_gpu/prelude/division.h"
 #include "codegen_gpu/prelude/functions.h"
 #include "codegen_gpu/prelude/gemm.h"
+#include "codegen_gpu/prelude/grouped.h"
 #include "codegen_gpu/prelude/sort.h"
 #include "codegen_gpu/prelude/writes.h"

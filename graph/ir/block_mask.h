@@ -13,7 +13,7 @@ inline constexpr int kMaskBlock = 32;  ///< Queries and keys.
 Shape shape_in_blocks(Shape scores);
 Subgraph block_mask(const Shape& scores);
 
-/// Whether it is an Attention that the CPU runs with generated code for its `score_mod`: one that
+/// Whether it is an Attention that runs with generated code for its `score_mod`: one that
 /// only computes element by element, with no dropout, and with no mask or that of blocks.
 bool has_generated_score_mod(const NodeKind& kind);
 

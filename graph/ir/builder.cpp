@@ -24,6 +24,18 @@ Shape with_matrix(Shape batch, const Expr& rows, const Expr& columns) {
 
 Expr Value::size(int axis) const { return node().type.shape.at(axis < 0 ? axis + rank() : axis); }
 
+Value transposed(Value x) {
+  if (x.rank() < 2) return x;
+  std::vector<int> order = axis_range(0, x.rank());
+  std::swap(order[x.rank() - 2], order.back());
+  return x.builder->permute(x, order);
+}
+
+Value behind_views(Value x) {
+  while (is_view(x.node())) x.id = x.node().inputs[0];
+  return x;
+}
+
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shapes(b, a);
   Shape result = a;

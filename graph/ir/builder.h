@@ -112,6 +112,12 @@ inline Expr index_operand(int k, const Expr& extent) {
   return Expr::variable(AtomKind::Value, k, extent);
 }
 
+/// With its last two axes exchanged, if it has two.
+Value transposed(Value x);
+
+/// The first value on the way back from `x` that is no view.
+Value behind_views(Value x);
+
 /// The shape that both broadcast to. Where neither extent is the constant 1 they must be equal at
 /// run time, which is the caller's promise.
 Shape broadcast_shapes(const Shape& a, const Shape& b);

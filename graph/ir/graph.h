@@ -125,15 +125,17 @@ struct GroupedMatmul {
 };
 
 /// A float32 matmul with the PackedWeights of packed_weights.h. Inputs: [M, K], the words, the
-/// scales, perhaps the offsets, and if it `is_grouped`, the ends of a GroupedMatmul.
+/// scales, perhaps the offsets or the factors, and if it `is_grouped`, the ends of a GroupedMatmul.
 struct QuantizedMatmul {
   int bits = 8;
-  /// Each group of the left operand may be rounded to 8 bits. The weights then have the smallest
-  /// groups, scales in bfloat16 and no offsets.
+  /// The left operand is multiplied by the factors [K], and each of its groups may be rounded to 8
+  /// bits. The weights then have the smallest groups, scales in bfloat16 and no offsets.
   bool rounds_left = false;
   bool is_grouped = false;
 
-  [[nodiscard]] bool has_offsets(std::size_t inputs) const { return inputs > (is_grouped ? 4 : 3); }
+  [[nodiscard]] bool has_offsets(std::size_t inputs) const {
+    return !rounds_left && inputs > (is_grouped ? 4 : 3);
+  }
 };
 
 /// In PyTorch's axis order, with one to three spatial axes. Inputs: image, weight.

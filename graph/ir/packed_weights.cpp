@@ -36,19 +36,20 @@ PackedWeights PackedWeights::pack(int bits, Value codes, Value scales, DType sca
           offsets ? std::optional(by_group(*offsets)) : std::nullopt};
 }
 
-Value PackedWeights::matmul(Value left, const Expr& columns, bool rounds_left,
+Value PackedWeights::matmul(Value left, const Expr& columns, std::optional<Value> factors,
                             std::optional<Value> ends) const {
   Builder& builder = *left.builder;
   Shape shape = left.shape();
   const Expr rows = numel(std::span(shape).first(shape.size() - 1));
   std::vector<Value> inputs{builder.reshape(left, {rows, shape.back()}), words, scales};
-  for (const auto& last : {offsets, ends}) {
+  for (const auto& last : {offsets, factors, ends}) {
     if (last) inputs.push_back(*last);
   }
   shape.back() = columns;
-  return builder.reshape(builder.add(node::QuantizedMatmul{bits, rounds_left, ends.has_value()},
-                                     inputs, {DType::F32, {rows, columns}}),
-                         shape);
+  return builder.reshape(
+      builder.add(node::QuantizedMatmul{bits, factors.has_value(), ends.has_value()}, inputs,
+                  {DType::F32, {rows, columns}}),
+      shape);
 }
 
 Value PackedWeights::unpack(const Shape& shape, std::span<const Expr, 3> at,

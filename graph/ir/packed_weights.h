@@ -22,8 +22,9 @@ struct PackedWeights {
 
   [[nodiscard]] Expr depth() const { return words.size(2) * (32 / bits); }
 
-  /// `left` is [..., depth], and the result [..., columns]. With `ends`, it is a grouped matmul.
-  [[nodiscard]] Value matmul(Value left, const Expr& columns, bool rounds_left,
+  /// `left` is [..., depth], and the result [..., columns]. With `factors` [depth], `left` is
+  /// multiplied by those and may be rounded. With `ends`, it is a grouped matmul.
+  [[nodiscard]] Value matmul(Value left, const Expr& columns, std::optional<Value> factors = {},
                              std::optional<Value> ends = {}) const;
 
   /// The float32 weights at `at`, which is a matrix, a column and a position along the depth, in

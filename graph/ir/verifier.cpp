@@ -142,9 +142,11 @@ class NodeVerifier {
     check(rank() == 2 && input(1).shape.size() == 3, "wrong ranks");
     const Shape& shape = node_.type.shape;
     const Shape& right = input(1).shape;
+    const DType left =
+        input(0).dtype == input(1).dtype && is_half(input(0).dtype) ? input(0).dtype : DType::F32;
     check(
         node_.type.dtype == DType::F32 && provably_le(1, right[1]) &&
-            may_equal(inputs_from(0, 3), {{DType::F32, {shape[0], right[1]}},
+            may_equal(inputs_from(0, 3), {{left, {shape[0], right[1]}},
                                           {traits(n.weights).dtype, {right[0], right[1], shape[1]}},
                                           {DType::I32, {right[0]}}}),
         "wrong types");
@@ -162,18 +164,19 @@ class NodeVerifier {
           "the weights have constant sizes and whole groups");
     const Expr matrices = n.is_grouped ? scales[0] : 1;
     const Expr panels = floor_div(columns + (kPackedColumns - 1), kPackedColumns);
+    const DType left = input(0).dtype == DType::BF16 && !n.rounds_left ? DType::BF16 : DType::F32;
     std::vector<TensorType> wanted{
-        {DType::F32, {node_.type.shape[0], depth}},
+        {left, {node_.type.shape[0], depth}},
         {DType::I32, {matrices, panels, floor_div(depth, 32 / n.bits), kPackedColumns}}};
     wanted.resize(n.has_offsets(count()) ? 4 : 3,
                   {dtype, {matrices, panels, groups, kPackedColumns}});
+    if (n.rounds_left) wanted.push_back({DType::F32, {depth}});
     if (n.is_grouped) wanted.push_back({DType::I32, {matrices}});
     check(node_.type.dtype == DType::F32 && (dtype == DType::BF16 || dtype == DType::F32) &&
               may_equal(inputs_from(0, count()), wanted),
           "wrong types");
-    check(!n.rounds_left ||
-              (dtype == DType::BF16 && depth == groups * kSmallestGroup && !n.has_offsets(count())),
-          "only the smallest groups, with bfloat16 scales alone, meet a rounded left operand");
+    check(!n.rounds_left || (dtype == DType::BF16 && depth == groups * kSmallestGroup),
+          "only the smallest groups, with bfloat16 scales, meet a rounded left operand");
   }
 
   void operator()(const node::Conv& n) const {

@@ -53,7 +53,7 @@ Graph expand_attention(Graph graph, bool is_cpu) {
   const auto has_no_kernel = [&](const Node& node) {
     if (as_standard_attention(node.kind)) return node.type.dtype == DType::F64 && !is_cpu;
     return attention_settings(node.kind) != nullptr &&
-           !(is_cpu && node.type.dtype == DType::F32 && has_generated_score_mod(node.kind));
+           !(node.type.dtype == DType::F32 && has_generated_score_mod(node.kind));
   };
   for (const Node& node : graph.nodes) {
     const bool is_statistics = node.as<node::SideResult>() != nullptr;

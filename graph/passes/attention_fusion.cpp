@@ -1,122 +1,23 @@
 #include <cmath>
-#include <limits>
 
 #include "graph/ir/block_mask.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/score_mod.h"
+#include "graph/passes/written_attention.h"
 
 namespace braze::graph {
 namespace {
 
 using namespace pattern;
 
-/// Tracing writes a batched matmul with a few views around it.
-constexpr int kMostViews = 4;
-/// A longer chain of constant factors is left alone.
-constexpr int kMostFactors = 4;
-/// A generated score_mod has queries in its lanes. Fewer are better off as they are written.
-constexpr int kFewestQueries = 16;
 /// From here on, a mask is better computed in the kernel than stored.
 constexpr int kManyKeys = 256;
-
-/// A view that takes its source's elements in order, for each position along its axes but the last
-/// `repeated`. Any number of nodes may use it.
-Pattern in_order(std::size_t repeated, Pattern source) {
-  return [repeated, source = std::move(source)](Matcher& matcher, NodeId id) {
-    const Node& view = matcher.graph[id];
-    if (!is_view(view) || view.type.shape.size() < repeated) return false;
-    const Shape& from = matcher.graph[view.inputs[0]].type.shape;
-    const Shape& to = view.type.shape;
-    const std::span axes = std::span(to).first(to.size() - repeated);
-    const bool keeps_matrices = from.size() >= 2 && to.size() >= 2 && numel(from) == numel(to) &&
-                                std::equal(to.end() - 2, to.end(), from.end() - 2);
-    return (repeated > 0 || keeps_matrices) &&
-           linear_offset(view.as<node::Reindex>()->map.indices, row_major_strides(from)) ==
-               linear_offset(axes_of(axes), row_major_strides(axes)) &&
-           source(matcher, view.inputs[0]);
-  };
-}
-
-/// `x`, behind any views that only regroup the batch axes.
-Pattern regrouped(const Pattern& x, int views = kMostViews) {
-  return views == 0 ? x : either({x, in_order(0, used(1, regrouped(x, views - 1)))});
-}
-
-/// A value for each row, perhaps broadcast along it.
-Pattern per_row(const Pattern& x) { return either({in_order(1, x), x}); }
-
-Pattern along_rows(Op op, const Pattern& x) {
-  const auto reduces_last_axis = [op](const Node& node) {
-    const auto* reduce = node.as<node::Reduce>();
-    return reduce != nullptr && reduce->op == op &&
-           reduce->axes == std::vector{static_cast<int>(node.type.shape.size())};
-  };
-  return node_if(reduces_last_axis, {x});
-}
-
-/// `x` times or over constants, each of which binds one of `factors`.
-Pattern scaled(const Pattern& x, std::span<NodeId> factors) {
-  if (factors.empty()) return x;
-  const Pattern inner = [x, factors](Matcher& matcher, NodeId id) {
-    return matcher.uses(id) == 1 && scaled(x, factors.subspan(1))(matcher, id);
-  };
-  const Pattern number = kind<node::Literal>();
-  return either({x, bind(factors[0], either({commuted(Op::Mul, inner, number),
-                                             op(Op::Div, {inner, number})}))});
-}
-
-struct WrittenAttention {
-  NodeId softmax = kUnbound, logits = kUnbound, scores = kUnbound, mask = kUnbound;
-  NodeId fill_if_false = kUnbound, fill_if_true = kUnbound;
-  NodeId empty_rows = kUnbound;  ///< A safe softmax gives zeros there.
-  std::array<NodeId, kMostFactors> factors = {kUnbound, kUnbound, kUnbound, kUnbound};
-
-  /// `id` is the left operand of the second matmul. It may be the softmax of any logits.
-  bool match(Matcher& matcher, NodeId id) {
-    NodeId peak = kUnbound, weights = kUnbound;
-    const Pattern shifted = op(
-        Op::Sub,
-        {bind(logits, used(2, any())), per_row(bind(peak, along_rows(Op::Maximum, bind(logits))))});
-    const Pattern inverse_total =
-        op(Op::Div, {literal(1), per_row(along_rows(Op::Add, bind(weights)))});
-    const Pattern plain = used(1, op(Op::Mul, {bind(weights, used(2, op(Op::ExpBelow, {shifted}))),
-                                               per_row(inverse_total)}));
-    const Pattern is_empty =
-        op(Op::Eq, {per_row(bind(peak)), literal(-std::numeric_limits<double>::infinity())});
-    const Pattern safe = used(1, op(Op::Where, {bind(empty_rows), literal(0), plain}));
-    return matcher.match(id, regrouped(bind(softmax, either({plain, safe})))) &&
-           (empty_rows == kUnbound || matcher.match(empty_rows, per_row(is_empty)));
-  }
-
-  /// Whether the kernels have all that lies between the logits and a matmul built in.
-  bool has_standard_logits(Matcher& matcher) {
-    const Pattern unmasked = scaled(regrouped(bind(scores, kind<node::Matmul>())), factors);
-    const Pattern own = used(1, unmasked);
-    const Pattern masked = either(
-        {commuted(Op::Add, own, bind(mask)),
-         op(Op::Where, {bind(mask), own, bind(fill_if_false, kind<node::Literal>())}),
-         op(Op::Where, {bind(mask), bind(fill_if_true, kind<node::Literal>()), own}), unmasked});
-    return matcher.match(logits, masked);
-  }
-
-  [[nodiscard]] double scale(const Graph& graph) const {
-    double result = 1;
-    for (const NodeId id : factors) {
-      if (id == kUnbound) break;
-      const std::vector<NodeId>& operands = graph[id].inputs;
-      const double number =
-          constant_of(graph[operands[1]]).value_or(constant_of(graph[operands[0]]).value_or(0));
-      result = is_op(graph[id], Op::Mul) ? result * number : result / number;
-    }
-    return result;
-  }
-};
 
 class Fuser {
  public:
   explicit Fuser(const Site& site) : site_(site) {}
 
-  std::optional<Value> run(bool generates_score_mods) {
+  std::optional<Value> run() {
     if (site_.node.type.dtype != DType::F32 || !found_.match(site_.matcher, site_.node.inputs[0]))
       return std::nullopt;
     const Shape& shape = graph_[found_.softmax].type.shape;
@@ -129,12 +30,12 @@ class Fuser {
     const bool is_standard = found_.has_standard_logits(site_.matcher) &&
                              std::isnormal(static_cast<float>(found_.scale(graph_)));
     NodeId matmul = kUnbound;
-    const auto own = generates_score_mods && builder_.hint(shape_[2]) >= kFewestQueries
+    const bool may_skip_blocks = builder_.hint(shape_[3]) >= kManyKeys && found_.mask != kUnbound;
+    const auto own = (!is_standard || may_skip_blocks) && builder_.hint(shape_[2]) >= kFewestQueries
                          ? find_score_mod(site_, found_.logits, shape_,
                                           regrouped(bind(matmul, kind<node::Matmul>())))
                          : std::nullopt;
-    const bool skips_blocks =
-        own && own->visible && !own->reads_large_operand && builder_.hint(shape_[3]) >= kManyKeys;
+    const bool skips_blocks = own && own->visible && !own->reads_large_operand;
     if (!is_standard && !own) return std::nullopt;
     const Value result = is_standard && !skips_blocks ? standard() : generated(own.value(), matmul);
     return builder_.reshape(result, site_.node.type.shape);
@@ -187,11 +88,11 @@ class Fuser {
 
 }  // namespace
 
-Graph fuse_attention(Graph graph, bool generates_score_mods) {
+Graph fuse_attention(Graph graph) {
   const Pattern softmax = op(Op::Mul, {op(Op::ExpBelow, {})});
   const Pattern weights = regrouped(either({softmax, op(Op::Where, {any(), any(), softmax})}));
-  return rewrite(std::move(graph), kind<node::Matmul>({weights}),
-                 [&](const Site& site) { return Fuser(site).run(generates_score_mods); });
+  return rewrite(sinks_as_keys(std::move(graph)), kind<node::Matmul>({weights}),
+                 [&](const Site& site) { return Fuser(site).run(); });
 }
 
 }  // namespace braze::graph

@@ -20,17 +20,16 @@ Graph hoist_checks(Graph graph);
 Graph check_inputs_first(Graph graph);
 
 /// Finds attention that a model has written out, softmax(q @ k * scale + mask) @ v, and makes it an
-/// Attention node, whose kernels never store the scores. Nothing else may use those. There may be
-/// any number of constant factors, and one mask, added or filled in. For a target that
-/// `generates_score_mods`, there may be any pointwise ops, and blocks that they hide are skipped.
-Graph fuse_attention(Graph graph, bool generates_score_mods);
+/// Attention node, whose kernels never store the scores. Nothing else may use those. Any pointwise
+/// ops may come before the softmax, and blocks that they hide are skipped.
+Graph fuse_attention(Graph graph);
 
 /// Gives attention each head of its keys and values once, where a model has repeated them for the
 /// query heads that share them. They are then read where they lie.
 Graph share_heads(Graph graph);
 
 /// Writes out each Attention whose subgraphs or dtype no kernel has: a matmul, those subgraphs, a
-/// softmax and a second matmul. Only the CPU has kernels for float64 and for any `score_mod`.
+/// softmax and a second matmul. Only the CPU has kernels for float64.
 Graph expand_attention(Graph graph, bool is_cpu);
 
 /// Computes a costly op once for all the positions that its operands are broadcast to, as in

@@ -16,12 +16,6 @@ constexpr int kFewestTokens = 4096;
 /// Hidden layers seldom have this many outputs.
 constexpr int kVocabulary = 16384;
 
-Value transposed(Value x) {
-  std::vector<int> order = axis_range(0, x.rank());
-  std::swap(order[x.rank() - 2], order.back());
-  return x.builder->permute(x, order);
-}
-
 /// Pads the last axis with zeros.
 Value in_whole_groups(Value x) {
   Shape shape = x.shape();
@@ -41,6 +35,13 @@ Value copy_early(const Graph& graph, NodeId id, std::span<const Value> copies) {
   for (NodeId& input : node.inputs) input = copy_early(graph, input, copies).id;
   return builder.add(std::move(node));
 }
+
+/// The weight is `packed` * `sizes` + `constants`, with the last two along its depth.
+struct Levelled {
+  PackedWeights packed;
+  Value sizes;
+  std::optional<Value> constants;
+};
 
 class Quantizer {
  public:
@@ -95,69 +96,68 @@ class Quantizer {
 
   /// A vocabulary often has features that are the same for all tokens, and meet huge activations.
   /// They are kept apart, as their rounding errors would drown the differences between tokens.
-  [[nodiscard]] std::optional<Value> take_constants(Value& weight) const {
-    if (!settings_.in_groups || weight.rank() != 2 || !provably_le(kVocabulary, weight.size(0)))
-      return std::nullopt;
-    const Value constants = constant_columns(weight);
-    weight = weight.builder->pointwise(Op::Sub, {weight, constants});
-    return constants;
-  }
-
-  [[nodiscard]] PackedWeights packed(Value weight) const {
+  [[nodiscard]] Levelled levelled(Value weight) const {
+    const bool is_vocabulary = weight.rank() == 2 && provably_le(kVocabulary, weight.size(0));
+    const auto constants = is_vocabulary ? std::optional(constant_columns(weight)) : std::nullopt;
+    if (constants) weight = weight.builder->pointwise(Op::Sub, {weight, *constants});
+    const Value sizes = column_sizes(weight);
+    weight = weight.builder->pointwise(Op::Div, {weight, sizes});
     const Shape shape = weight.shape();
     const Expr matrices = numel(std::span(shape).first(shape.size() - 2));
     weight = weight.builder->reshape(weight, {matrices, weight.size(-2), weight.size(-1)});
-    return rounded_in_groups(in_whole_groups(weight), settings_.bits);
+    return {rounded_in_groups(in_whole_groups(weight), settings_.bits), sizes, constants};
   }
 
   [[nodiscard]] std::optional<Value> layer(const Site& site) const {
-    Builder& builder = site.builder;
-    std::optional<Value> weight = unrounded(site, site.node.inputs[1]);
+    const std::optional<Value> weight = unrounded(site, site.node.inputs[1]);
     if (!weight) return std::nullopt;
-    const std::optional<Value> constants = take_constants(*weight);
+    if (site.node.as<node::GroupedMatmul>()) {
+      if (weight->size(0) != site.input(1).size(0)) return std::nullopt;
+      return in_groups(site.input(0), *weight, site.input(2));
+    }
+    const bool is_matrix = numel(weight->shape()) == weight->size(-2) * weight->size(-1);
+    return settings_.in_groups && is_matrix ? in_groups(site.input(0), *weight)
+                                            : by_channel(site, *weight);
+  }
 
-    // A feature far larger than the rest has small weights. Moving that factor from one operand to
-    // the other lets both use all their bits. Layers with one input share it, and so its rounding.
+  [[nodiscard]] Value in_groups(Value left, Value weight, std::optional<Value> ends = {}) const {
+    Builder& builder = *left.builder;
+    const auto [packed, sizes, constants] = levelled(weight);
+    const Value sums =
+        packed.matmul(in_whole_groups(left), weight.size(-2), in_whole_groups(sizes), ends);
+    if (!constants) return sums;
+    const Value terms = builder.pointwise(Op::Mul, {left, *constants});
+    return builder.pointwise(Op::Add, {sums, builder.reduce(Op::Add, terms, {1}, true)});
+  }
+
+  [[nodiscard]] Value by_channel(const Site& site, Value weight) const {
+    Builder& builder = site.builder;
+    // Layers with one input share its factors, and so its rounding.
     std::optional<Value> sizes;
     for (const NodeId sibling : weights_by_left_.at(site.node.inputs[0])) {
-      if (auto other = unrounded(site, sibling)) {
-        std::ignore = take_constants(*other);
+      if (const auto other = unrounded(site, sibling)) {
         const Value own = column_sizes(*other);
         sizes = sizes ? builder.pointwise(Op::Maximum, {*sizes, own}) : own;
       }
     }
     Value left = builder.pointwise(Op::Mul, {site.input(0), sizes.value()});
-    weight = builder.pointwise(Op::Div, {*weight, sizes.value()});
-
-    const Expr columns = weight->size(-2);
-    if (site.node.as<node::GroupedMatmul>()) {
-      if (weight->size(0) != site.input(1).size(0)) return std::nullopt;
-      return packed(*weight).matmul(in_whole_groups(left), columns, true, site.input(2));
-    }
-    if (settings_.in_groups && numel(weight->shape()) == columns * weight->size(-1)) {
-      const Value sums = packed(*weight).matmul(in_whole_groups(left), columns, true);
-      if (!constants) return sums;
-      const Value terms = builder.pointwise(Op::Mul, {site.input(0), *constants});
-      return builder.pointwise(Op::Add, {sums, builder.reduce(Op::Add, terms, {1}, true)});
-    }
+    weight = builder.pointwise(Op::Div, {weight, sizes.value()});
     const Shape shape = left.shape();
     const Expr rows = numel(std::span(shape).first(shape.size() - 1));
     const bool rounds_left = settings_.activations && !provably_le(rows, kFewRows);
     if (rounds_left) left = rounded_asymmetrically(left);
-    return builder.matmul(left, transposed(rounded_symmetrically(*weight, rounds_left)));
+    return builder.matmul(left, transposed(rounded_symmetrically(weight, rounds_left)));
   }
 
   [[nodiscard]] std::optional<Value> embedding(const Site& site) const {
     Builder& builder = site.builder;
-    Value table = builder.cast(site.input(0), DType::F32);
+    const Value table = builder.cast(site.input(0), DType::F32);
     if (as_quantized(table)) return std::nullopt;
-    const std::optional<Value> constants = take_constants(table);
-    const Value sizes = column_sizes(table);
+    const auto [packed, sizes, constants] = levelled(table);
     const Shape& shape = site.node.type.shape;
     const std::vector<Expr>& at = site.node.as<node::Reindex>()->map.indices;
     const auto by_feature = [&](Value x) { return builder.reindex(x, shape, {{at[1]}}); };
-    Value rows = packed(builder.pointwise(Op::Div, {table, sizes}))
-                     .unpack(shape, std::array{Expr(0), at[0], at[1]}, {site.input(1)});
+    Value rows = packed.unpack(shape, std::array{Expr(0), at[0], at[1]}, {site.input(1)});
     rows = builder.pointwise(Op::Mul, {rows, by_feature(sizes)});
     if (constants) rows = builder.pointwise(Op::Add, {rows, by_feature(*constants)});
     return builder.cast(rows, site.node.type.dtype);

@@ -20,7 +20,9 @@ PackedWeights rounded_in_groups(Value matrices, int bits);
 /// The mean of each column that is nearly constant, and 0 for the others.
 Value constant_columns(Value matrix);
 
-/// For each column, how far its largest element stays below that of a usual column.
+/// For each column, how far its largest element stays below that of a usual column. A feature far
+/// larger than the rest has small weights. Moving this factor from one operand to the other lets
+/// both use all their bits.
 Value column_sizes(Value rows);
 
 }  // namespace braze::graph

@@ -117,8 +117,10 @@ BorrowedTensor Framework::borrow(nb::handle tensor) const {
   return borrowed;
 }
 
+bool Framework::has_mark(nb::handle tensor) const { return has_marked_any && is_marked(tensor); }
+
 BorrowedTensor Framework::borrow_to_read(nb::handle tensor) const {
-  if (!has_marked_any || !is_marked(tensor)) return borrow(tensor);
+  if (!has_mark(tensor)) return borrow(tensor);
   const auto dtype = std::ranges::find(dtypes_, tensor.attr("dtype").ptr(), &nb::handle::ptr);
   if (dtype == dtypes_.end()) return borrow(tensor);
   auto* layout = new Layout{static_cast<DType>(dtype - dtypes_.begin()),

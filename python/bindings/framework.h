@@ -39,6 +39,8 @@ class Framework {
   /// Whether the tensor's memory does not hold its values: a negated view or a zero tensor.
   [[nodiscard]] bool is_lazy(nb::handle tensor) const;
   [[nodiscard]] bool is_parameter(nb::handle tensor) const;
+  /// The same as is_marked(), but free until a weight has been marked.
+  [[nodiscard]] bool has_mark(nb::handle tensor) const;
   /// These three are those of braze._torch.private.marks.
   [[nodiscard]] bool is_marked(nb::handle tensor) const { return is_marked_(tensor).is(Py_True); }
   [[nodiscard]] std::optional<bool> mark(nb::handle tensor, bool was_just_written) const;

@@ -21,15 +21,28 @@ struct Watched {
 class OverlapCheck {
  public:
   OverlapCheck(Framework framework, std::vector<Watched> watched)
-      : framework_(std::move(framework)), watched_(std::move(watched)) {}
+      : framework_(std::move(framework)), watched_(std::move(watched)) {
+    std::ranges::stable_partition(watched_, &Watched::changed);
+  }
 
   [[nodiscard]] bool finds_overlap(const nb::tuple& arguments) const {
     std::vector<Extent> extents;
     extents.reserve(watched_.size());
+    std::size_t owners = 0;
+    // A marked weight is slow to describe. Its storage owns its memory, and so does any other that
+    // can be resized.
+    bool skips_marked = true;
     for (const Watched& watched : watched_) {
       if (watched.position >= arguments.size()) throw nb::index_error("too few arguments");
       const nb::handle tensor = PyTuple_GetItem(arguments.ptr(), watched.position);
       if (!framework_.is_plain(tensor)) continue;
+      if (framework_.has_mark(tensor)) {
+        if (watched.changed) {
+          skips_marked = false;
+        } else if (skips_marked && (skips_marked = owns_memory(extents, owners))) {
+          continue;
+        }
+      }
       extents.push_back(
           {address_range(framework_.borrow_to_read(tensor).tensor), tensor, &watched});
     }
@@ -48,6 +61,15 @@ class OverlapCheck {
     nb::handle tensor;
     const Watched* watched = nullptr;
   };
+
+  /// Whether all changed tensors have resizable storages. The first `known` are not asked again.
+  static bool owns_memory(std::span<const Extent> extents, std::size_t& known) {
+    for (; known < extents.size() && extents[known].watched->changed; ++known) {
+      if (!extents[known].tensor.attr("untyped_storage")().attr("resizable")().is(Py_True))
+        return false;
+    }
+    return true;
+  }
 
   [[nodiscard]] bool conflict(const Extent& a, const Extent& b) const {
     return (a.watched->changed || b.watched->changed) && a.watched->group != b.watched->group &&

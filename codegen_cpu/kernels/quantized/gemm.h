@@ -34,7 +34,7 @@ class QuantizedBlock {
         rounded_(reinterpret_cast<RoundedGroup*>(sums_ + rows.size() * kQuantizedSumsStride)) {}
 
   void run(Range columns, const void* upcoming) const {
-    if (gemm_.rounds_left) round_rows();
+    if (gemm_.factors != nullptr) round_rows();
     for (Index first = columns.begin; first < columns.end; first += kQuantizedSumsStride) {
       const Index end = smaller(first + kQuantizedSumsStride, columns.end);
       for (Index column = first; column < end; column += kQuantizedColumns) {
@@ -50,6 +50,9 @@ class QuantizedBlock {
       gemm_.finish(gemm_.context, {rows_.begin, rows_.end, first, end}, sums_,
                    kQuantizedSumsStride);
     }
+    for (Index at = 0; is_streamed() && upcoming != nullptr && at < kStreamedAhead;
+         at += kLineFloats)
+      prefetch_once(static_cast<const std::int32_t*>(upcoming) + at);
   }
 
   [[nodiscard]] const std::int32_t* words_of(Index column) const {
@@ -57,6 +60,10 @@ class QuantizedBlock {
   }
 
  private:
+  [[nodiscard]] bool is_streamed() const {
+    return gemm_.bypasses_caches && rows_.size() <= kQuantizedRows;
+  }
+
   [[nodiscard]] const float* left_row(Index row) const {
     return gemm_.left + (rows_.begin + row) * gemm_.depth;
   }
@@ -66,7 +73,8 @@ class QuantizedBlock {
     for (Index first = 0; first < rows_.size(); first += kQuantizedRows) {
       const Index end = smaller(first + kQuantizedRows, rows_.size());
       for (Index k = 0; k < gemm_.depth; k += kSmallestGroup) {
-        for (Index row = first; row < end; ++row) round_group(left_row(row) + k, CodeBits, *to++);
+        for (Index row = first; row < end; ++row)
+          round_group(left_row(row) + k, gemm_.factors + k, CodeBits, *to++);
       }
     }
   }
@@ -75,10 +83,13 @@ class QuantizedBlock {
     for (Index row = 0; row < rows_.size(); row += kQuantizedRows) {
       float* to = sums + row * kQuantizedSumsStride;
       with_constant<kQuantizedRows>(rows_.size() - row, [&]<int Rows>() {
-        if (gemm_.rounds_left) {
-          multiply_rounded<HasVnni, CodeBits, Rows>(gemm_, rounded_ + row * groups_, panel, to);
-        } else {
+        const RoundedGroup* rounded = rounded_ + row * groups_;
+        if (gemm_.factors == nullptr) {
           multiply_unrounded<CodeBits, Rows>(gemm_, left_row(row), panel, to);
+        } else if (is_streamed()) {
+          multiply_rounded<HasVnni, CodeBits, Rows, true>(gemm_, rounded, panel, to);
+        } else {
+          multiply_rounded<HasVnni, CodeBits, Rows, false>(gemm_, rounded, panel, to);
         }
       });
     }

@@ -76,8 +76,13 @@ BZ_INLINE void prefetch_words(std::uintptr_t& ahead) {
   ahead += kPackedColumns * sizeof(std::int32_t);
 }
 
+/// In words. A line that bypasses the caches must be used soon after it arrives.
+inline constexpr Index kStreamedAhead = 1024;
+
+BZ_INLINE void prefetch_once(const void* address) { __builtin_prefetch(address, 0, 0); }
+
 /// `left` has the first group of each row, then the second of each, and so on.
-template <bool HasVnni, int CodeBits, int Rows>
+template <bool HasVnni, int CodeBits, int Rows, bool IsStreamed>
 [[gnu::noinline]] void multiply_rounded(const QuantizedGemm& gemm, const RoundedGroup* left,
                                         PanelColumns panel, float* to) {
   using Dot = GroupDot<HasVnni, CodeBits>;
@@ -89,14 +94,23 @@ template <bool HasVnni, int CodeBits, int Rows>
     Ints dots[Rows][2];
     BRAZE_UNROLL
     for (int k = 0; k < 2 * Rows; ++k) dots[k / 2][k % 2] = Dot::start(left[k / 2].start);
-    prefetch(scales + groups * kPackedColumns);
+    if constexpr (IsStreamed) {
+      prefetch_once(scales + kStreamedAhead / 4);
+    } else {
+      prefetch(scales + groups * kPackedColumns);
+    }
     BRAZE_UNROLL
     for (int quad = 0; quad < kSmallestGroup / 4; ++quad) {
-      if (quad % kPlanes == 0) prefetch_words(panel.ahead);
+      const std::int32_t* words = panel.words + quad / kPlanes * kPackedColumns;
+      if (quad % kPlanes == 0 && !IsStreamed) prefetch_words(panel.ahead);
+      BRAZE_UNROLL
+      for (Index at = 0; quad % kPlanes == 0 && IsStreamed && at < kQuantizedColumns;
+           at += kLineFloats)
+        prefetch_once(words + kStreamedAhead + at);
       Ints codes[2];
       BRAZE_UNROLL
       for (int v = 0; v < 2; ++v) {
-        codes[v] = load_words(panel.words + quad / kPlanes * kPackedColumns + v * kLanes);
+        codes[v] = load_words(words + v * kLanes);
         if constexpr (CodeBits == 4) codes[v] = Ints(Bits(codes[v]) >> (quad % 2 * 4)) & 0x0f0f0f0f;
       }
       BRAZE_UNROLL

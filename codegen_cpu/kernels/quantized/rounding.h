@@ -17,7 +17,7 @@ struct RoundedGroup {
 
 /// The sum of each two neighbours fits in 8 bits too, so that processors without VNNI can multiply
 /// the bytes themselves. A group that is not finite gets a scale that is not.
-BZ_INLINE void round_group(const float* from, int bits, RoundedGroup& to) {
+BZ_INLINE void round_group(const float* from, const float* factors, int bits, RoundedGroup& to) {
   constexpr int kVectors = kSmallestGroup / kLanes;
   constexpr float kRounder = bz::Format<float>::kRounder;
   constexpr float kLeastScale = 0x1p-126F;
@@ -29,7 +29,7 @@ BZ_INLINE void round_group(const float* from, int bits, RoundedGroup& to) {
   Ints sizes{};
   BRAZE_UNROLL
   for (int v = 0; v < kVectors; ++v) {
-    values[v] = load(from + v * kLanes);
+    values[v] = load(from + v * kLanes) * load(factors + v * kLanes);
     const auto pairs = Pairs(values[v]);
     const Floats sums = values[v] + Floats((pairs << 32) | (pairs >> 32));
     sizes = larger_bits(sizes, larger_bits(Ints(bz::abs(values[v])), Ints(bz::abs(sums))));

@@ -1,5 +1,7 @@
 #include "codegen_cpu/library/gemm/grouped.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -73,8 +75,9 @@ class Runs {
 class BoundQuantized {
  public:
   BoundQuantized(const node::QuantizedMatmul& settings, std::vector<Operand> in, Runs runs, Isa isa,
-                 int threads)
+                 int threads, bool bypasses_caches)
       : settings_(settings),
+        bypasses_caches_(bypasses_caches),
         in_(std::move(in)),
         runs_(std::move(runs)),
         kernel_(host_has_vnni(isa) ? kernels_for(isa).quantized_vnni : kernels_for(isa).quantized),
@@ -132,8 +135,9 @@ class BoundQuantized {
             .words = static_cast<const std::int32_t*>(of_matrix(1)),
             .scales = of_matrix(2),
             .offsets = settings_.has_offsets(in_.size()) ? of_matrix(3) : nullptr,
+            .factors = settings_.rounds_left ? in_[3].data(to.frame) : nullptr,
             .has_narrow_scales = in_[2].dtype == DType::BF16,
-            .rounds_left = settings_.rounds_left,
+            .bypasses_caches = bypasses_caches_,
             .bits = settings_.bits,
             .depth = depth(),
             .group = depth() / in_[2].sizes[2],
@@ -143,6 +147,7 @@ class BoundQuantized {
   }
 
   node::QuantizedMatmul settings_;
+  bool bypasses_caches_;
   std::vector<Operand> in_;
   Runs runs_;
   QuantizedKernel kernel_;
@@ -220,15 +225,20 @@ Step grouped_matmul_step(node::GroupedMatmul settings, std::vector<TensorRef> ar
 }
 
 Step quantized_matmul_step(node::QuantizedMatmul settings, std::vector<TensorRef> arguments,
-                           TensorRef out, Isa isa, std::optional<Epilogue> epilogue) {
-  return [settings, arguments = std::move(arguments), out = std::move(out), isa,
+                           TensorRef out, Isa isa, std::optional<Epilogue> epilogue,
+                           std::int64_t all_weight_bytes) {
+  // With SSE, a line is read in several passes.
+  const bool bypasses_caches = settings.rounds_left && isa != Isa::Sse42 &&
+                               host_streams_past_caches() &&
+                               all_weight_bytes > sysconf(_SC_LEVEL3_CACHE_SIZE);
+  return [settings, arguments = std::move(arguments), out = std::move(out), isa, bypasses_caches,
           epilogue = std::move(epilogue)](std::span<const std::int64_t> symbols, int threads) {
     std::vector<Operand> in;
     for (const TensorRef& argument : arguments) in.emplace_back(argument, symbols);
     Runs runs({out, symbols}, settings.is_grouped ? std::optional(in.back()) : std::nullopt,
               epilogue);
-    const auto bound = std::make_shared<const BoundQuantized>(settings, std::move(in),
-                                                              std::move(runs), isa, threads);
+    const auto bound = std::make_shared<const BoundQuantized>(
+        settings, std::move(in), std::move(runs), isa, threads, bypasses_caches);
     BoundStep step{bound->work(), std::bind_front(&BoundQuantized::run, bound)};
     if (!settings.is_grouped)
       step.first_weights = std::bind_front(&BoundQuantized::first_weights, bound);

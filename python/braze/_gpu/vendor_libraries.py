@@ -27,6 +27,7 @@ _MATMULS: dict[Any, int] = {
     aten.addmm.default: 2,
     aten.bmm.default: 1,
     aten.baddbmm.default: 2,
+    private.GROUPED_MM: 1,
 }
 _LIBRARY_OPS = {
     *_MATMULS,
@@ -91,7 +92,9 @@ class LibraryChoice:
         return self._winner(problem, theirs, ours, operands, tensors[0].device) != _OURS
 
     def _is_candidate(self, node: Node) -> bool:
-        if node.target not in _LIBRARY_OPS:
+        # The core finds FlexAttention again in its matmuls.
+        is_flex = private.higher_order_name(nodes.original(node).target) == "flex_attention"
+        if node.target not in _LIBRARY_OPS or is_flex:
             return False
         first = nodes.traced_value(nodes.first_input(node))
         return self.may_serve(first.device) and first.is_floating_point()
@@ -108,6 +111,8 @@ class LibraryChoice:
 
     def _wins(self, node: Node) -> bool:
         target: Any = node.target
+        if target is private.GROUPED_MM:  # Its time depends on the routing, which no example has.
+            return True
         operands = {used: racing.hinted(nodes.traced_value(used)) for used in node.all_input_nodes}
 
         def op(*values: Any) -> Any:

@@ -45,6 +45,7 @@ to_dlpack = torch._C._to_dlpack
 from_dlpack = torch._C._from_dlpack
 is_zero_tensor = torch.Tensor._is_zerotensor
 copy_each = torch._foreach_copy_
+prefer_dynamic: Callable[[torch.Tensor, int], None] = torch._dynamo.maybe_mark_dynamic
 is_sure = statically_known_true
 typical_value = releases.typical_value
 is_profiling = torch._C._autograd._profiler_enabled
@@ -59,6 +60,7 @@ DEPENDS_ON_DATA = torch._dynamo.exc.exceptions_allowed_to_be_fallback
 
 COPY_WITH_DTYPE = aten._to_copy.default
 FMA = torch._inductor.inductor_prims.fma
+GROUPED_MM = aten._grouped_mm.default
 ITEM = aten._local_scalar_dense.default
 ASSERT_SCALAR = aten._assert_scalar.default
 ASSERT_METADATA = aten._assert_tensor_metadata.default
