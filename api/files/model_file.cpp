@@ -222,6 +222,9 @@ ModelFile read_model(std::string_view bytes, const std::shared_ptr<const void>& 
                   manifest.isas,
                   manifest.gpus,
                   manifest.release};
+  const auto quantize = model.options.find("quantize");
+  model.has_rounded_weights =
+      version > 1 && quantize != model.options.end() && quantize->second != "none";
   for (const GraphRecord& record : manifest.graphs) {
     ClosedGraph& closed = model.graphs.emplace_back(graph_of(record, manifest, version));
     for (const std::int64_t position : record.weights) {

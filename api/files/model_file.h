@@ -26,6 +26,7 @@ struct ModelFile {
   std::vector<std::string> isas = {};  ///< What there is code for: x86 levels, GPU targets.
   std::vector<std::string> gpus = {};
   std::string release = {};
+  bool has_rounded_weights = false;  ///< Only set by reading: the originals are not in the file.
   std::map<std::string, std::string> code = {};  ///< By the keys that the cache would use.
 };
 

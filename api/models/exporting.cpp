@@ -7,6 +7,7 @@
 
 #include "api/compiler/compile.h"
 #include "api/models/argument_binder.h"
+#include "api/models/weight_folding.h"
 #include "cache/overlay_store.h"
 #include "graph/passes/passes.h"
 #include "support/files.h"
@@ -27,6 +28,17 @@ std::vector<std::string> take_list(std::map<std::string, std::string>& arguments
 }
 
 bool is_cpu(const Target& target) { return target.driver == nullptr; }
+
+/// Compiling the result with the same options rounds nothing more.
+ClosedGraph with_rounded_weights(ClosedGraph closed, const std::vector<Options>& variants) {
+  const Options& options = variants.at(0);
+  Quantization quantization = options.quantize;
+  quantization.activations &= std::ranges::any_of(variants, is_cpu, &Options::target);
+  // As in the pipeline, which so leaves attention alone.
+  if (options.fuse) closed.graph = fuse_attention(std::move(closed.graph));
+  closed.graph = quantize_layers(std::move(closed.graph), quantization);
+  return fold_weights(closed, options);
+}
 
 }  // namespace
 
@@ -71,6 +83,10 @@ void export_model(ModelFile model, const std::vector<Options>& variants,
   }
   // Inside, so that a path that cannot be written is refused before any compiling.
   replace_file(path, [&](std::ostream& out) {
+    for (ClosedGraph& closed : model.graphs) {
+      if (variants[0].quantize.bits != 0)
+        closed = with_rounded_weights(std::move(closed), variants);
+    }
     for (const Options& options : variants) {
       const cache::OverlayStore code(model.code,
                                      options.cache ? std::optional(options.store()) : std::nullopt);

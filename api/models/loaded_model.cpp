@@ -71,6 +71,12 @@ LoadedModel::LoadedModel(OpenedModel opened, const Settings& settings)
     : opened_(std::move(opened)),
       options_(parse_options(settings, defaults_for(file()))),
       memory_(choose_memory(file(), options_.target)) {
+  if (file().has_rounded_weights) {
+    demand(options_.quantize == defaults_for(file()).quantize,
+           "the file holds only the weights of quantize={:?}; export it without that option to "
+           "choose when loading",
+           file().options.at("quantize"));
+  }
   for (const ClosedGraph& closed : file().graphs) versions_.emplace_back(closed);
 }
 

@@ -165,6 +165,25 @@ def test_a_folder_that_cannot_take_the_weights_leaves_them_alone(tmp_path):
     assert model.table.weight.data_ptr() == address
 
 
+@pytest.mark.parametrize(
+    ("mode", "share"), [("int4-weights", 0.16), ("int8-weights", 0.29), ("int8", 0.27)]
+)
+def test_an_exported_file_holds_only_the_rounded_weights(mode, share, tmp_path):
+    model, path = Tied(), tmp_path / "model.braze"
+    model.head = nn.Sequential(nn.Linear(96, 20000), nn.ReLU(), nn.Linear(20000, 70))
+    ids = torch.randint(5000, (9,))
+    sizes = ({0: torch.export.Dim("tokens")},)
+    braze.export(model, (ids,), path, sizes, quantize=mode, target=["cpu", "hip-emu"])
+    exact = model.table.weight.nbytes if mode == "int8" else 0
+    rounded = sum(x.nbytes for x in model.parameters()) - exact
+    assert path.stat().st_size - exact < share * rounded + 2**19
+    expected = braze.compile(model, quantize=mode, dynamic=True)(ids)
+    assert_close_at_scale(braze.load(path)(ids), expected, 1e-5)
+    assert_close_at_scale(braze.load(path, target="hip-emu")(ids), expected, 0.02)
+    with pytest.raises(ValueError, match=f"only the weights of quantize=.{mode}"):
+        braze.load(path, quantize="none")
+
+
 class Int4Layer(nn.Module):
     def __init__(self, depth, columns, group, dtype):
         super().__init__()
