@@ -58,7 +58,7 @@ def compile(
     compiled: Callable[..., Any] = compile_(model)
     if isinstance(model, torch.nn.Module) and hasattr(type(model), "generate"):
         # An attribute that is set in the usual way goes to the model.
-        vars(compiled)["generate"] = functools.partial(generate, model, compile_)
+        vars(compiled)["generate"] = functools.partial(generate, model, compile_, dynamic is None)
     return compiled
 
 

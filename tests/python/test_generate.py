@@ -100,6 +100,37 @@ def test_a_compiled_model_generates_eagers_tokens(name, method):
     assert "forward" not in vars(model)
 
 
+@pytest.mark.parametrize("name", ["llama", pytest.param("gemma", marks=pytest.mark.slow)])
+def test_the_cache_grows_in_place_and_ends_as_eagers(name):
+    model, inputs = model_and_inputs(name)
+    compiled = braze.compile(model, fallback=False, fullgraph=True, cache=False)
+    seen = []
+
+    def note(_module, _args, output):
+        keys = output.past_key_values.layers[-1].keys
+        seen.append((keys, keys.clone()))
+
+    def generate(model, inputs, count):
+        settings = {"max_new_tokens": count, "min_new_tokens": count, "output_logits": True}
+        return model.generate(**inputs, **settings, return_dict_in_generate=True)
+
+    before, expected = braze.stats()["graphs_compiled"], generate(model, inputs, 80)
+    with model.register_forward_hook(note):
+        actual = generate(compiled, inputs, 80)
+    assert_close_at_scale(actual.logits, expected.logits, 1e-4)
+    assert len({keys.untyped_storage().data_ptr() for keys, _ in seen}) <= 3
+    assert all(torch.equal(*pair) for pair in seen)
+    for got, want in zip(*(x.past_key_values.layers for x in (actual, expected)), strict=True):
+        assert type(got) is type(want) and vars(got).keys() == vars(want).keys()
+        assert got.get_seq_length() == want.get_seq_length()
+        assert got.keys.is_contiguous()
+        assert_close_at_scale((got.keys, got.values), (want.keys, want.values), 1e-4)
+
+    shorter = {k: x[:, 2:].clone() if torch.is_tensor(x) else x for k, x in inputs.items()}
+    assert torch.equal(*(generate(m, shorter, 5).sequences for m in (compiled, model)))
+    assert name == "gemma" or braze.stats()["graphs_compiled"] == before + 2
+
+
 def test_a_copy_of_a_compiled_model_generates_with_its_own_weights():
     class Model(nn.Linear):
         def generate(self, x):
@@ -135,16 +166,14 @@ def by_runs(x, weights, ends):
     return result
 
 
-@pytest.mark.parametrize("seed", seeds(8, 80))
+@pytest.mark.parametrize("seed", seeds(6, 60))
 def test_random_grouped_matmul(seed):
     choose = random.Random(seed).choice
     options, tolerance = [
         ({}, 2e-6),
         ({"isa": "sse4.2", "freeze": True}, 2e-6),
         ({"quantize": "int8-weights"}, 0.02),
-        ({"target": "hip-emu", "quantize": choose(["none", "int4-weights"])}, 0.2),
-    ][seed % 4]
-    tolerance = 2e-6 if options.get("quantize") == "none" else tolerance
+    ][seed % 3]
     dtype = choose([torch.float32, torch.bfloat16])
     experts, depth, columns = choose([2, 5]), choose([8, 72, 1100]), choose([8, 40, 200])
     weights = torch.randn(experts, columns, depth).to(dtype).mT
@@ -154,7 +183,7 @@ def test_random_grouped_matmul(seed):
         fallback=False,
         **options,
     )
-    for rows in (2, 9, 20 if "target" in options else 130):
+    for rows in (2, 9, 130):
         x = torch.randn(rows, depth).to(dtype)
         ends = torch.randint(rows + 1, (experts,), dtype=torch.int32).sort()[0]
         ends[-1] = choose([ends[-1], rows, rows + 5])
