@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -119,7 +120,10 @@ NB_MODULE(_core, module) {
     braze::log_info(component, "{}", message);
   });
   module.def("lowered_ops", &braze::capture::lowered_ops);
-  module.def("free_idle_scratch", &free_idle_scratch);
+  module.def("release_memory", [] {
+    free_idle_scratch();
+    malloc_trim(0);
+  });
   bind_errors(module);
   bind_options(module);
   bind_cache(module);

@@ -131,8 +131,8 @@ def load(path: str | os.PathLike[str], **options: Any) -> Callable[..., Any]:
 
 
 def release_memory() -> None:
-    """Returns the scratch memory that is kept for later calls to the operating system."""
-    _core.free_idle_scratch()
+    """Returns the scratch memory that is kept for later calls, and the free heap, to the operating system."""
+    _core.release_memory()
 
 
 def release_weights(model: Any, folder: str | os.PathLike[str] | None = None) -> None:

@@ -6,6 +6,7 @@ import torch.ao.quantization.fx._decomposed  # Defines the ops.
 import torch.nn.functional as F
 from torch import nn
 from torchao import quantization as ao
+from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
@@ -174,6 +175,23 @@ def test_the_tensor_subclasses_of_torchao(config, expected, dtype):
     tolerance = 1e-5 if dtype == torch.float32 else 1e-2
     assert_close_at_scale(braze.compile(model, fallback=False)(x), model(x), tolerance)
     assert any(expected in kernel.schedule for kernel in kernels(model, x))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_torchaos_weights_in_groups_are_packed_and_followed(bits):
+    def quantized():
+        model = nn.Sequential(nn.Linear(128, 64))
+        int8 = ao.Int8WeightOnlyConfig(granularity=ao.PerGroup(32), version=2)
+        ao.quantize_(model, int8 if bits == 8 else PrototypeInt4WeightOnlyConfig(group_size=32))
+        return model
+
+    model, other, x = quantized(), quantized(), torch.randn(3, 128)
+    compiled = braze.compile(model, freeze=True, fallback=False)
+    for _ in range(2):
+        assert_close_at_scale(compiled(x), model(x), 1e-5)
+        model[0].weight.qdata.copy_(other[0].weight.qdata)
+    (kernel,) = braze.explain(model, x, freeze=True).kernels
+    assert f"packed int{bits}" in kernel.schedule
 
 
 def test_pytorchs_own_matmul_with_int8_weights():

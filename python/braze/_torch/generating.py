@@ -1,11 +1,13 @@
 """Makes `generate()` of a compiled Hugging Face model call compiled code."""
 
 import functools
+import gc
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from braze import _core
 from braze._torch import private
 from braze._torch.growing_cache import GrowingCaches
 
@@ -37,10 +39,14 @@ def generate(
 
     has_encoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     methods = {"get_encoder": get_encoder} if has_encoder else {}
+    graphs = _core.stats()["graphs_compiled"]
     try:
         return _stand_in(model, forward, **methods).generate(*args, **kwargs)
     finally:
         caches.finish()
+        if _core.stats()["graphs_compiled"] != graphs:
+            gc.collect()  # Tracing leaves tens of MiB in cycles.
+            _core.release_memory()
 
 
 def _with_dynamic_length(name: str, value: Any) -> Any:

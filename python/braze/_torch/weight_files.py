@@ -8,6 +8,8 @@ from pathlib import Path
 
 import torch
 
+from braze import _core
+
 _FEWEST_BYTES = 1 << 16
 
 
@@ -39,4 +41,4 @@ def move_to_file(model: torch.nn.Module, folder: Path) -> None:
             layout = int(weight.storage_offset()), weight.shape, weight.stride()
             weight.data = torch.empty(0, dtype=weight.dtype).set_(mapped.untyped_storage(), *layout)
     del storage
-    ctypes.CDLL(None).malloc_trim(0)  # The allocator would keep the smaller ones for reuse.
+    _core.release_memory()  # The allocator would keep the smaller ones for reuse.

@@ -42,7 +42,7 @@ def mark_exceptions(
     patterns = _patterns(options)
     weights = {
         node
-        for node, position in tracing.positions_of_inputs(graph).items()
+        for node, position in tracing.owners_of_inputs(graph).items()
         if _matches(patterns, input_names[position])
     }
     for node in graph.graph.nodes:

@@ -198,15 +198,31 @@ def positions_of_inputs(forward: GraphModule) -> dict[Node, int]:
     }
 
 
+def owners_of_inputs(forward: GraphModule) -> dict[Node, int]:
+    """The same, and for each part of a tensor subclass, the position of the whole."""
+    return {
+        node: source.idx
+        for node in forward.graph.find_nodes(op="placeholder")
+        if isinstance(source := _whole(node.meta.get("desc")), descriptors.PlainAOTInput)
+    }
+
+
 def weights(forward: GraphModule, inputs: Sequence[Any]) -> list[Node]:
-    """The parameters and buffers among an ATen graph's inputs, but for those of inference mode."""
+    """The parameters and buffers among an ATen graph's inputs, but for those of inference mode.
+
+    A tensor subclass, such as a weight that torchao has quantized, comes as its plain parts.
+    """
     metadata: Any = TracingContext.get().fw_metadata
     placeholders = forward.graph.find_nodes(op="placeholder")
-    static = {placeholders[k] for k in metadata.static_input_indices}
+
+    def given(source: Any) -> Any:
+        if isinstance(source, descriptors.SubclassGetAttrAOTInput):
+            return getattr(given(source.base), source.attr, None)
+        return inputs[source.idx] if isinstance(source, descriptors.PlainAOTInput) else None
+
     return [
         node
-        for node, position in positions_of_inputs(forward).items()
-        if node in static
-        and isinstance(tensor := inputs[position], torch.Tensor)
+        for node in (placeholders[k] for k in metadata.static_input_indices)
+        if isinstance(tensor := given(node.meta.get("desc")), torch.Tensor)
         and not tensor.is_inference()
     ]
