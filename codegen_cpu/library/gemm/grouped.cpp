@@ -1,7 +1,5 @@
 #include "codegen_cpu/library/gemm/grouped.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -13,6 +11,8 @@ namespace {
 /// With this many rows, multiplying takes longer than reading the weights.
 constexpr std::int64_t kEnoughRows = 48;
 constexpr double kCyclesPerByte = 0.1;
+/// A generous share of the last-level cache. The system's figure counts cores that we do not have.
+constexpr std::int64_t kCacheOfThread = 16 << 20;
 
 /// The result, and which of its rows meet which matrix.
 class Runs {
@@ -228,17 +228,18 @@ Step quantized_matmul_step(node::QuantizedMatmul settings, std::vector<TensorRef
                            TensorRef out, Isa isa, std::optional<Epilogue> epilogue,
                            std::int64_t all_weight_bytes) {
   // With SSE, a line is read in several passes.
-  const bool bypasses_caches = settings.rounds_left && isa != Isa::Sse42 &&
-                               host_streams_past_caches() &&
-                               all_weight_bytes > sysconf(_SC_LEVEL3_CACHE_SIZE);
-  return [settings, arguments = std::move(arguments), out = std::move(out), isa, bypasses_caches,
+  const bool may_bypass = settings.rounds_left && isa != Isa::Sse42 && host_streams_past_caches();
+  return [settings, arguments = std::move(arguments), out = std::move(out), isa, may_bypass,
+          all_weight_bytes,
+
           epilogue = std::move(epilogue)](std::span<const std::int64_t> symbols, int threads) {
     std::vector<Operand> in;
     for (const TensorRef& argument : arguments) in.emplace_back(argument, symbols);
     Runs runs({out, symbols}, settings.is_grouped ? std::optional(in.back()) : std::nullopt,
               epilogue);
     const auto bound = std::make_shared<const BoundQuantized>(
-        settings, std::move(in), std::move(runs), isa, threads, bypasses_caches);
+        settings, std::move(in), std::move(runs), isa, threads,
+        may_bypass && all_weight_bytes > std::max(threads, 2) * kCacheOfThread);
     BoundStep step{bound->work(), std::bind_front(&BoundQuantized::run, bound)};
     if (!settings.is_grouped)
       step.first_weights = std::bind_front(&BoundQuantized::first_weights, bound);
