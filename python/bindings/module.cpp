@@ -133,6 +133,8 @@ NB_MODULE(_core, module) {
   bind_compiled_graph(module);
   bind_call_description(module);
   bind_overlap_check(module);
+  bind_direct_call(module);
+  bind_watched_objects(module);
   bind_graph_builder(module);
   bind_model(module);
   bind_cli(module);

@@ -47,19 +47,26 @@ def compile(
 
     from braze._torch.generating import generate
     from braze._tracing.quantization import refuse_unknown_names
-    from braze.backend import backend
 
     parsed = parse_options(options)  # A bad option fails here, not at the first call.
     if isinstance(model, torch.nn.Module) and "quantize_skip" in options:
         refuse_unknown_names(model, parsed)
-    compile_ = functools.partial(
-        torch.compile, backend=backend, dynamic=dynamic, fullgraph=fullgraph, options=options
-    )
+    compile_ = functools.partial(_compile, dynamic=dynamic, fullgraph=fullgraph, options=options)
     compiled: Callable[..., Any] = compile_(model)
     if isinstance(model, torch.nn.Module) and hasattr(type(model), "generate"):
         # An attribute that is set in the usual way goes to the model.
         vars(compiled)["generate"] = functools.partial(generate, model, compile_, dynamic is None)
     return compiled
+
+
+def _compile(model: Callable[..., Any], options: dict[str, Any], **settings: Any) -> Any:
+    import torch
+
+    from braze._torch.private.direct_call import with_direct_calls
+    from braze.backend import backend
+
+    compiled = torch.compile(model, backend=backend, options=options, **settings)
+    return with_direct_calls(compiled, options)
 
 
 def explain(

@@ -78,6 +78,30 @@ class OverlapCheck:
     def __init__(self, framework: Framework, watched: Sequence[Watched], /) -> None: ...
     def finds_overlap(self, arguments: tuple[Any, ...], /) -> bool: ...
 
+class DirectCall:
+    def __init__(self, plan: object, /) -> None: ...
+    def call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], own: dict[str, Any], /
+    ) -> Any: ...
+
+class MemberKind(enum.Enum):
+    OBJECT = 0
+    DICT = 1
+    TENSOR = 2
+
+class Member:
+    def __init__(self, holder: int, key: str, kind: MemberKind, /) -> None: ...
+
+class WatchedObjects:
+    has_seen_change: bool
+    hits: int
+    def __init__(
+        self, root: object, members: Sequence[Member], make_check: Callable[..., Any], /
+    ) -> None: ...
+    @staticmethod
+    def are_supported() -> bool: ...
+    def are_unchanged(self, root: object, /) -> bool: ...
+
 class Origin:
     op: str
     name: str

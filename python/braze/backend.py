@@ -17,7 +17,7 @@ from braze._debug.verify import VerifiedGraph
 from braze._gpu.replay import with_replay
 from braze._gpu.vendor_libraries import LibraryChoice
 from braze._torch import devices, nodes, private, tensors
-from braze._torch.private import autograd, tracing
+from braze._torch.private import autograd, direct_call, module_guards, tracing
 from braze._tracing import eager_probes, in_place, optimizers, quantization, training
 from braze._tracing.aliasing import Assumptions
 from braze._tracing.double_backward import DoubleBackward
@@ -43,7 +43,11 @@ def backend(
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Any]:
     parsed = parse_options(options or {}, mode)
-    return compile_module(module, inputs, parsed, add_to_profile if parsed.profile else None)
+    compiled = compile_module(module, inputs, parsed, add_to_profile if parsed.profile else None)
+    module_guards.watch_modules()
+    if mode is None:
+        direct_call.offer(compiled, dict(options or {}))
+    return compiled
 
 
 def compile_module(

@@ -64,10 +64,12 @@ def as_in_eager(op: Any, args: Any, kwargs: Any, result: Any) -> Any:
     )
     if not described or not operands:
         return result
-    if any(0 in operand.shape for operand in operands):
-        _results(op, described)
-        return result
     name = str(op).split(".")[1]
+    if any(0 in operand.shape for operand in operands):
+        # Its unused statistics are empty, and their fake dtype is not eager's.
+        if name != "native_batch_norm_backward":
+            _results(op, described)
+        return result
     is_suspect = torch.Tag.pointwise in op.tags or name in _MISPREDICTED or name in _SIZED
     if not is_suspect or all(operand.is_row_major() for operand in operands):
         return result

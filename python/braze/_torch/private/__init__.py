@@ -160,17 +160,22 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def current_output() -> Any:
+    """Dynamo's record of the frame that it is compiling, if there is one."""
+    translator = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
+    return None if translator is None else translator.output
+
+
 def drop_pregraph_markers() -> None:
     """Keeps Dynamo from marking, for profilers, where this one frame gathers its graph's inputs.
 
     The two marks take a fifth of a small call, whether or not a profiler runs.
     """
-    config = torch._dynamo.config
-    translator = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
-    if translator is None or not config.record_runtime_overhead:
+    config, output = torch._dynamo.config, current_output()
+    if output is None or not config.record_runtime_overhead:
         return
     restore = contextlib.ExitStack()
-    translator.output.add_cleanup_hook(restore.close)
+    output.add_cleanup_hook(restore.close)
     restore.enter_context(config.patch(record_runtime_overhead=False))
 
 
