@@ -24,6 +24,7 @@ def unless_dual(
             return otherwise(args)
         return compiled(*args)
 
+    vars(call)["without_tangents"] = compiled
     return call
 
 

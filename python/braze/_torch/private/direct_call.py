@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch._dynamo import eval_frame
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
 
@@ -128,14 +129,19 @@ def _plan_for_module(own: dict[str, Any]) -> DirectCall:
 
 
 def _as_they_are(rows: list[tuple[Any, str]]) -> tuple[tuple[object, str, object], ...]:
-    return tuple((holder, name, getattr(holder, name)) for holder, name in rows)
+    return tuple(
+        (vars(holder) if inspect.ismodule(holder) else holder, name, getattr(holder, name))
+        for holder, name in rows
+    )
 
 
 def _plan_for(target: Any, options: object) -> _Plan:
     function = target.__func__ if type(target) is types.MethodType else target
     rows: list[tuple[Any, str]] = [(eval_frame, "_stance"), (_OFFERS, "count")]
+    rows.append((forward_ad, "_current_level"))
     stance = eval_frame._stance
-    if type(function) is not types.FunctionType or stance.stance not in _STANCES or stance.backend:
+    is_usual = stance.stance in _STANCES and not stance.backend and forward_ad._current_level < 0
+    if type(function) is not types.FunctionType or not is_usual:
         return _Plan(expected=_as_they_are(rows))
     rows += [(function, name) for name in ("__code__", "__defaults__", "__kwdefaults__")]
     expected, code, entries = _as_they_are(rows), function.__code__, []
@@ -191,7 +197,8 @@ def _runner(
     if code.co_freevars != function.__code__.co_freevars:
         return None
     if not any("_GLOBAL" in step.opname and step.argval != names[0] for step in dis.Bytecode(code)):
-        scope = {names[0]: compiled}  # Without the wrapper that hides it from Dynamo.
+        # Without the wrapper that hides it from Dynamo.
+        scope = {names[0]: getattr(compiled, "without_tangents", compiled)}
     flat = code.replace(
         co_argcount=len(_parameters(code)),
         co_posonlyargcount=0,
