@@ -24,6 +24,7 @@ struct TileKernels {
   GemmKernel int8 = {}, bfloat16, float16 = {};
   GemmKernel float32[3];  ///< As one, two or three terms of bfloat16.
   TileAttentionKernel attention;
+  QuantizedKernel quantized = {};  ///< Only for a left operand that may be rounded.
 };
 
 struct Kernels {

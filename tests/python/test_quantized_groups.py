@@ -105,7 +105,8 @@ def test_a_large_embedding_is_rounded_like_the_layer_that_is_tied_to_it(dtype, o
     compiled = braze.compile(model, quantize="int4-weights", fallback=False, **options)
     rows, logits = compiled(ids)
     head = braze.compile(model.head, quantize="int4-weights")
-    rounded = head(torch.eye(40, dtype=dtype)).T.float()
+    # On AMX, more rows at once would meet weights in bfloat16.
+    rounded = torch.cat([head(x.clone()) for x in torch.eye(40, dtype=dtype).split(20)]).T.float()
     assert_close_at_scale(rows.float(), rounded[ids], 1e-5 if dtype == torch.float32 else 1e-2)
     assert 0.01 < relative_error(rows, model.table(ids).float()) < 0.12
     assert relative_error(logits, rows.float().tanh() @ rounded.T) < 0.015

@@ -4,6 +4,7 @@
 #include "codegen_cpu/kernels/tiles/amx.h"
 #include "codegen_cpu/kernels/tiles/attention.h"
 #include "codegen_cpu/kernels/tiles/gemm.h"
+#include "codegen_cpu/kernels/tiles/quantized.h"
 
 namespace braze::codegen_cpu::BRAZE_ISA {
 
@@ -16,6 +17,7 @@ inline constexpr TileKernels kTileKernels{
     .float32 = {kTileGemm<Multiplier, TileFormat<bz::bf16, 1>, float>,
                 kTileGemm<Multiplier, TileFormat<bz::bf16, 2>, float>,
                 kTileGemm<Multiplier, TileFormat<bz::bf16, 3>, float>},
-    .attention = kTileAttention<Multiplier>};
+    .attention = kTileAttention<Multiplier>,
+    .quantized = {QuantizedTiles<Multiplier>::scratch_bytes, QuantizedTiles<Multiplier>::run}};
 
 }  // namespace braze::codegen_cpu::BRAZE_ISA

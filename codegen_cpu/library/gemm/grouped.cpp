@@ -10,6 +10,8 @@ namespace {
 
 /// With this many rows, multiplying takes longer than reading the weights.
 constexpr std::int64_t kEnoughRows = 48;
+/// From here on, tiles gain more than it costs to widen the weights. It is an estimate.
+constexpr double kFewestTileRows = 32;
 constexpr double kCyclesPerByte = 0.1;
 /// A generous share of the last-level cache. The system's figure counts cores that we do not have.
 constexpr std::int64_t kCacheOfThread = 16 << 20;
@@ -82,6 +84,12 @@ class BoundQuantized {
         runs_(std::move(runs)),
         kernel_(host_has_vnni(isa) ? kernels_for(isa).quantized_vnni : kernels_for(isa).quantized),
         products_per_cycle_(vector_bytes(isa) * (settings.rounds_left ? 1.0 : 0.25)) {
+    // By all rows and not by a thread's, as the two kernels round differently.
+    if (settings.rounds_left && host_has_amx(isa) &&
+        static_cast<double>(runs_.rows()) >= kFewestTileRows * runs_.matrices_read()) {
+      kernel_ = avx512::kAmxKernels.quantized;
+      products_per_cycle_ *= 3;
+    }
     // Threads that share rows each round them, so the rows are cut first.
     const double most = static_cast<double>(runs_.rows()) / kEnoughRows / runs_.matrices_read();
     for (int parts = 2; parts <= threads && parts <= most; ++parts) {
@@ -248,10 +256,11 @@ Step quantized_matmul_step(node::QuantizedMatmul settings, std::vector<TensorRef
 }
 
 std::string describe(const node::QuantizedMatmul& settings, Isa isa) {
-  const char* products = !settings.rounds_left ? "widened in registers"
-                         : host_has_vnni(isa)
-                             ? "times rows that are rounded to 8 bits, with VNNI"
-                             : "times rows that are rounded to 8 bits, without VNNI";
+  const char* products =
+      !settings.rounds_left ? "widened in registers"
+      : host_has_amx(isa)   ? "times rows that are rounded, with VNNI or for many rows with AMX"
+      : host_has_vnni(isa)  ? "times rows that are rounded to 8 bits, with VNNI"
+                            : "times rows that are rounded to 8 bits, without VNNI";
   return fmt::format("packed int{} weights in groups, {}{}", settings.bits, products,
                      settings.is_grouped ? "; only the matrices that have rows are read" : "");
 }
