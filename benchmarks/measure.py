@@ -34,11 +34,22 @@ COMPILERS: dict[str, dict[str, Any]] = {
     "zentorch": {"backend": "zentorch"},
     "aot_eager": {"backend": "aot_eager"},
 }
-CONTENDERS = [*COMPILERS, "eager", "braze_exported", *RUNTIMES, *REFERENCES]
-ON_GPU = {"braze", "braze_tuned", "braze_own", "inductor", "inductor_frozen", "eager"}
+# These go through braze.compile.
+DIRECT = {"braze_direct": "braze", "braze_direct_frozen": "braze_frozen"}
+CONTENDERS = [*COMPILERS, *DIRECT, "eager", "braze_exported", *RUNTIMES, *REFERENCES]
+ON_GPU = {
+    "braze",
+    "braze_direct",
+    "braze_tuned",
+    "braze_own",
+    "inductor",
+    "inductor_frozen",
+    "eager",
+}
 # These need not see a write through `.data`.
 FROZEN = {
     "braze_frozen",
+    "braze_direct_frozen",
     "braze_exported",
     "inductor_frozen",
     "inductor_tuned",
@@ -69,6 +80,8 @@ def prepare(work: Workload, contender: str) -> tuple[torch.nn.Module, Step]:
     fn: Callable[..., Any] = module
     if contender in COMPILERS:
         fn = torch.compile(module, fullgraph=True, **COMPILERS[contender])
+    if contender in DIRECT:
+        fn = braze.compile(module, fullgraph=True, **COMPILERS[DIRECT[contender]]["options"])
     if contender == "braze_exported":
         with tempfile.NamedTemporaryFile() as file:
             braze.export(module, work.args, file.name)

@@ -39,9 +39,9 @@ def compile(
     fullgraph: bool = False,
     **options: Any,
 ) -> Callable[..., Any]:
-    """Short for `torch.compile(model, backend="braze", options=options)`.
+    """Like `torch.compile(model, backend="braze", options=options)`.
 
-    It also compiles what a model's `generate()` calls.
+    Its calls cost less, and it also compiles what a model's `generate()` calls.
     """
     import torch
 
