@@ -193,7 +193,7 @@ Problem random_problem(DType left, DType right, Random& random, const auto& draw
 
 void check_exact_sums(int count, unsigned seed) {
   for (const TileVariant& variant : tile_variants()) {
-    const auto& [int8, bfloat16, float16, float32, attention] = *variant.kernels;
+    const auto& [int8, bfloat16, float16, float32, attention, quantized] = *variant.kernels;
     const struct {
       const GemmKernel& kernel;
       DType left, right;
