@@ -43,7 +43,7 @@ def watch_modules() -> None:
     kept = [guard for guard in guards if not (may_watch and trees.take(guard))]
     for tree in trees.all:
         kept += tree.guards if len(tree.guards) < _FEWEST_GUARDS else [tree.as_one_guard()]
-    output.guards.clear()
+    output.tracing_context.guards_context.dynamo_guards = GuardsSet()
     for guard in kept:
         output.guards.add(guard)
 
