@@ -94,7 +94,7 @@ def compare(name: str, mode: str, source: Path, flags: argparse.Namespace) -> No
         multiprocessing.get_context("spawn"),
         (name, mode, flags.prompt, flags.forward),
     )
-    with ProcessPoolExecutor(1, spawn, Generator, settings) as process:  # type: ignore[call-overload]
+    with ProcessPoolExecutor(1, spawn, Generator, settings) as process:
         rounds = [
             (process.submit(Generator.sample).result(), sample_llama_cpp(file, flags.prompt))
             for _ in range(flags.rounds)

@@ -27,8 +27,8 @@ std::size_t in_whole_pages(std::size_t bytes);
 void prefer_huge_pages(void* data, std::size_t bytes);
 
 /// For a call whose results take this many bytes from malloc. Once they are freed, glibc would
-/// return their pages, and the next call would fault on each. It keeps twice the size of the largest
-/// block that it has unmapped, so this shows it one of that size.
+/// return their pages, and the next call would fault on each. It keeps twice the size of the
+/// largest block that it has unmapped, so this shows it one of that size.
 void keep_heap_for(std::size_t bytes);
 
 bool is_private_file_mapping(std::string_view bytes);

@@ -138,7 +138,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Callable[..., Any]:
 
 
 def release_memory() -> None:
-    """Returns the scratch memory that is kept for later calls, and the free heap, to the operating system."""
+    """Returns the scratch that is kept for later calls, and the free heap, to the system."""
     _core.release_memory()
 
 

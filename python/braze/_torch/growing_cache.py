@@ -112,7 +112,8 @@ class GrowingCaches:
     def _prepare(self, layer: Any) -> tuple[Any, type[Any], torch.Tensor]:
         if is_new := layer not in self._tensors:
             self._tensors[layer] = _Growing(), _Growing()
-        (keys, values), kind = self._tensors[layer], type(layer)
+        keys, values = self._tensors[layer]
+        kind: Any = type(layer)
         layer.held = keys.with_room(layer.keys), values.with_room(layer.values)
         layer.has_room = True
         for tensor in layer.held if is_new and self._has_dynamic_length else ():

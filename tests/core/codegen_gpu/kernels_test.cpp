@@ -7,6 +7,7 @@
 #include "codegen_gpu/emit/emitters.h"
 #include "codegen_gpu/launch_step.h"
 #include "graph/ir/builder.h"
+#include "graph/ir/packed_weights.h"
 #include "lowering/from_graph/lower.h"
 #include "lowering/passes/passes.h"
 #include "runtime/scratch_pool.h"
@@ -32,6 +33,8 @@ Graph graph_with_barriers() {
   output(builder.attention({input({1, 1, 64, 16}), input({1, 1, 64, 16}), input({1, 1, 64, 16}),
                             input({1, 1, 64, 16}), input({1, 1, 64, 3})},
                            {.gradient = true}));
+  const Value codes = builder.input({DType::I32, {1, 32, 256}}, {32 * 256, 256, 1});
+  output(PackedWeights::pack(4, codes, input({1, 32, 8}), DType::F32).matmul(input({1, 256}), 32));
   output(builder.permute(input({32, 64}), std::array{1, 0}));
   output(builder.scan(Op::Add, input({4, 4000}), 1));
   const Value keys = input({3000});

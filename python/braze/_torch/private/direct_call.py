@@ -66,7 +66,6 @@ def with_direct_calls(compiled: Any, options: object) -> Any:
         return compiled
     plan = _NO_PLAN
 
-    @functools.wraps(compiled)
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal plan
         if (result := plan.call(args, kwargs, {})) is _STALE:
@@ -75,7 +74,7 @@ def with_direct_calls(compiled: Any, options: object) -> Any:
         return compiled(*args, **kwargs) if result is _MISS or result is _STALE else result
 
     eval_frame.skip_code(call.__code__)
-    return call
+    return functools.update_wrapper(call, compiled)
 
 
 class OptimizedModule(eval_frame.OptimizedModule):

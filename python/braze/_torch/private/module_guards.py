@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo import guards as dynamo_guards
 from torch._dynamo import source as sources
-from torch._guards import Guard, GuardsSet
+from torch._guards import ChainedSource, Guard, GuardsSet
 
 from braze import _core
 from braze._torch import private
@@ -109,7 +109,7 @@ class _Trees:
 
     def take(self, guard: Guard) -> bool:
         source = guard.originating_source
-        place = self._place_of(source) if isinstance(source, sources.ChainedSource) else None
+        place = self._place_of(source) if isinstance(source, ChainedSource) else None
         # Dynamo's cache goes by the guards of the variable itself.
         if place is None or place.position == 0:
             return False
@@ -118,10 +118,10 @@ class _Trees:
         return is_taken
 
     def _place_of(self, source: Any) -> _Place | None:
-        while isinstance(source, sources.ChainedSource) and source.name == source.base.name:
+        while isinstance(source, ChainedSource) and source.name == source.base.name:
             source = source.base
         if source.name not in self._places:
-            is_chained = isinstance(source, sources.ChainedSource)
+            is_chained = isinstance(source, ChainedSource)
             self._places[source.name] = (self._member if is_chained else self._root)(source)
         return self._places[source.name]
 
