@@ -30,10 +30,10 @@ def main() -> None:
         options = parse_options({"cache_dir": folder})
 
         def look_up(number: int) -> bytes | None:
-            return _core.GraphEntry("", {"number": str(number)}, options).load()
+            return _core.GraphEntry("graph", "", {"number": str(number)}, options).load()
 
         def write(number: int) -> None:
-            _core.GraphEntry("", {"number": str(number)}, options).save(bytes(3000), 0, {})
+            _core.GraphEntry("graph", "", {"number": str(number)}, options).save(bytes(3000), 0, {})
 
         for start, size in zip((0, *SIZES), SIZES, strict=False):
             for number in range(start, size - SAMPLES):

@@ -51,7 +51,8 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& name, std::optiona
 
 void add_filters(CLI::App& command, Request& request) {
   command.add_option("--kind", request.kind, "Only entries of this kind")
-      ->check(CLI::IsMember({"graph", "kernel", "hip", "cuda", "hip-emu", "timing", "damaged"}));
+      ->check(CLI::IsMember(
+          {"call", "graph", "kernel", "hip", "cuda", "hip-emu", "timing", "damaged"}));
   command.add_option("--isa", request.isa, "Only those for this x86 level or GPU, such as avx2");
   command.add_option("--match", request.match,
                      "Only those whose description, ops or source lines hold this text");

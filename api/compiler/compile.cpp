@@ -6,6 +6,7 @@
 #include "api/compiler/dump.h"
 #include "api/compiler/report.h"
 #include "api/compiler/stats.h"
+#include "cache/recording_store.h"
 #include "codegen/jit/code_names.h"
 #include "graph/ir/printer.h"
 #include "graph/ir/verifier.h"
@@ -51,7 +52,7 @@ class Pipeline {
         dump_(options.dump_dir),
         cache_(options.store()),
         backend_(
-            choose_backend(options, memory, store == nullptr && options.cache ? &cache_ : store)) {
+            choose_backend(options, memory, store == nullptr && options.cache ? &used_ : store)) {
     set_log_levels(options.log);
     if (options.perf_map) start_perf_map();
   }
@@ -101,8 +102,8 @@ class Pipeline {
     log_info("compile", "{} ops became {} kernels in {:.3f} s; {} compiled, {} from the cache",
              program.origins.size(), kernels.size(), took.count(), code.counts.compiled,
              code.counts.cache_hits);
-    return {std::move(executable), std::move(kernels), std::move(refusals_), took.count(),
-            std::move(text)};
+    return {std::move(executable), std::move(kernels), std::move(refusals_),
+            took.count(),          std::move(text),    used_.keys()};
   }
 
   std::string to_listing(Graph graph, Listing form) {
@@ -138,6 +139,7 @@ class Pipeline {
     for (Graph& subgraph : subgraphs_to_compile(program.steps[k], program)) {
       Compiled part = compile(std::move(subgraph), options_, memory_.value(), store_);
       parts.push_back(std::move(part.executable));
+      for (const std::string& key : part.cache_keys) used_.note(key);
       for (KernelReport& kernel : part.kernels)
         reports.emplace_back(std::move(kernel)).step = KernelReport::kInSubgraph;
     }
@@ -152,6 +154,7 @@ class Pipeline {
   const cache::CodeStore* store_;
   Dump dump_;
   cache::Store cache_;
+  cache::RecordingStore used_{cache_};
   std::unique_ptr<Backend> backend_;
   std::vector<std::string> refusals_;
 };

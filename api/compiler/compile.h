@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,7 +36,8 @@ struct Compiled {
   std::vector<KernelReport> kernels;
   std::vector<std::string> fusion_refusals;
   double seconds = 0;
-  std::string loops;  ///< The fused program's text, for compile_loops().
+  std::string loops;                 ///< The fused program's text, for compile_loops().
+  std::set<std::string> cache_keys;  ///< Those of its code and its timings.
 };
 
 /// The whole pipeline, from a graph to machine code. It may run on several threads at once.

@@ -14,7 +14,6 @@
 namespace braze::api {
 namespace {
 
-constexpr std::string_view kKind = "graph";
 constexpr std::size_t kEntriesCompared = 5000;
 constexpr std::size_t kChangesNamed = 4;
 
@@ -34,8 +33,9 @@ std::vector<std::string> changes(const cache::EntryLabel& earlier, const GraphEn
 
 }  // namespace
 
-GraphEntry::GraphEntry(std::string name, Parts parts, const Options& options)
-    : name_(printable(std::move(name))),
+GraphEntry::GraphEntry(std::string kind, std::string name, Parts parts, const Options& options)
+    : kind_(std::move(kind)),
+      name_(printable(std::move(name))),
       parts_(std::move(parts)),
       store_(options.store()),
       isa_(codegen::name(options.isa)) {
@@ -46,17 +46,15 @@ GraphEntry::GraphEntry(std::string name, Parts parts, const Options& options)
                   : codegen::host_has_amx(options.isa)       ? "yes"
                                                              : "no";
   parts_["fast bfloat16"] = codegen::host_has_fast_bf16(options.isa) ? "yes" : "no";
-  for (const OptionSpec& spec : option_table()) {
-    if (spec.effect == OptionSpec::Effect::OnCode)
-      parts_[fmt::format("option {}", spec.key)] = spec.print(options);
-  }
-  key_ = digest(fmt::format("{} {}", kKind, parts_));
+  for (const auto& [key, text] : options.on_code()) parts_["option " + key] = text;
+  key_ = digest(fmt::format("{} {}", kind_, parts_));
 }
 
 std::optional<std::string> GraphEntry::load() const {
   std::optional<std::string> payload = store_.get(key_);
   if (!payload && log_enabled(LogLevel::Info, "cache"))
-    log_info("cache", "miss for {}: {}", name_, why_missing());
+    log_info("cache", "miss for {}{}: {}", kind_ == "graph" ? "" : "the " + kind_ + " of ", name_,
+             why_missing());
   return payload;
 }
 
@@ -66,7 +64,7 @@ void GraphEntry::count(bool is_hit) {
 
 void GraphEntry::save(std::string_view payload, double seconds, Parts details) const {
   for (const auto& [name, value] : parts_) details[std::string(kKeyPartPrefix) + name] = value;
-  store_.put(key_, {std::string(kKind), name_, isa_, seconds, std::move(details)}, payload);
+  store_.put(key_, {kind_, name_, isa_, seconds, std::move(details)}, payload);
 }
 
 std::string GraphEntry::why_missing() const {
@@ -82,11 +80,11 @@ std::string GraphEntry::why_missing() const {
        files | std::views::reverse | std::views::take(kEntriesCompared)) {
     if (file.key == key_.hex()) return "its entry is damaged";
     const std::optional<cache::Entry> entry = store_.read(file.key);
-    if (!entry || entry->label.kind != kKind || entry->label.description != name_) continue;
+    if (!entry || entry->label.kind != kind_ || entry->label.description != name_) continue;
     std::vector<std::string> found = changes(entry->label, parts_);
     if (!fewest || found.size() < fewest->size()) fewest = std::move(found);
   }
-  if (!fewest) return "no graph of that name is in the cache";
+  if (!fewest) return fmt::format("no {} of that name is in the cache", kind_);
   const std::size_t count = fewest->size();
   fewest->resize(std::min(count, kChangesNamed));
   if (count > kChangesNamed) fewest->push_back(fmt::format("and {} more", count - kChangesNamed));

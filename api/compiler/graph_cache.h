@@ -9,13 +9,15 @@
 
 namespace braze::api {
 
-/// Where a host keeps all that it made of one graph, under a key of named parts.
+/// Where a host keeps all that it made of one graph or call, under a key of named parts.
 class GraphEntry {
  public:
   using Parts = std::map<std::string, std::string>;
 
   /// `parts` describe the graph and the host. The options and the build are added here.
-  GraphEntry(std::string name, Parts parts, const Options& options);
+  GraphEntry(std::string kind, std::string name, Parts parts, const Options& options);
+
+  [[nodiscard]] std::string key() const { return key_.hex(); }
 
   /// At log level info, a miss says which parts differ from those of the nearest entry.
   [[nodiscard]] std::optional<std::string> load() const;
@@ -27,6 +29,7 @@ class GraphEntry {
  private:
   [[nodiscard]] std::string why_missing() const;
 
+  std::string kind_;
   std::string name_;
   Parts parts_;
   cache::Store store_;

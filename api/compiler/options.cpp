@@ -142,6 +142,9 @@ constexpr std::array kOptions = {
         "autotune", OnCode, "false, true",
         "Time the candidate kernels of each matmul, or on a GPU of each step, and keep the winner "
         "in the cache. `mode=\"max-autotune\"` also sets it."),
+    option<&Options::background>(
+        "background", Incidental, "false, true",
+        "With `braze.compile`, run calls in PyTorch while another process compiles them."),
     option<&Options::vendor_libraries>(
         "vendor_libraries", OnCode, "true, false",
         "On a GPU, leave matmuls, convolutions and attention to the vendor's libraries, unless "
@@ -244,7 +247,19 @@ void warn_of_unknown_variables() {
 
 cache::Store Options::store() const {
   return cache::Store(cache_dir, cache_max_size == 0 ? cache::Store::kNoLimit : cache_max_size,
-                      cache_shared ? cache::Trust::Group : cache::Trust::Private);
+                      trust());
+}
+
+cache::Trust Options::trust() const {
+  return cache_shared ? cache::Trust::Group : cache::Trust::Private;
+}
+
+std::map<std::string, std::string> Options::on_code() const {
+  std::map<std::string, std::string> texts;
+  for (const OptionSpec& spec : kOptions) {
+    if (spec.effect == OnCode) texts.emplace(spec.key, spec.print(*this));
+  }
+  return texts;
 }
 
 std::string OptionSpec::variable() const { return std::string(kVariablePrefix) + upper_case(key); }

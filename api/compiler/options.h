@@ -20,6 +20,7 @@ struct Options {
   Quantization quantize = {};
   std::string quantize_skip;  ///< Names of layers, with commas between them.
   bool autotune = false;
+  bool background = false;
   bool vendor_libraries = true;
   bool replay = false;
   bool deterministic = false;
@@ -43,6 +44,9 @@ struct Options {
 
   /// The cache that these options describe, whether or not `cache` is on.
   [[nodiscard]] cache::Store store() const;
+  [[nodiscard]] cache::Trust trust() const;
+  /// The options that act on code, as parse_options() takes them.
+  [[nodiscard]] std::map<std::string, std::string> on_code() const;
 };
 
 struct OptionSpec {

@@ -17,6 +17,7 @@ struct Stats {
   std::atomic<std::int64_t> fallbacks = 0;
   std::atomic<std::int64_t> graph_cache_hits = 0;
   std::atomic<std::int64_t> graph_cache_misses = 0;
+  std::atomic<std::int64_t> call_cache_hits = 0;
 
   /// Each counter's name and present value.
   [[nodiscard]] std::vector<std::pair<std::string_view, std::int64_t>> snapshot() const {
@@ -26,7 +27,8 @@ struct Stats {
             {"cache_misses", cache_misses},
             {"fallbacks", fallbacks},
             {"graph_cache_hits", graph_cache_hits},
-            {"graph_cache_misses", graph_cache_misses}};
+            {"graph_cache_misses", graph_cache_misses},
+            {"call_cache_hits", call_cache_hits}};
   }
 };
 

@@ -21,6 +21,7 @@ void bind_direct_call(nb::module_& module);
 void bind_expr(nb::module_& module);
 void bind_framework(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_object_tree(nb::module_& module);
 void bind_overlap_check(nb::module_& module);
 void bind_watched_objects(nb::module_& module);
 void bind_graph_builder(nb::module_& module);

@@ -1,5 +1,6 @@
 #include "python/bindings/compiled_graph.h"
 
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -372,6 +373,7 @@ void bind_compiled_graph(nb::module_& module) {
       .def("__call__", &CompiledGraph::call)
       .def_static("restore", &restore)
       .def_prop_ro("loops", [](const CompiledGraph& self) { return self.compiled.loops; })
+      .def_prop_ro("cache_keys", [](const CompiledGraph& self) { return self.compiled.cache_keys; })
       .def_prop_ro("signature", [](const CompiledGraph& self) { return save(self.signature); })
       .def_prop_ro("script", [](const CompiledGraph& self) { return self.script.source; })
       .def_prop_ro("_boxed_call", [](const CompiledGraph&) { return true; })

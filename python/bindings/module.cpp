@@ -71,6 +71,7 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("cache_dir", [](const Options& self) { return self.store().folder(); })
       .def_ro("quantize_skip", &Options::quantize_skip)
       .def_ro("autotune", &Options::autotune)
+      .def_ro("background", &Options::background)
       .def_ro("vendor_libraries", &Options::vendor_libraries)
       .def_ro("replay", &Options::replay)
       .def_rw("deterministic", &Options::deterministic)
@@ -79,6 +80,7 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("targets_gpu", [](const Options& self) { return self.target.driver != nullptr; })
       .def_prop_ro("has_avx512", [](const Options& self) { return self.isa == Isa::Avx512; })
       .def("copy", [](const Options& self) { return self; })
+      .def("on_code", &Options::on_code)
       .def_ro("fallback", &Options::fallback)
       .def_ro("disable", &Options::disable)
       .def_ro("verify", &Options::verify)
@@ -97,6 +99,7 @@ void bind_stats(nb::module_& module) {
     for (const auto& [name, count] : stats().snapshot()) counts[nb::cast(name)] = count;
     return counts;
   });
+  module.def("count_call_cache_hit", [] { ++stats().call_cache_hits; });
   module.def("count_fallbacks", [](std::int64_t count) { stats().fallbacks += count; });
 }
 
@@ -134,6 +137,7 @@ NB_MODULE(_core, module) {
   bind_call_description(module);
   bind_overlap_check(module);
   bind_direct_call(module);
+  bind_object_tree(module);
   bind_watched_objects(module);
   bind_graph_builder(module);
   bind_model(module);

@@ -1,11 +1,12 @@
 #include <dlfcn.h>
-#include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <vector>
 
 #include "python/bindings/bindings.h"
+#include "python/bindings/object_tree.h"
 
 namespace braze::python {
 namespace {
@@ -65,29 +66,20 @@ class Listening {
   std::vector<PyObject*> dicts_;
 };
 
-/// An item of a dict, or of an object's `__dict__`.
-struct Member {
-  enum class Kind : std::uint8_t { Object, Dict, Tensor };
-
-  std::size_t holder;  ///< 0 is the root, and k + 1 is member k.
-  nb::str key;
-  Kind kind;
-};
-
 /// Tells whether a tree of objects is as it was, without walking it. It keeps none of them alive:
 /// each is held by a watched dict, so it lives for as long as nothing has changed.
 class WatchedObjects {
  public:
   /// `make_check` takes the tensors, which change with no sign in any dict, and gives a function
   /// that checks them. A tree that lacks a member, or has another kind of one, counts as changed.
-  WatchedObjects(nb::handle root, const std::vector<Member>& members, nb::handle make_check) {
+  WatchedObjects(nb::handle root, const ObjectTree& tree, nb::handle make_check) {
     std::vector<PyObject*> containers{add(root.ptr(), Member::Kind::Object)}, dicts = containers;
-    for (const auto& [holder, key, kind] : members) {
-      PyObject* value = PyDict_GetItem(containers.at(holder), key.ptr());
-      PyObject* container = value != nullptr ? add(value, kind) : nullptr;
+    for (const Member& member : tree.members() | std::views::drop(1)) {
+      PyObject* value = PyDict_GetItem(containers.at(member.holder), member.key.ptr());
+      PyObject* container = value != nullptr ? add(value, member.kind) : nullptr;
       if (container == nullptr) return;
       containers.push_back(container);
-      if (kind != Member::Kind::Tensor) dicts.push_back(container);
+      if (member.has_members()) dicts.push_back(container);
     }
     // PyTorch's check refuses a tensor that it gets twice.
     std::ranges::sort(tensors_);
@@ -127,8 +119,9 @@ class WatchedObjects {
     }
   };
 
-  /// Gives the dict that holds the value's members, or the tensor, or null for another kind.
+  /// Gives the dict that holds the value's members, or else the value, or null for another kind.
   PyObject* add(PyObject* value, Member::Kind kind) {
+    if (kind == Member::Kind::Constant) return value;
     if (kind == Member::Kind::Tensor) return tensors_.emplace_back(value);
     if (kind == Member::Kind::Dict) return PyDict_Check(value) ? value : nullptr;
     return objects_.emplace_back(Object::of(value)).dict;
@@ -154,13 +147,8 @@ class WatchedObjects {
 }  // namespace
 
 void bind_watched_objects(nb::module_& module) {
-  nb::enum_<Member::Kind>(module, "MemberKind")
-      .value("OBJECT", Member::Kind::Object)
-      .value("DICT", Member::Kind::Dict)
-      .value("TENSOR", Member::Kind::Tensor);
-  nb::class_<Member>(module, "Member").def(nb::init<std::size_t, nb::str, Member::Kind>());
   nb::class_<WatchedObjects>(module, "WatchedObjects")
-      .def(nb::init<nb::handle, const std::vector<Member>&, nb::handle>())
+      .def(nb::init<nb::handle, const ObjectTree&, nb::handle>())
       .def_static("are_supported", &WatchedObjects::are_supported)
       .def_prop_ro("has_seen_change", &WatchedObjects::has_seen_change)
       .def_prop_ro("hits", &WatchedObjects::hits)

@@ -36,37 +36,50 @@ def compile(
     model: Callable[..., Any],
     *,
     dynamic: bool | None = None,
+    dynamic_shapes: Any = None,
     fullgraph: bool = False,
     **options: Any,
 ) -> Callable[..., Any]:
     """Like `torch.compile(model, backend="braze", options=options)`.
 
-    Its calls cost less, and it also compiles what a model's `generate()` calls.
+    Its calls cost less, a later process does not trace it, and it also compiles what a model's
+    `generate()` calls. `dynamic_shapes` is as in `torch.export.export`.
     """
     import torch
 
-    from braze._torch.generating import generate
-    from braze._tracing.quantization import refuse_unknown_names
-
     parsed = parse_options(options)  # A bad option fails here, not at the first call.
+    if parsed.background and not parsed.cache:
+        raise ValueError("background needs the cache, through which the compiled code comes back")
+    if dynamic is not None and dynamic_shapes is not None:
+        raise ValueError("dynamic_shapes says which sizes are dynamic, so leave dynamic unset")
     if isinstance(model, torch.nn.Module) and "quantize_skip" in options:
+        from braze._tracing.quantization import refuse_unknown_names
+
         refuse_unknown_names(model, parsed)
     compile_ = functools.partial(_compile, dynamic=dynamic, fullgraph=fullgraph, options=options)
-    compiled: Callable[..., Any] = compile_(model)
+    compiled: Callable[..., Any] = compile_(model, dynamic_shapes=dynamic_shapes)
     if isinstance(model, torch.nn.Module) and hasattr(type(model), "generate"):
+        from braze._torch.generating import generate
+
         # An attribute that is set in the usual way goes to the model.
         vars(compiled)["generate"] = functools.partial(generate, model, compile_, dynamic is None)
     return compiled
 
 
-def _compile(model: Callable[..., Any], options: dict[str, Any], **settings: Any) -> Any:
+def _compile(
+    model: Callable[..., Any], options: dict[str, Any], dynamic_shapes: Any = None, **settings: Any
+) -> Any:
     import torch
 
-    from braze._torch.private.direct_call import with_direct_calls
+    from braze._backend.declared_sizes import DeclaredSizes
+    from braze._backend.frames import FrameCompiler
+    from braze._torch.private import direct_call, frames
     from braze.backend import backend
 
+    sizes = None if dynamic_shapes is None else DeclaredSizes(model, dynamic_shapes)
     compiled = torch.compile(model, backend=backend, options=options, **settings)
-    return with_direct_calls(compiled, options)
+    frames.intercept(compiled, FrameCompiler(options, sizes))
+    return direct_call.with_direct_calls(compiled, options)
 
 
 def explain(
@@ -86,9 +99,9 @@ def explain(
     """
     import torch
 
+    from braze._backend.graphs import compile_module
     from braze._torch.private.releases import ISOLATED
     from braze._translate.records import GraphRecord
-    from braze.backend import compile_module
 
     parsed = parse_options(options)
     records: list[GraphRecord] = []

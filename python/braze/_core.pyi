@@ -18,6 +18,7 @@ class Options:
     quantizes: bool
     quantize_skip: str
     autotune: bool
+    background: bool
     vendor_libraries: bool
     replay: bool
     deterministic: bool
@@ -33,6 +34,7 @@ class Options:
     cache_dir: Path
     dump_dir: Path | None
     def copy(self) -> Options: ...
+    def on_code(self) -> dict[str, str]: ...
 
 class Expr:
     def __init__(self, constant: int, /) -> None: ...
@@ -84,19 +86,15 @@ class DirectCall:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], own: dict[str, Any], /
     ) -> Any: ...
 
-class MemberKind(enum.Enum):
-    OBJECT = 0
-    DICT = 1
-    TENSOR = 2
-
-class Member:
-    def __init__(self, holder: int, key: str, kind: MemberKind, /) -> None: ...
+class ObjectTree:
+    def __init__(self, members: list[Any], /) -> None: ...
+    def read(self, root: object, /) -> tuple[list[type], list[Any], list[Any]] | None: ...
 
 class WatchedObjects:
     has_seen_change: bool
     hits: int
     def __init__(
-        self, root: object, members: Sequence[Member], make_check: Callable[..., Any], /
+        self, root: object, tree: ObjectTree, make_check: Callable[..., Any], /
     ) -> None: ...
     @staticmethod
     def are_supported() -> bool: ...
@@ -119,6 +117,7 @@ class KernelReport:
     bytes: int
 
 class CompiledGraph:
+    cache_keys: set[str]
     kernels: list[KernelReport]
     fusion_refusals: list[str]
     seconds: float
@@ -134,7 +133,10 @@ class CompiledGraph:
     ) -> CompiledGraph: ...
 
 class GraphEntry:
-    def __init__(self, name: str, parts: dict[str, str], options: Options, /) -> None: ...
+    key: str
+    def __init__(
+        self, kind: str, name: str, parts: dict[str, str], options: Options, /
+    ) -> None: ...
     @staticmethod
     def count(is_hit: bool, /) -> None: ...
     def load(self) -> bytes | None: ...
@@ -188,6 +190,10 @@ class LoadedModel:
         self, arguments: tuple[Any, ...], framework: Framework, draw_seed: Callable[[], int], /
     ) -> list[Any]: ...
 
+def read_trusted(options: Options, path: Path, /) -> bytes: ...
+def export_bundle(options: Options, keys: Sequence[str], /) -> bytes: ...
+def import_bundle(options: Options, bundle: bytes, /) -> None: ...
+def count_call_cache_hit() -> None: ...
 def count_fallbacks(count: int, /) -> None: ...
 def describe_call(
     graph: CompiledGraph, arguments: list[Any], /

@@ -17,9 +17,9 @@ from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_map_only
 
 import streamless_autograd
+from braze._backend.graphs import compile_module
 from braze._torch import devices, tensors
 from braze._torch.private import overrides
-from braze.backend import compile_module
 from braze.options import parse_options
 
 aten = torch.ops.aten

@@ -20,7 +20,7 @@ def train():
 """
 ONCE = PROGRAM + "train()\nprint(json.dumps(braze.stats()))"
 RACE = f"""{PROGRAM}
-import braze.backend, networkx, multiprocessing
+import braze._backend.graphs, networkx, multiprocessing
 context = multiprocessing.get_context("fork")
 start = context.Barrier(16)
 racers = [context.Process(target=lambda: (start.wait(), train())) for _ in range(16)]

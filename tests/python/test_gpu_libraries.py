@@ -13,9 +13,9 @@ from torch.utils.checkpoint import checkpoint
 
 import attention_double
 import braze
+from braze._backend.graphs import compile_module
 from braze._gpu import racing, vendor_libraries
 from braze._translate import translator
-from braze.backend import compile_module
 from braze.options import parse_options
 from eager import assert_close_at_scale, assert_same, check
 from op_checks import randn

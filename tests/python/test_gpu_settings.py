@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import braze
-from braze import backend
+from braze._backend import graphs
 from op_checks import randn
 
 
@@ -54,13 +54,13 @@ CHANGES = {
 def settings(monkeypatch, tmp_path):
     """Gets `deterministic` and `tf32` of each graph that is compiled or looked up."""
     monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
-    seen, entry = [], backend.GraphEntry
+    seen, entry = [], graphs.GraphEntry
 
     def watched(module, inputs, options, is_used):
         seen.append((options.deterministic, options.tf32))
         return entry(module, inputs, options, is_used)
 
-    monkeypatch.setattr(backend, "GraphEntry", watched)
+    monkeypatch.setattr(graphs, "GraphEntry", watched)
     return seen
 
 

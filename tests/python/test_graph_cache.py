@@ -11,8 +11,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import braze
-from braze._cache import graph_key
-from braze._torch.private import tracing
+from braze._cache import entries
+from braze._torch.private import frames, tracing
 from eager import assert_close_at_scale, assert_same, check_raises
 from small_models import batch, loss_and_gradients, loss_of, masked_bert
 
@@ -20,6 +20,7 @@ from small_models import batch, loss_and_gradients, loss_of, masked_bert
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(frames, "why_unrepeatable", lambda: "whole calls would hide their graphs")
     return tmp_path
 
 
@@ -258,6 +259,6 @@ def test_a_folder_that_cannot_be_made_costs_one_warning(folder, capfd):
 def test_the_key_covers_every_python_file_of_the_package(monkeypatch):
     read, read_bytes = [], Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or read_bytes(path))
-    graph_key._adapter_digest.__wrapped__()
+    entries._adapter_digest.__wrapped__()
     assert set(read) == set(Path(braze.__file__).parent.rglob("*.py"))
-    assert Path(graph_key.__file__).parents[1] / "backend.py" in read
+    assert Path(entries.__file__).parents[1] / "backend.py" in read

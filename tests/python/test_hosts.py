@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import braze
-from braze.backend import compile_module
+from braze._backend.graphs import compile_module
 from braze.options import parse_options
 from eager import assert_same, check
 from processes import run_python

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import braze
-from braze import backend
+from braze._backend import graphs
 
 MKLDNN = torch.backends.mkldnn.matmul
 # As a share of the largest result.
@@ -13,15 +13,16 @@ ERRORS = {"ieee": 3e-6, "highest": 3e-6, "high": 1e-4, "medium": 1e-2}
 
 
 @pytest.fixture
-def compiles(monkeypatch):
+def compiles(monkeypatch, tmp_path):
     """Gets the precision of each graph that is compiled or looked up."""
-    seen, entry = [], backend.GraphEntry
+    seen, entry = [], graphs.GraphEntry
 
     def watched(module, inputs, options, is_used):
         seen.append(options.matmul_precision.name.lower())
         return entry(module, inputs, options, is_used)
 
-    monkeypatch.setattr(backend, "GraphEntry", watched)
+    monkeypatch.setattr(graphs, "GraphEntry", watched)
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
     yield seen
     torch.set_float32_matmul_precision("highest")
     for holder in (torch.backends.cuda.matmul, MKLDNN):

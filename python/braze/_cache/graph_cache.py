@@ -1,37 +1,19 @@
 """Keeps all that comes of one graph of Dynamo's, so that a later process need not trace it."""
 
-import io
 import pickle
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch.fx import GraphModule
 
 from braze import _core
-from braze._cache.graph_key import digest, key_parts
-from braze._torch import devices, private
-from braze._torch.private.context import Guards, Restart, SavedGuards
-from braze._torch.private.wrappers import Wrappers
+from braze._cache.entries import Entry, digest, explain
+from braze._cache.graph_key import key_parts
+from braze._cache.traced import Traced
+from braze._torch import private
+from braze._torch.private.context import Guards, Restart
 from braze._tracing.quantization import names_in
-from braze._translate.slots import Boxed
-
-
-@dataclass
-class Traced:
-    """It fills up while tracing goes on, and at the first backward pass."""
-
-    forward: Boxed | None = None
-    backward: Boxed | None = None
-    trains: bool = False
-    draws: bool = False
-    wrappers: Wrappers | None = None
-    guards: SavedGuards | None = None
-    changed: set[int] = field(default_factory=set)  # From `tracing.changed_inputs`.
-    merged: set[int] = field(default_factory=set)
-    ops: list[str] = field(default_factory=list)
-    fallbacks: int = 0
 
 
 class GraphEntry:
@@ -42,9 +24,8 @@ class GraphEntry:
     ) -> None:
         self._options = options
         self._name = private.function_being_traced()
-        self._entry: _core.GraphEntry | None = None
+        self._entry: Entry | None = None
         self._start = time.perf_counter()
-        self._seconds = 0.0
         if not is_used:
             return
         try:
@@ -52,9 +33,9 @@ class GraphEntry:
             if options.quantize_skip:
                 parts["names of layers"] = digest(" ".join(names_in(module)).encode())
             self._guards = Guards(inputs)
-            self._entry = _core.GraphEntry(self._name, parts, options)
+            self._entry = Entry("graph", self._name, parts, options)
         except Exception as problem:
-            self._explain("only its kernels are cached", problem)
+            explain(self._name, "only its kernels are cached", problem)
 
     def load(self) -> tuple[Any, Traced] | None:
         """The function that stands for the graph, and what is known of it."""
@@ -65,8 +46,10 @@ class GraphEntry:
             if payload := self._entry.load():
                 found = self._restore(payload)
         except Exception as problem:
-            self._explain("its entry cannot be used", problem)
+            explain(self._name, "its entry cannot be used", problem)
         _core.GraphEntry.count(found is not None)
+        if found is not None:
+            self._entry.add_to_artifacts(() if isinstance(found, Restart) else found[1].graphs)
         if isinstance(found, Restart):
             self._entry = None  # It is stored already.
             found.ask_again()
@@ -76,87 +59,40 @@ class GraphEntry:
         if self._entry is not None and (restart := Restart.asked_by(problem)):
             details = {"ops": "none: it tells Dynamo which floats to take as constants"}
             self._entry.save(pickle.dumps(restart), time.perf_counter() - self._start, details)
+            self._entry.add_to_artifacts(())
 
     def finish_tracing(self, traced: Traced) -> None:
-        self._seconds = time.perf_counter() - self._start
+        entry, seconds = self._entry, time.perf_counter() - self._start
         try:
-            if self._entry is not None and not traced.merged:
+            if entry is not None and traced.wrappers is not None and not traced.merged:
                 traced.guards = self._guards.save()
         except Exception as problem:
-            self._explain("only its kernels are cached", problem)
-        self.save_if_whole(traced)
+            explain(self._name, "only its kernels are cached", problem)
+        if entry is not None and traced.guards is not None:
+            traced.when_whole(lambda: self._save(entry, traced, seconds))
 
-    def save_if_whole(self, traced: Traced) -> None:
-        wrappers = traced.wrappers
-        if self._entry is None or wrappers is None or traced.guards is None:
-            return
-        if wrappers.needs_backward and traced.backward is None:
-            return
+    def _save(self, entry: Entry, traced: Traced, seconds: float) -> None:
         try:
-            with private.outside_tracing():
-                pickler = _Pickler(file := io.BytesIO())
-                pickler.dump(traced.guards)
-                pickler.clear_memo()
-                pickler.dump(replace(traced, wrappers=wrappers.for_pickling()))
-            self._entry.save(file.getvalue(), self._seconds, _details(pickler.graphs))
+            payload = pickle.dumps((traced.guards, traced.dumps()))
+            entry.save(payload, seconds, _details(traced.graphs))
+            entry.add_to_artifacts(traced.graphs)
         except Exception as problem:
-            self._explain("only its kernels are cached", problem)
+            traced.guards = None
+            explain(self._name, "only its kernels are cached", problem)
 
     def _restore(self, payload: bytes) -> tuple[Any, Traced] | Restart | None:
-        file = io.BytesIO(payload)
-        guards = _Unpickler(file, self._options).load()
-        if isinstance(guards, Restart):
-            return None if guards.is_done() else guards
+        found = pickle.loads(payload)
+        if isinstance(found, Restart):
+            return None if found.is_done() else found
+        guards, pickled = found
         if reason := self._guards.why_unfit(guards):
-            self._explain("miss", reason)
+            explain(self._name, "miss", reason)
             return None
-        with private.outside_tracing():
-            traced = _Unpickler(file, self._options).load()
-        function = traced.wrappers.around(traced.forward, traced.backward)
+        traced = Traced.loads(pickled, self._options)
+        function = traced.function()
         self._guards.add(guards)
         _core.count_fallbacks(traced.fallbacks)
         return function, traced
-
-    def _explain(self, outcome: str, reason: object) -> None:
-        message = f"{self._name}: {outcome}: {str(reason) or repr(reason)}"
-        _core.log_info("cache", message.encode(errors="replace").decode())
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.graphs: list[_core.CompiledGraph] = []
-
-    def persistent_id(self, value: object) -> str | None:
-        return "options" if value is _core.Options else None
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, _core.CompiledGraph):
-            self.graphs.append(value)
-            return _restore_graph, (value.loops, value.signature, value.script, _core.Options)
-        if private.is_operator(value):
-            return private.operator_named, (str(value),)
-        if isinstance(value, GraphModule):
-            raise pickle.PicklingError("a subgraph runs in PyTorch")
-        return NotImplemented
-
-
-class _Unpickler(pickle.Unpickler):
-    """Where the pickle names the class of the options, it gives this process's."""
-
-    def __init__(self, file: io.BytesIO, options: _core.Options) -> None:
-        super().__init__(file)
-        self._options = options
-
-    def persistent_load(self, _name: object) -> _core.Options:
-        return self._options
-
-
-def _restore_graph(
-    loops: str, signature: object, script: Any, options: _core.Options
-) -> _core.CompiledGraph:
-    framework = devices.framework_for(script.device)
-    return _core.CompiledGraph.restore(loops, signature, script, framework, options)
 
 
 def _details(graphs: Sequence[_core.CompiledGraph]) -> dict[str, str]:

@@ -4,7 +4,6 @@ What cannot be described is refused: the key of a user's function would not chan
 """
 
 import functools
-import hashlib
 import operator
 import sys
 import types
@@ -15,7 +14,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-import braze
+from braze._cache.entries import digest
 from braze._torch import devices, private, tensors
 from braze._torch.private import context
 
@@ -47,9 +46,6 @@ def key_parts(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
     parts = {name: str(value) for name, value in context.settings().items()}
     if gpu := devices.gpu_of(module):
         parts["gpu"] = devices.describe(gpu)
-    # PyTorch lays 4-bit weights out for the processor.
-    parts["cpu"] = torch.backends.cpu.get_cpu_capability()
-    parts["adapter"] = _adapter_digest()
     parts["graph"] = digest("\n".join(_lines_of(module)).encode(errors="backslashreplace"))
     owners: dict[int, int] = {}
     placeholders = module.graph.find_nodes(op="placeholder")
@@ -60,16 +56,6 @@ def key_parts(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
             text += f", in the storage of input {owner}" if owner != position else ""
         parts[f"input {position}"] = text
     return parts
-
-
-def digest(content: bytes) -> str:
-    return hashlib.blake2b(content, digest_size=16).hexdigest()
-
-
-@functools.cache
-def _adapter_digest() -> str:
-    files = sorted(Path(braze.__file__).parent.rglob("*.py"))
-    return digest(b"".join(file.read_bytes() for file in files))
 
 
 def _lines_of(module: GraphModule) -> Iterator[str]:

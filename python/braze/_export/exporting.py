@@ -15,7 +15,7 @@ from braze import _core
 from braze._export import carried_state, nesting
 from braze._export.closed_graph import ClosedTranslator
 from braze._torch import devices, nodes, private, tensors
-from braze._torch.private import exported, tracing
+from braze._torch.private import exported, ranges, tracing
 from braze._tracing import eager_probes, in_place, quantization, training
 from braze._translate.decompose import decompose
 from braze.errors import UnsupportedError
@@ -73,7 +73,7 @@ class _Traced:
 
 
 def _trace(call: exported.Call, names: list[str], options: _core.Options) -> _Traced:
-    with torch.no_grad(), exported.sizes_of_one_allowed():
+    with torch.no_grad(), ranges.sizes_of_one_allowed():
         program = carried_state.trace(call)
         translator = _translate(program, names, options)
     results: list[tuple[str, torch.Tensor]] = []

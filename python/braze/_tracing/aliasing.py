@@ -17,23 +17,20 @@ from braze._torch import devices, private, tensors
 class _Placement(NamedTuple):
     """Where a view lies in its base."""
 
-    offset: Any
-    base_rank: int
-    base_layout: tuple[Any, ...]
+    numbers: tuple[int | None, ...]
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "_Placement":
+        """It has None for each number that is dynamic."""
         base = private.base_of(tensor)
         # With no base to go by, AOTAutograd makes one of the whole storage.
         span = tensor.untyped_storage().nbytes() if base is tensor else 0
-        return cls(tensor.storage_offset(), base.dim(), (*base.shape, *base.stride(), span))
+        numbers = (tensor.storage_offset(), *base.shape, *base.stride(), span)
+        return cls(tuple(None if isinstance(n, torch.SymInt) else n for n in numbers))
 
     def allows(self, actual: "_Placement") -> bool:
-        return self.base_rank == actual.base_rank and all(
-            isinstance(traced, torch.SymInt) or traced == met
-            for traced, met in zip(
-                (self.offset, *self.base_layout), (actual.offset, *actual.base_layout), strict=True
-            )
+        return len(self.numbers) == len(actual.numbers) and all(
+            traced in (None, met) for traced, met in zip(self.numbers, actual.numbers, strict=True)
         )
 
 
@@ -62,10 +59,7 @@ class Assumptions:
         self._subclasses = [k for k in traced if type(inputs[k]) not in tensors.PLAIN_TYPES]
         owners = [k for k in self._subclasses for _ in private.plain_parts(inputs[k])]
         watched = {k: k for k in traced} | dict(enumerate(owners, len(inputs)))
-        self._overlap = _core.OverlapCheck(
-            tensors.FRAMEWORK,
-            [_core.Watched(at, leaders.get(k, k), k in changed) for at, k in watched.items()],
-        )
+        self._watched = [(at, leaders.get(k, k), k in changed) for at, k in watched.items()]
         restrided = {k for tensor in _as_strided_operands(module) for k in sharers(tensor)}
         self._restrided = restrided & changed
         self._traced_whole = all(_starts_storage(traced[k]) for k in self._restrided)
@@ -74,18 +68,19 @@ class Assumptions:
         self, compiled: Callable[..., Any], otherwise: Callable[[str, Sequence[Any]], Any]
     ) -> Callable[..., Any]:
         """A function that calls `compiled`, or else `otherwise` with the reason."""
+        overlap = _core.OverlapCheck(tensors.FRAMEWORK, [_core.Watched(*x) for x in self._watched])
 
         def call(*args: Any) -> Any:
-            if reason := self._why_broken(args):
+            if reason := self._why_broken(args, overlap):
                 return otherwise(reason, args)
             return compiled(*args)
 
         return call
 
-    def _why_broken(self, args: tuple[Any, ...]) -> str | None:
+    def _why_broken(self, args: tuple[Any, ...], overlap: _core.OverlapCheck) -> str | None:
         for k in self._subclasses:
             args += tuple(private.plain_parts(args[k]))
-        if self._overlap.finds_overlap(args):
+        if overlap.finds_overlap(args):
             return "an input that it changes overlaps another input"
         for group in self._groups:
             first = args[next(iter(group))]

@@ -7,7 +7,7 @@ A compiled backward graph reads saved values that autograd knows nothing of, so 
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -23,30 +23,39 @@ _REASON = "create_graph=True needs gradients that can be differentiated again"
 Gradients = Sequence[Tensor | None]
 
 
-class DoubleBackward:
-    def __init__(
-        self,
-        module: GraphModule,
-        inputs: Sequence[Any],
-        changed: Collection[int],
-        draws: bool,
-        in_pytorch: Callable[[str, Sequence[Any]], Any],
-    ) -> None:
-        self._in_pytorch, self._changed = in_pytorch, changed
+class CallTraits(NamedTuple):
+    """Each list has positions among the inputs."""
+
+    changed: list[int]
+    copied: list[int]
+    counted: list[int]
+    autocasts: dict[str, torch.dtype]
+    obstacle: str | None
+
+    @classmethod
+    def of(
+        cls, module: GraphModule, inputs: Sequence[Any], changed: Collection[int], draws: bool
+    ) -> "CallTraits":
         placeholders = module.graph.find_nodes(op="placeholder")
-        self._copied = [k for k in changed if _reaches_results(placeholders[k])]
-        self._counted = [
+        copied = [k for k in changed if _reaches_results(placeholders[k])]
+        counted = [
             k
             for k, x in enumerate(inputs)
             if torch.is_tensor(x) and not x.is_inference() and k not in changed
         ]
-        self._autocasts = private.active_autocasts()
-        self._sources: dict[int, tuple[int, bool]] | None = None
-        self._obstacle = None
+        obstacle = None
         if draws:
-            self._obstacle = "it has a random op, such as dropout"
+            obstacle = "it has a random op, such as dropout"
         elif any(inputs[k].requires_grad for k in changed):
-            self._obstacle = "it changes an input that needs a gradient"
+            obstacle = "it changes an input that needs a gradient"
+        return cls(list(changed), copied, counted, private.active_autocasts(), obstacle)
+
+
+class DoubleBackward:
+    def __init__(self, traits: CallTraits, in_pytorch: Callable[[str, Sequence[Any]], Any]) -> None:
+        self._changed, self._copied, self._counted, self._autocasts, self._obstacle = traits
+        self._in_pytorch = in_pytorch
+        self._sources: dict[int, tuple[int, bool]] | None = None
 
     def prepare(self, args: Sequence[Any]) -> Callable[[Any, Sequence[Any]], None]:
         """Call it before the graph, and its result with the graph's node and results after that."""

@@ -1,7 +1,6 @@
 """Keeps in-place ops as they are in eager, where PyTorch's functionalization would not."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,8 +23,8 @@ def keep_layouts(module: GraphModule) -> None:
     """
     risky = [node for node in module.graph.nodes if _may_change_strides(node)]
     for node in risky:
-        change = getattr(torch.Tensor, node.target) if node.op == "call_method" else node.target
-        node.op, node.target = "call_function", _through_a_copy(change)
+        name = node.target if node.op == "call_method" else node.target.__name__
+        node.op, node.target, node.args = "call_function", _through_a_copy, (name, *node.args)
     if risky:
         module.recompile()
 
@@ -39,11 +38,9 @@ def refuse_writes_through_unfold(module: GraphModule, functional: GraphModule) -
         raise UnsupportedError("it writes to a view that unfold made")
 
 
-def _through_a_copy(change: Callable[..., Any]) -> Callable[..., torch.Tensor]:
-    def in_place(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return tensor.copy_(change(tensor.clone(), *args, **kwargs))
-
-    return in_place
+def _through_a_copy(name: str, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+    change = getattr(torch.Tensor if name.endswith("_") else operator, name)
+    return tensor.copy_(change(tensor.clone(), *args, **kwargs))
 
 
 def _may_change_strides(node: Node) -> bool:

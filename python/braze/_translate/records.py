@@ -1,9 +1,11 @@
 """What became of a graph, as plain data. It does not import PyTorch."""
 
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from braze import _core
+from braze.errors import FallbackWarning
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,13 @@ class GraphRecord:
         if self.compiled is not None:
             self.compiled.step_seconds = []
             self.compiled.profiled_calls = 0
+
+
+def report_fallback(summary: str, reason: str, ops: Sequence[str]) -> GraphRecord:
+    """For a graph, or some of its calls, that runs in PyTorch."""
+    warnings.warn(f"{summary}: {reason}", FallbackWarning, stacklevel=1)
+    _core.count_fallbacks(len(ops))
+    return GraphRecord(None, [Fallback(op, reason) for op in ops])
 
 
 def _kernels(graph: _core.CompiledGraph) -> Iterable[Kernel]:

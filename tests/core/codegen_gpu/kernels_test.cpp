@@ -33,8 +33,9 @@ Graph graph_with_barriers() {
   output(builder.attention({input({1, 1, 64, 16}), input({1, 1, 64, 16}), input({1, 1, 64, 16}),
                             input({1, 1, 64, 16}), input({1, 1, 64, 3})},
                            {.gradient = true}));
-  const Value codes = builder.input({DType::I32, {1, 32, 256}}, {32 * 256, 256, 1});
-  output(PackedWeights::pack(4, codes, input({1, 32, 8}), DType::F32).matmul(input({1, 256}), 32));
+  // With an odd width, a thread finishes other columns than those that it has summed.
+  const Value codes = builder.input({DType::I32, {1, 31, 256}}, {7936, 256, 1});
+  output(PackedWeights::pack(4, codes, input({1, 31, 8}), DType::F32).matmul(input({1, 256}), 31));
   output(builder.permute(input({32, 64}), std::array{1, 0}));
   output(builder.scan(Op::Add, input({4, 4000}), 1));
   const Value keys = input({3000});

@@ -55,6 +55,7 @@ shares_storage: Callable[..., bool] = torch._C._is_alias_of  # type: ignore[attr
 
 # A backend may raise these to make Dynamo trace again, or skip the frame.
 DYNAMO_SIGNALS = (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame)
+GraphBreak = torch._dynamo.exc.Unsupported  # As fullgraph=True raises it.
 # After one of these, Dynamo runs the frame in eager, and compiles the functions that it calls.
 DEPENDS_ON_DATA = torch._dynamo.exc.exceptions_allowed_to_be_fallback
 
@@ -166,6 +167,12 @@ def current_output() -> Any:
     return None if translator is None else translator.output
 
 
+def is_whole_frame() -> bool:
+    """Whether the graph that Dynamo has given the backend ends at no graph break."""
+    output = current_output()
+    return output is not None and not output.compile_subgraph_reason.graph_break
+
+
 def drop_pregraph_markers() -> None:
     """Keeps Dynamo from marking, for profilers, where this one frame gathers its graph's inputs.
 
@@ -181,13 +188,19 @@ def drop_pregraph_markers() -> None:
 
 def guard_setting(read: Callable[[], str]) -> None:
     """Makes Dynamo compile this frame again once `read` gives another value than now."""
-    test = f"{read.__name__}() == {read()!r}"
-
-    def add(builder: Any, _guard: object) -> None:
-        builder.add_python_lambda_leaf_guard_to_root([test], [test], {read.__name__: read})
-
     if context := TracingContext.try_get():
+        add = functools.partial(add_setting_guard, read)
         context.guards_context.dynamo_guards.add(GlobalStateSource().make_guard(add))
+
+
+def add_setting_guard(read: Callable[[], str], builder: Any, _guard: object) -> None:
+    test = f"{read.__name__}() == {read()!r}"
+    builder.add_python_lambda_leaf_guard_to_root([test], [test], {read.__name__: read})
+
+
+def cpu_matmul_precision() -> str:
+    mkldnn: Any = torch.backends.mkldnn
+    return str(mkldnn.matmul.fp32_precision)
 
 
 def sources_of(node: Node) -> list[str]:
@@ -340,9 +353,7 @@ def lower_bound(environment: Any, expr: sympy.Basic) -> int | None:
 
 
 def is_guarded_to_be_one(environment: Any, expr: sympy.Basic) -> bool:
-    return typical_value(environment, expr, 2) == 1 and statically_known_true(
-        environment.create_symboolnode(sympy.Eq(expr, 1))
-    )
+    return statically_known_true(environment.create_symboolnode(sympy.Eq(expr, 1)))
 
 
 def python_source(expr: sympy.Basic) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import torch
 import torch._dynamo.compiled_autograd
 import torch._functorch.config
+import torch.fx.experimental._config
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._guards import TracingContext
@@ -16,6 +17,7 @@ from braze._torch.private import active_autocasts, hint_of
 
 # Sizes steer tuning, so a graph that was made for others this far off is made again.
 _MOST_SIZE_RATIO = 16
+_STEER_NO_RESULT = ("force_non_lazy_backward_lowering", "debug_dir_root")
 _ATTENTION_SWITCHES = (
     "flash_sdp",
     "mem_efficient_sdp",
@@ -45,11 +47,18 @@ def why_unrepeatable(module: GraphModule) -> str | None:
 
 
 def settings() -> dict[str, object]:
-    attention = [getattr(torch._C, f"_get_{name}_enabled")() for name in _ATTENTION_SWITCHES]
     environment = _shape_environment()
-    tracing = torch._functorch.config
+    return process_settings() | {
+        "tracing of sizes": dataclasses.astuple(environment.settings),
+        "guards on sizes": sorted(str(guard.expr) for guard in environment.guards),
+        "ranges of sizes": sorted(map(str, environment.var_to_range.items())),
+        "typical sizes": sorted(map(str, getattr(environment, "var_to_hint_override", {}).items())),
+    }
+
+
+def process_settings() -> dict[str, object]:
+    attention = [getattr(torch._C, f"_get_{name}_enabled")() for name in _ATTENTION_SWITCHES]
     return {
-        "pytorch": f"{torch.__version__} {torch.version.git_version}",
         "cache_key_tag": torch.compiler.config.cache_key_tag,
         "gradients": (torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
         "autocast": (active_autocasts(), torch.is_autocast_cache_enabled()),
@@ -61,15 +70,29 @@ def settings() -> dict[str, object]:
             torch._C._get_sdp_priority_order(),
             torch._C._get_math_sdp_allow_fp16_bf16_reduction(),
         ),
-        "tracing": {
-            name: value
-            for name, value in tracing.get_config_copy().items()
-            if value != tracing._config[name].default  # type: ignore[attr-defined]
-        },
-        "tracing of sizes": dataclasses.astuple(environment.settings),
-        "guards on sizes": sorted(str(guard.expr) for guard in environment.guards),
-        "ranges of sizes": sorted(map(str, environment.var_to_range.items())),
+        "tracing": changed_settings(torch._functorch.config),
     }
+
+
+def changed_settings(config: Any) -> dict[str, object]:
+    """Those of one of PyTorch's config modules that are not at their defaults."""
+    entries = {
+        name: entry
+        for name, entry in config._config.items()
+        if entry.alias is None and not getattr(entry, "deprecated", False)
+    }
+    return {
+        name: sorted(map(str, value)) if isinstance(value, set) else value
+        for name, entry in entries.items()
+        if (value := getattr(config, name)) != entry.default and name not in _STEER_NO_RESULT
+    }
+
+
+def are_far_apart(tuned: Sequence[int], sizes: Sequence[int]) -> bool:
+    return any(
+        max(map(abs, pair)) > _MOST_SIZE_RATIO * max(min(map(abs, pair)), 1)
+        for pair in zip(tuned, sizes, strict=True)
+    )
 
 
 def is_static(placeholder: Node) -> bool:
@@ -77,7 +100,7 @@ def is_static(placeholder: Node) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class SavedGuards:
+class SizeGuards:
     source: str | None
     hints: list[Any]
 
@@ -94,7 +117,7 @@ class Guards:
         self._aliasing = TracingContext.get().guards_context.aotautograd_guards
         self._aliasing_count = len(self._aliasing)
 
-    def save(self) -> SavedGuards | None:
+    def save(self) -> SizeGuards | None:
         """Nothing if a new guard is on something other than the sizes among the inputs."""
         added = self._environment.guards[self._count :]
         if len(self._aliasing) > self._aliasing_count or not all(
@@ -102,19 +125,18 @@ class Guards:
         ):
             return None
         if not self._sizes:
-            return SavedGuards(None, [])
+            return SizeGuards(None, [])
         source = self._environment.produce_guards_expression(self._sizes, guards=added)
-        return SavedGuards(source, self._hints)
+        return SizeGuards(source, self._hints)
 
-    def why_unfit(self, saved: SavedGuards) -> str | None:
+    def why_unfit(self, saved: SizeGuards) -> str | None:
         if saved.source and not self._evaluate(saved.source, self._hints):
             return f"its entry needs {saved.source}"
-        for pair in zip(saved.hints, self._hints, strict=True):
-            if max(map(abs, pair)) > _MOST_SIZE_RATIO * max(min(map(abs, pair)), 1):
-                return f"its entry was tuned for the sizes {saved.hints}"
+        if are_far_apart(saved.hints, self._hints):
+            return f"its entry was tuned for the sizes {saved.hints}"
         return None
 
-    def add(self, saved: SavedGuards) -> None:
+    def add(self, saved: SizeGuards) -> None:
         if saved.source:
             self._evaluate(saved.source, self._sizes)
 

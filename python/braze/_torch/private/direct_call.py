@@ -19,7 +19,6 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
 
 from braze._core import DirectCall
-from braze._torch import private
 
 _STALE, _MISS = object(), object()
 _MARK, _PLAN = "_braze_options", "_braze_plan"
@@ -48,10 +47,8 @@ _NO_PLAN = DirectCall(_Plan())
 
 
 def offer(compiled: Any, options: object) -> None:
-    """For the backend's result. It is used only if its graph is all of the frame."""
-    output = private.current_output()
-    is_whole = output is not None and not output.compile_subgraph_reason.graph_break
-    if is_whole and isinstance(compiled, types.FunctionType):
+    """For a compiled graph that is all of its frame."""
+    if isinstance(compiled, types.FunctionType):
         setattr(compiled, _MARK, options)
         _OFFERS.count += 1
 

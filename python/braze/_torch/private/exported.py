@@ -1,30 +1,20 @@
 """Drives torch.export, and reads what it found."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import sympy
 import torch
 import torch.export._trace
-import torch.fx.experimental._config
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgument
 from torch.utils import _pytree
 
-from braze._torch.private import overrides
+from braze._torch.private import overrides, ranges
 from braze.errors import UnsupportedError
 
 Axes = list[tuple[int, int]]  # Each is a position among the tensors, and one of its axes.
-
-
-@contextlib.contextmanager
-def sizes_of_one_allowed() -> Iterator[None]:
-    """PyTorch otherwise takes a dynamic size to be at least 2, and simplifies with that."""
-    config: Any = torch.fx.experimental._config
-    with config.patch(backed_size_oblivious=True):
-        yield
 
 
 class Call:
@@ -90,7 +80,7 @@ class Program:
             subgraph._buffers.clear()
         for node in self.module.graph.nodes:
             node.meta["example_value"] = node.meta.get("val")
-            _guard_squeezed_axes(node)
+            ranges.guard_squeezed_axes(node)
         placeholders = self.module.graph.find_nodes(op="placeholder")
         self.inputs = [node.meta.get("val") for node in placeholders]
         self.input_names: list[list[str]] = []
@@ -130,16 +120,6 @@ def _without_write_backs() -> contextlib.AbstractContextManager[None]:
     """PyTorch's own, for rebound buffers, overwrite values that are still needed."""
     unheard = {"register_buffer_assignment_hook": lambda usual, model, _found: usual(model, {})}
     return overrides.in_module(torch.export._trace, unheard)
-
-
-def _guard_squeezed_axes(node: torch.fx.Node) -> None:
-    """Tracing assumes that a dynamic axis stays, which is the one use of that with no guard."""
-    aten = torch.ops.aten
-    if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_):
-        shape = node.all_input_nodes[0].meta["val"].shape
-        axes: Any = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim")
-        for axis in range(len(shape)) if axes is None else _pytree.tree_leaves(axes):
-            bool(shape and shape[axis] == 1)
 
 
 def _fresh(tensor: torch.Tensor) -> torch.Tensor:

@@ -109,6 +109,9 @@ def _configured() -> Any:
     config: Any = torch._functorch.config
     chosen = config.backward_pass_autocast
     return config.patch(
+        # aot_compile turns on AOTAutograd's own cache, which cannot hold braze's graphs.
+        force_autograd_cache=False,
+        strict_autograd_cache=False,
         # PyTorch would trace it under the call's autocast, even for ops that had that turned off.
         backward_pass_autocast="off" if chosen == "same_as_forward" else chosen,
         # This pass refuses a checkpoint with a random op, even where there is no backward pass.

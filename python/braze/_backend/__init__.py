@@ -1,0 +1,1 @@
+"""What the backend does with each graph, and `braze.compile` with each frame."""
