@@ -86,10 +86,11 @@ struct Packed {
         sums = fma(constant<f32, 4>(total), of_group<4>(offsets, column, k), sums);
     }
     sums = SameColumns::reduce(sums, [](auto a, auto b) { return add(a, b); });
-    if (SameColumns::member() == 0) write_aligned((f32*)lds + 4 * SameColumns::slot(), sums);
-    __syncthreads();
-    const int across = threadIdx.x * kResultLanes;
-    if (across < kPanel) finish(0, across, (const f32*)lds + across);
+    if (SameColumns::member() != 0) return;
+    alignas(16) f32 values[4];
+    write_aligned(values, sums);
+    BZ_UNROLL
+    for (int c = 0; c < 4; c += kResultLanes) finish(0, 4 * SameColumns::slot() + c, values + c);
   }
 
  private:

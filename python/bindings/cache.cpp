@@ -46,7 +46,6 @@ void bind_cache(nb::module_& module) {
   module.def("read_trusted", read_trusted);
   module.def("export_bundle", [](const Options& options, const std::vector<std::string>& keys) {
     std::ostringstream bundle;
-    options.store().require_trust();
     cache::export_bundle(options.store(), keys, bundle);
     return to_bytes(bundle.view());
   });

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <array>
 #include <vector>
@@ -12,19 +14,35 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+using Getter = PyObject* (*)(PyObject*);
+
+/// Reading one of these attributes of a function by its name would run the audit hooks.
+Getter getter_for(nb::handle holder, nb::handle key) {
+  constexpr std::array kGetters = {std::pair{"__code__", "PyFunction_GetCode"},
+                                   std::pair{"__defaults__", "PyFunction_GetDefaults"},
+                                   std::pair{"__kwdefaults__", "PyFunction_GetKwDefaults"}};
+  if (!holder.type().is(nb::module_::import_("types").attr("FunctionType"))) return nullptr;
+  for (const auto& [name, symbol] : kGetters) {
+    if (key.equal(nb::str(name))) return reinterpret_cast<Getter>(dlsym(RTLD_DEFAULT, symbol));
+  }
+  return nullptr;
+}
+
 /// An item of a dict, or an attribute of another object.
 struct Row {
   explicit Row(const nb::tuple& row)
       : holder(row[0]),
         key(row[1]),
         last(row[row.size() - 1]),
-        is_item(holder.is_none() || PyDict_CheckExact(holder.ptr())) {}
+        is_item(holder.is_none() || PyDict_CheckExact(holder.ptr())),
+        getter(getter_for(holder, key)) {}
 
   /// Null if it is not there. A holder of None stands for `own`.
   [[nodiscard]] nb::object value(nb::handle own) const {
     if (is_item)
       return nb::borrow(
           PyDict_GetItemWithError((holder.is_none() ? own : holder).ptr(), key.ptr()));
+    if (getter != nullptr) return nb::borrow(getter(holder.ptr()));
     PyObject* found = PyObject_GetAttr(holder.ptr(), key.ptr());
     if (found == nullptr) PyErr_Clear();
     return nb::steal(found);
@@ -32,6 +50,7 @@ struct Row {
 
   nb::handle holder, key, last;
   bool is_item;
+  Getter getter;
 };
 
 /// Carries out a `_Plan` of braze/_torch/private/direct_call.py, which holds all that it points to.

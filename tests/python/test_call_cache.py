@@ -94,12 +94,49 @@ def test_a_change_is_noticed_before_a_call_is_loaded_and_after(seed, monkeypatch
 
 
 SOURCE = """
-import dataclasses, enum, functools, torch
+import collections, dataclasses, enum, functools, os, torch
 __version__ = "1.0"
 SHIFT = 1
 
+TABLE = {"key": [11]}
+os.environ["EDITED_MODEL"] = "12"
+Pair = collections.namedtuple("Pair", ["low", "high"], defaults=[13])
+
 class Mode(enum.Enum):
     ONLY = 2
+
+    @property
+    def twice(self):
+        return self.value * 14
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    rate: int
+
+SETTINGS = Settings(15)
+clipped = functools.partial(torch.clamp, max=16000)
+
+@functools.lru_cache
+def remembered():
+    return 17
+
+def closed(amount):
+    return lambda x: x + amount
+
+shifted = closed(18)
+
+class Flipped(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 1
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * -19
+
+def of_the_rest(x):
+    numbers = TABLE["key"][0], int(os.environ["EDITED_MODEL"]), Pair(1).high, Mode.ONLY.twice
+    return Flipped.apply(shifted(clipped(x))) * (sum(numbers) + SETTINGS.rate + remembered())
 
 @dataclasses.dataclass
 class Result:
@@ -117,6 +154,7 @@ def helper(x, power=2):
 
 class Base(torch.nn.Module):
     slope = 4
+    level = 20
     mode = Mode.ONLY
 
     @property
@@ -138,11 +176,12 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.inner, self.width = Inner(), 6
+        self.inner.register_forward_hook(lambda module, args, result: result + 21)
 
     @doubled
     def forward(self, x):
         result = Result(helper(self.inner(x)))
-        return result.value * result.factor + self.width
+        return of_the_rest(result.value * result.factor + self.width) * Base.level
 """
 EDITS = {
     "forward": ("+ self.width", "- self.width"),
@@ -159,21 +198,31 @@ EDITS = {
     "enum": ("ONLY = 2", "ONLY = 7"),
     "field": ("factor: int = 3", "factor: int = 8"),
     "attribute": ("Inner(), 6", "Inner(), 9"),
+    "order of fields": ('"low", "high"', '"high", "low"'),
+    **{f"the number {n}": (str(n), str(n + 50)) for n in range(11, 22)},
     "version": ('"1.0"', '"1.1"'),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*lru_cache")
 def test_an_edit_to_what_was_traced_is_a_miss_and_any_other_is_not(tmp_path, monkeypatch):
     def traces_with(source):
         (home := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
         (home / "edited_model.py").write_text(source)
         monkeypatch.syspath_prepend(home)
         monkeypatch.delitem(sys.modules, "edited_model", raising=False)
-        with torch.no_grad():
-            return traces(importlib.import_module("edited_model").Model(), torch.randn(5))
+        monkeypatch.setenv("EDITED_MODEL", "")
+        monkeypatch.setattr(torch.utils.hooks.RemovableHandle, "next_id", 0)
+        model, x = importlib.import_module("edited_model").Model(), torch.randn(5).requires_grad_()
+
+        def step(fn):
+            return (result := fn(x)), torch.autograd.grad(result.sum(), x)
+
+        compiled = braze.compile(model, fullgraph=True)
+        return frames_traced(lambda: torch.testing.assert_close(step(compiled), step(model)))
 
     for name, (old, new) in EDITS.items():
-        traces_with(SOURCE)
+        traces_with(SOURCE)  # A later entry may have taken its place.
         assert SOURCE.count(old) == 1 and traces_with(SOURCE.replace(old, new)) == 1, name
     traces_with(SOURCE)
     assert traces_with("# Moved down.\n" + SOURCE.replace('"unused"', "0")) == 0

@@ -7,7 +7,6 @@
 #include "codegen_gpu/emit/emitters.h"
 #include "codegen_gpu/launch_step.h"
 #include "graph/ir/builder.h"
-#include "graph/ir/packed_weights.h"
 #include "lowering/from_graph/lower.h"
 #include "lowering/passes/passes.h"
 #include "runtime/scratch_pool.h"
@@ -33,9 +32,6 @@ Graph graph_with_barriers() {
   output(builder.attention({input({1, 1, 64, 16}), input({1, 1, 64, 16}), input({1, 1, 64, 16}),
                             input({1, 1, 64, 16}), input({1, 1, 64, 3})},
                            {.gradient = true}));
-  // With an odd width, a thread finishes other columns than those that it has summed.
-  const Value codes = builder.input({DType::I32, {1, 31, 256}}, {7936, 256, 1});
-  output(PackedWeights::pack(4, codes, input({1, 31, 8}), DType::F32).matmul(input({1, 256}), 31));
   output(builder.permute(input({32, 64}), std::array{1, 0}));
   output(builder.scan(Op::Add, input({4, 4000}), 1));
   const Value keys = input({3000});

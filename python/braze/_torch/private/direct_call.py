@@ -142,9 +142,11 @@ def _plan_for(target: Any, options: object) -> _Plan:
     rows += [(function, name) for name in ("__code__", "__defaults__", "__kwdefaults__")]
     expected, code, entries = _as_they_are(rows), function.__code__, []
     for entry in eval_frame._debug_get_cache_entry_list(code):
-        if run := _runner(entry.code, function, options):
+        names = [x for x in getattr(entry.code, "co_names", ()) if x.startswith("__compiled_fn")]
+        if len(names) == 1 and (run := _runner(entry.code, names[0], function, options)):
             entries.append((entry.guard_manager.root.check, run))
-            expected += _as_they_are([(entry.guard_manager, "cache_entry")])  # Until it is dropped.
+            # Dynamo removes this global when it drops the entry.
+            expected += ((function.__globals__, names[0], function.__globals__[names[0]]),)
     bind = _binder(function)
     cells = zip(function.__closure__ or (), code.co_freevars, strict=True)
     return _Plan(
@@ -182,19 +184,18 @@ def _binder(function: types.FunctionType) -> Callable[..., dict[str, Any]]:
 
 
 def _runner(
-    code: types.CodeType | None, function: types.FunctionType, options: object
+    code: types.CodeType, name: str, function: types.FunctionType, options: object
 ) -> Callable[..., Any] | None:
     """Dynamo's rewritten code, as a function of one value for each parameter."""
     scope = function.__globals__
-    names = [name for name in code.co_names if name.startswith("__compiled_fn")] if code else []
-    compiled = inspect.unwrap(scope[names[0]]) if len(names) == 1 and names[0] in scope else None
-    if code is None or getattr(compiled, _MARK, _MISS) != options:
+    compiled = inspect.unwrap(scope[name]) if name in scope else None
+    if getattr(compiled, _MARK, _MISS) != options:
         return None
     if code.co_freevars != function.__code__.co_freevars:
         return None
-    if not any("_GLOBAL" in step.opname and step.argval != names[0] for step in dis.Bytecode(code)):
+    if not any("_GLOBAL" in step.opname and step.argval != name for step in dis.Bytecode(code)):
         # Without the wrapper that hides it from Dynamo.
-        scope = {names[0]: getattr(compiled, "without_tangents", compiled)}
+        scope = {name: getattr(compiled, "without_tangents", compiled)}
     flat = code.replace(
         co_argcount=len(_parameters(code)),
         co_posonlyargcount=0,

@@ -105,6 +105,8 @@ class Fingerprints:
                 yield name, form.__name__, self._of_method(member.__func__)
             elif hasattr(form, "__get__"):
                 yield name, form.__name__
+            elif _is_plain(member) and not name.startswith(("__", "_dynamo")):
+                yield name, repr(member)
 
     def _of_method(self, method: Any) -> Any:
         if type(method) is not types.FunctionType:

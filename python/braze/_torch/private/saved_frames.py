@@ -1,11 +1,13 @@
 """Makes an entry of Dynamo's cache from what another process has traced."""
 
+import builtins
+import collections
 import dataclasses
 import functools
-import importlib
 import io
 import marshal
 import pickle
+import pkgutil
 import re
 import sys
 import types
@@ -17,7 +19,7 @@ import torch
 from torch._dynamo import convert_frame, utils
 from torch._dynamo import guards as dynamo_guards
 from torch._dynamo import source as sources
-from torch._dynamo.output_graph import OutputGraphGuardsState, get_builtins_dict
+from torch._dynamo.output_graph import OutputGraphGuardsState
 from torch._dynamo.types import GuardedCode, wrap_guarded_code
 from torch._guards import Guard, GuardsSet
 from torch.utils._ordered_set import OrderedSet
@@ -27,7 +29,8 @@ from braze._torch.private.fingerprints import NoFingerprintError
 from braze._torch.private.frames import Frame, Outcome
 
 _GLOBAL = re.compile(r"\bG\['(\w+)'\]")
-_COMPILED, _IMPORTED, _BUILTINS = "__compiled_fn", "__import_", "__braze_builtins"
+_COMPILED, _IMPORTED, _BUILTINS = "__compiled_fn", "__import_", "builtins:__dict__"
+_NAMEDTUPLE = collections.namedtuple("_NAMEDTUPLE", ())  # All have such globals of their own.
 _VALUE_TYPES = (
     int,
     float,
@@ -45,20 +48,19 @@ _VALUE_TYPES = (
 @dataclasses.dataclass
 class SavedFrame:
     checks: saved_guards.SavedGuards
-    # For each global that Dynamo had added, its module's name, or None for the builtins.
-    modules: dict[str, str | None]
+    added: dict[str, str]  # For each global that Dynamo had added, where its value is.
     rest: bytes  # What only a hit needs.
 
     @classmethod
     def of(cls, frame: Frame, outcome: Outcome) -> "SavedFrame":
         """Before the frame has run."""
         checks = saved_guards.SavedGuards.of(frame, outcome)
-        modules = {}
+        added = {}
         for name in {*_GLOBAL.findall(checks.names), *outcome.code.co_names}:
             is_added = name in outcome.installed or name.startswith(_IMPORTED)
             if is_added and not name.startswith(_COMPILED):
-                modules[name] = _module_name(name, frame.scope)
-        renamed = {name: _lasting_name(name, module) for name, module in modules.items()}
+                added[name] = _home_of(name, frame.scope)
+        renamed = {name: _lasting_name(name, home) for name, home in added.items()}
         tests = [
             _GLOBAL.sub(lambda found: f"G[{renamed.get(found[1], found[1])!r}]", test)
             for test in saved_guards.shape_tests(outcome)
@@ -69,15 +71,15 @@ class SavedFrame:
         names = tuple(renamed.get(name, name) for name in outcome.code.co_names)
         rest = guards, layouts, list(outcome.ordered), outcome.code.replace(co_names=names)
         _Pickler(file := io.BytesIO(), renamed).dump(rest)
-        return cls(checks, modules, file.getvalue())
+        return cls(checks, added, file.getvalue())
 
     def why_unfit(self, frame: Frame, takes_any_size: bool) -> str | None:
         return self.checks.why_unfit(frame, functools.partial(self._global, frame), takes_any_size)
 
     def install(self, frame: Frame, compiled: Callable[..., Any]) -> Any:
         """What Dynamo's own compilation of the frame would return."""
-        for name, module in self.modules.items():
-            frame.scope[_lasting_name(name, module)] = self._global(frame, name)
+        for name, home in self.added.items():
+            frame.scope[_lasting_name(name, home)] = self._global(frame, name)
         guards, layouts, ordered, code = pickle.loads(self.rest)
         manager = _guard_manager(frame, guards, layouts, set(ordered))
         # An entry that fails its own guards would be loaded again for each call.
@@ -98,26 +100,23 @@ class SavedFrame:
         return wrap_guarded_code(GuardedCode(code, manager, number, label))
 
     def _global(self, frame: Frame, name: str) -> Any:
-        if name not in self.modules:
-            return frame.scope[name]
-        module = self.modules[name]
-        return get_builtins_dict(frame.scope) if module is None else importlib.import_module(module)
+        return pkgutil.resolve_name(self.added[name]) if name in self.added else frame.scope[name]
 
 
-def _module_name(name: str, scope: dict[str, Any]) -> str | None:
+def _home_of(name: str, scope: dict[str, Any]) -> str:
     value = scope[name]
-    if value is get_builtins_dict(scope):
-        return None
+    if value is vars(builtins):
+        return _BUILTINS
     if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
-        return value.__name__
+        return f"{value.__name__}:"
+    if type(value) is dict and value.keys() == _NAMEDTUPLE.__new__.__globals__.keys():
+        return f"{__name__}:_NAMEDTUPLE.__new__.__globals__"
     raise NoFingerprintError(f"it needs a {type(value).__name__} that Dynamo has kept as {name}")
 
 
-def _lasting_name(name: str, module: str | None) -> str:
+def _lasting_name(name: str, home: str) -> str:
     """Dynamo removes its other globals, and may use their names again."""
-    if name.startswith(_IMPORTED):
-        return name
-    return _BUILTINS if module is None else f"__braze_{module}"
+    return name if name.startswith(_IMPORTED) else re.sub(r"\W", "_", f"__braze_{home}")
 
 
 def _portable(guard: Guard, shape_tests: list[str]) -> tuple[Any, Any]:
@@ -153,7 +152,7 @@ def _guard_manager(
         _guards=GuardsSet(OrderedSet(Guard(*parts) for parts in guards)),
         _aotautograd_guards=[],
         skip_guards_check=True,
-        name_of_builtins_dict_key_in_fglobals=_BUILTINS,
+        name_of_builtins_dict_key_in_fglobals=_lasting_name("", _BUILTINS),
     )
     return dynamo_guards.CheckFunctionManager(frame.code, state).guard_manager
 

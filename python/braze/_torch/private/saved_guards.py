@@ -26,7 +26,8 @@ from braze._torch.private.module_guards import Tree
 # The key has what these guards read.
 _IN_THE_KEY = {
     *("AUTOGRAD_SAVED_TENSORS_HOOKS", "DEFAULT_DEVICE", "DETERMINISTIC_ALGORITHMS", "DUAL_LEVEL"),
-    *("GLOBAL_STATE", "GRAD_MODE", "TORCH_FUNCTION_STATE", "add_setting_guard"),
+    *("FX_ANNOTATION", "GLOBAL_STATE", "GRAD_MODE", "NO_TANGENT_MATCH", "TORCH_FUNCTION_STATE"),
+    "add_setting_guard",
 }
 # Dynamo follows these without tracing them.
 _ALWAYS_TRACED = {"Module._wrapped_call_impl", "Module._call_impl", "Module.__getattr__"}
@@ -102,7 +103,7 @@ _QUESTIONS = {
         "identity": "BUILTIN_MATCH CLASS_MATCH FUNCTION_MATCH ID_MATCH MODULE_MATCH",
         "alias": "DUPLICATE_INPUT",
         "length": "EMPTY_NN_MODULE_HOOKS_DICT SEQUENCE_LENGTH",
-        "keys": "DICT_KEYS_MATCH MAPPING_KEYS_CHECK",
+        "keys": "DICT_KEYS_MATCH MAPPING_KEYS_CHECK ORDERED_DICT_ORDER_MATCH",
         "has_attribute": "HASATTR",
         "has_own_attribute": "NOT_PRESENT_IN_GENERIC_DICT",
         "contains": "DICT_CONTAINS DICT_NOT_CONTAINS SET_CONTAINS SET_NOT_CONTAINS",
