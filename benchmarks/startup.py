@@ -10,8 +10,7 @@ from measure import compare, prepare, without_dropout
 from run import in_fresh_process, print_row
 from workloads import build_workload
 
-# aot_eager only traces, which every backend has to do when it is cold.
-CONTENDERS = ("braze", "inductor", "aot_eager")
+CONTENDERS = ("braze_direct", "braze", "inductor")
 STATES = ("cold", "warm")
 
 
@@ -46,7 +45,7 @@ def main() -> None:
         print_row(name, *(f"{seconds:.2f}" for seconds in times))
         ratios.append([seconds / times[k % len(STATES)] for k, seconds in enumerate(times)])
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print_row("**over braze, geometric mean**", *(f"{mean:.2f}x" for mean in means))
+    print_row("**over braze_direct, geometric mean**", *(f"{mean:.2f}x" for mean in means))
 
 
 if __name__ == "__main__":

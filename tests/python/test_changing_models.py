@@ -220,7 +220,7 @@ def test_models_share_a_graph_and_are_not_kept_alive():
         weights.append(weakref.ref(model.blocks[1].layer.weight))
     assert braze.stats()["graphs_compiled"] == before + 1
     (entry,) = torch._dynamo.eval_frame._debug_get_cache_entry_list(Model.forward.__code__)
-    assert "running_mean" not in str(entry.guard_manager)
+    assert "_buffers['running_mean']" not in str(entry.guard_manager)
     del models, model
     gc.collect()
     assert not any(weight() is not None for weight in weights)

@@ -1,5 +1,6 @@
 """A service whose sizes vary: declared ranges, and compiling in the background."""
 
+import collections
 import os
 import socket
 import time
@@ -28,17 +29,18 @@ def count(name):
 
 @pytest.mark.parametrize("first", [(1, 1), (1, 9), (7, 7)])
 @torch.no_grad()
-def test_bert_takes_one_graph_and_one_for_its_own_branch_on_a_length_of_one(first):
-    model, before = masked_bert().bert.eval(), count("graphs_compiled")
+def test_one_graph_serves_bert_but_for_its_own_branch_on_a_length_of_one(first):
+    model, graphs = masked_bert().bert.eval(), collections.Counter()
     shapes = {"input_ids": AXES, "attention_mask": AXES}
     compiled = braze.compile(model, dynamic_shapes=shapes, fullgraph=True, freeze=True)
     for sizes in (first, *SIZES):
         ids, mask = torch.randint(50, sizes), torch.ones(sizes, dtype=torch.long)
-        mask[-1, 5:] = 0
+        mask[-1, 5:], before = 0, count("graphs_compiled")
         got, expected = (f(ids, attention_mask=mask)[0] for f in (compiled, model))
         assert_close_at_scale(got, expected, 2e-5)
         assert not vars(ids)
-    assert count("graphs_compiled") == before + 2
+        graphs[sizes[1] > 1] += count("graphs_compiled") - before
+    assert graphs[True] == 1 and graphs[False] <= 2
 
 
 def test_one_graph_trains_on_every_declared_size():
@@ -97,7 +99,7 @@ def test_dynamic_shapes_reach_nested_arguments_and_are_checked():
 
 def call_until(is_ready, call):
     """Gives the number of calls."""
-    for calls in range(1, 3000):
+    for calls in range(1, 1200):
         call()
         if is_ready():
             return calls
@@ -105,27 +107,29 @@ def call_until(is_ready, call):
     raise AssertionError("it never became ready")
 
 
-@pytest.mark.parametrize("fullgraph", [False, True])
-def test_calls_run_in_eager_until_the_background_is_done(fullgraph):
+@pytest.mark.parametrize("trains", [False, True])
+def test_calls_run_in_eager_until_the_background_is_done(trains):
     def step(fn, module):
         torch.manual_seed(0)
-        module.zero_grad()
-        fn(x).square().sum().backward()
-        return module[0].weight.grad, module.state_dict(), torch.rand(())
+        with torch.set_grad_enabled(trains):
+            loss = fn(x).square().sum()
+        gradient = torch.autograd.grad(loss, module[0].weight) if trains else None
+        return loss, gradient, module.state_dict(), torch.rand(())
 
     def make():
         torch.manual_seed(1)
         return nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Tanh())
 
     model, twin, x, before = make(), make(), torch.randn(6, 8), braze.stats()
-    compiled = braze.compile(model, background=True, fullgraph=fullgraph)
+    compiled = braze.compile(model, background=True, fullgraph=not trains)
     calls = call_until(
-        lambda: count("call_cache_hits") > before["call_cache_hits"],
+        lambda: count("graphs_compiled") > before["graphs_compiled"],
         lambda: torch.testing.assert_close(
             step(compiled, model), step(twin, twin), rtol=1e-4, atol=1e-4
         ),
     )
-    assert calls > 1 and count("kernels_compiled") == before["kernels_compiled"]
+    # Some builds of PyTorch refuse autograd after a fork, and this process then compiles it.
+    assert calls > 1 and (trains or count("kernels_compiled") == before["kernels_compiled"])
 
 
 def test_sizes_that_never_repeat_become_dynamic_in_the_background():

@@ -9,9 +9,7 @@ import contextlib
 import gc
 import os
 import signal
-import types
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
@@ -25,7 +23,7 @@ _MOST_SECONDS = 1800  # A lock that another thread held at the fork is never rel
 class _Child(NamedTuple):
     pid: int
     parent: int
-    code: types.CodeType
+    key: str
 
 
 class Background:
@@ -33,9 +31,7 @@ class Background:
 
     def __init__(self) -> None:
         self._child: _Child | None = None
-        self._tries_left: weakref.WeakKeyDictionary[types.CodeType, int] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._tries_left: dict[str, int] = {}  # By the key of a call.
         atexit.register(self._stop)
 
     def is_busy(self) -> bool:
@@ -46,16 +42,16 @@ class Background:
             if pid == 0:
                 return True
             if status != 0:
-                self._tries_left[child.code] = 0
+                self._tries_left[child.key] = 0
         self._child = None
         return False
 
-    def start(self, code: types.CodeType, compile_and_save: Callable[[], bool]) -> bool:
+    def start(self, key: str, compile_and_save: Callable[[], bool]) -> bool:
         """False if the caller has to compile it. `compile_and_save` says whether it has saved."""
-        left = self._tries_left.get(code, frames.recompile_limit())
+        left = self._tries_left.get(key, frames.recompile_limit())
         if left == 0 or torch.cuda.is_initialized():  # CUDA does not survive a fork.
             return False
-        self._tries_left[code] = left - 1
+        self._tries_left[key] = left - 1
         try:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 pid = os.fork()
@@ -63,7 +59,7 @@ class Background:
             return False
         if pid == 0:
             _work(compile_and_save)
-        self._child = _Child(pid, os.getpid(), code)
+        self._child = _Child(pid, os.getpid(), key)
         return True
 
     def _stop(self) -> None:

@@ -26,8 +26,8 @@ class FrameCompiler:
             entry = CallEntry(frame, self.options, options, str(self.sizes or ""))
             if result := entry.load():
                 return result
-            is_forked = options.background and entry.is_used
-            if is_forked and BACKGROUND.start(frame.code, lambda: self._save_only(frame, entry)):
+            key = entry.key if options.background else None
+            if key and BACKGROUND.start(key, lambda: self._save_only(frame, entry)):
                 return frame.run_eagerly()
             return self._compile(frame, entry)
 

@@ -1,5 +1,6 @@
 """Takes graphs from Dynamo through AOTAutograd to the core."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -170,7 +171,7 @@ def _trace(
 
     def compile_backward(graph: GraphModule, _inputs: object) -> Boxed:
         training.refuse_repeated_draws(graph.graph)
-        with ranges.sizes_of_one_allowed(allows_sizes_of_one):
+        with ranges.sizes_of_one_allowed() if allows_sizes_of_one else contextlib.nullcontext():
             compiled = compile_masked(graph, tangents, backward.compile)
         traced.add_backward(compiled)
         return private.boxed(compiled)

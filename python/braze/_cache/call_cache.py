@@ -50,8 +50,9 @@ class CallEntry:
             explain(self._name, _TRACED, problem)
 
     @property
-    def is_used(self) -> bool:
-        return self._parts is not None
+    def key(self) -> str | None:
+        """None if the cache is not used."""
+        return None if self._parts is None else digest(ascii(self._parts).encode())
 
     def load(self) -> Any:
         """What Dynamo would have made of the frame, or None."""
@@ -74,7 +75,7 @@ class CallEntry:
     def save(self, outcome: frames.Outcome, on_saved: Callable[[], None]) -> None:
         """Before the frame runs. A graph for training is written after its first backward pass."""
         function: GraphFunction | None = outcome.compiled
-        if not self.is_used or function is None or function.traced.guards is None:
+        if self._parts is None or function is None or function.traced.guards is None:
             return
         name, seconds = self._name, time.perf_counter() - self._start
         entry = self._free or random.Random().choice(list(self._entries()))

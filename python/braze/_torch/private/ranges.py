@@ -1,6 +1,7 @@
 """Traces one graph for all sizes of the axes that the user has declared, 1 included."""
 
 import contextlib
+import contextvars
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,20 +13,27 @@ from torch.fx import GraphModule, Node
 from braze._torch import private
 
 _CONFIG: Any = torch.fx.experimental._config
+_IS_PATCHED = contextvars.ContextVar("_IS_PATCHED", default=False)
 _TYPICAL = "_braze_typical_sizes"
 _DYNAMIC, _STATIC = "_dynamo_weak_dynamic_indices", "_dynamo_static_indices"
 _MARKS = (_TYPICAL, _DYNAMIC, _STATIC, "_has_dynamo_dim_marking")
 _SQUEEZES = ("squeeze", "squeeze_", "squeeze_copy")
 
 
-def sizes_of_one_allowed(are_allowed: bool = True) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def sizes_of_one_allowed() -> Iterator[None]:
     """PyTorch otherwise takes a dynamic size to be at least 2, and simplifies with that."""
-    patch: contextlib.AbstractContextManager[Any] = _CONFIG.patch(backed_size_oblivious=are_allowed)
-    return patch
+    token = _IS_PATCHED.set(True)
+    try:
+        with _CONFIG.patch(backed_size_oblivious=True):
+            yield
+    finally:
+        _IS_PATCHED.reset(token)
 
 
 def allows_sizes_of_one() -> bool:
-    return bool(_CONFIG.backed_size_oblivious)
+    """Whether braze has turned that on, and not the user."""
+    return _IS_PATCHED.get() and bool(_CONFIG.backed_size_oblivious)
 
 
 @contextlib.contextmanager
