@@ -35,8 +35,8 @@ def backend(
 
         on_graph = add_to_profile if parsed.profile else None
         compiled, function = compile_with_parts(module, inputs, parsed, on_graph)
+        Frame.note_graph(function)
         module_guards.watch_modules()
-    Frame.note_graph(function)
     if mode is None and private.is_whole_frame():
         direct_call.offer(compiled, dict(options or {}))
     if artifact is None:

@@ -3,9 +3,12 @@
 import collections
 import copy
 import enum
+import gc
 import importlib
+import os
 import random
 import sys
+import weakref
 from unittest import mock
 
 import pytest
@@ -100,6 +103,9 @@ SHIFT = 1
 
 TABLE = {"key": [11]}
 os.environ["EDITED_MODEL"] = "12"
+os.environ["EDITED_LEVEL"] = "22"
+os.environ["EDITED_UNREAD"] = ""
+METHOD = torch.Tensor.neg
 Pair = collections.namedtuple("Pair", ["low", "high"], defaults=[13])
 
 class Mode(enum.Enum):
@@ -136,12 +142,16 @@ class Flipped(torch.autograd.Function):
 
 def of_the_rest(x):
     numbers = TABLE["key"][0], int(os.environ["EDITED_MODEL"]), Pair(1).high, Mode.ONLY.twice
-    return Flipped.apply(shifted(clipped(x))) * (sum(numbers) + SETTINGS.rate + remembered())
+    numbers += int(os.getenv("EDITED_LEVEL")), "EDITED_FLAG" in os.environ
+    numbers += (dataclasses.fields(Result(x))[2].metadata["weight"],)
+    numbers += SETTINGS.rate, remembered()
+    return Flipped.apply(shifted(clipped(METHOD(x)))) * sum(numbers)
 
 @dataclasses.dataclass
 class Result:
     value: torch.Tensor
     factor: int = 3
+    note: int = dataclasses.field(default=0, metadata={"weight": 23})
 
 def doubled(method):
     @functools.wraps(method)
@@ -199,19 +209,23 @@ EDITS = {
     "field": ("factor: int = 3", "factor: int = 8"),
     "attribute": ("Inner(), 6", "Inner(), 9"),
     "order of fields": ('"low", "high"', '"high", "low"'),
-    **{f"the number {n}": (str(n), str(n + 50)) for n in range(11, 22)},
+    **{f"the number {n}": (str(n), str(n + 50)) for n in range(11, 24)},
+    "another variable": ("EDITED_UNREAD", "EDITED_FLAG"),
+    "method of tensors": ("Tensor.neg", "Tensor.abs"),
     "version": ('"1.0"', '"1.1"'),
 }
 
 
 @pytest.mark.filterwarnings("ignore:.*lru_cache")
+@mock.patch.dict(os.environ)
 def test_an_edit_to_what_was_traced_is_a_miss_and_any_other_is_not(tmp_path, monkeypatch):
     def traces_with(source):
         (home := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
         (home / "edited_model.py").write_text(source)
         monkeypatch.syspath_prepend(home)
         monkeypatch.delitem(sys.modules, "edited_model", raising=False)
-        monkeypatch.setenv("EDITED_MODEL", "")
+        for name in [name for name in os.environ if name.startswith("EDITED_")]:
+            del os.environ[name]
         monkeypatch.setattr(torch.utils.hooks.RemovableHandle, "next_id", 0)
         model, x = importlib.import_module("edited_model").Model(), torch.randn(5).requires_grad_()
 
@@ -249,6 +263,26 @@ def test_a_result_that_is_assumed_constant_is_not_kept():
     for expected in (2, 1):
         torch.compiler.reset()
         assert braze.compile(fn)(torch.zeros(())) == expected
+
+
+def test_an_objects_id_may_be_compared_but_is_not_kept():
+    class Settings:
+        rate = 2
+
+    def compares(x, one, other):
+        return x * one.rate if id(one) == id(other) else -x
+
+    def keeps(x, one):
+        results[id(one)] = x + 1
+
+    x, results, objects = torch.ones(2), {}, [Settings() for _ in range(3)]
+    pairs = [(0, 0), (1, 1), (0, 1), (1, 2)]
+    assert [traces(compares, x, objects[a], objects[b]) for a, b in pairs] == [1, 0, 1, 0]
+    for one in objects:
+        results.clear()
+        torch.compiler.reset()
+        braze.compile(keeps)(x, one)
+        assert list(results) == [id(one)]
 
 
 class Colour(enum.Enum):
@@ -348,6 +382,20 @@ def test_a_loaded_call_still_runs_in_pytorch_where_it_must():
     before = braze.stats()["call_cache_hits"]
     frames_traced(use)
     assert braze.stats()["call_cache_hits"] == before + 2
+
+
+@torch.no_grad()
+def test_a_loaded_call_keeps_neither_its_model_nor_its_arguments_alive():
+    before = braze.stats()["call_cache_hits"]
+    for _ in range(2):
+        torch.compiler.reset()
+        model, x = changing.Model().eval(), torch.randn(6, 4)
+        braze.compile(model, freeze=True)(x)
+        held = [weakref.ref(each) for each in (x, model.blocks[0].layer.weight)]
+        del model, x
+        gc.collect()
+        assert [each() for each in held] == [None, None]
+    assert braze.stats()["call_cache_hits"] == before + 1
 
 
 def test_options_and_settings_count():

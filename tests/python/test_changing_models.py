@@ -136,6 +136,19 @@ def test_a_hook_that_comes_later_runs_until_it_is_removed(entry_point):
     torch.testing.assert_close(compiled(x), before[0])
 
 
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS)
+def test_a_key_that_was_missing_is_noticed_when_it_comes(entry_point):
+    def running_total(x):
+        try:
+            totals["sum"] = totals["sum"] + x
+        except KeyError:
+            totals["sum"] = x * 1
+        return totals["sum"] * 2
+
+    compiled, totals = ENTRY_POINTS[entry_point](running_total), {}
+    assert [compiled(torch.ones(())) for _ in range(4)] == [2, 4, 6, 8]
+
+
 def counting_dynamos_calls():
     module = torch._dynamo.eval_frame
     return mock.patch.object(module, "_callback_from_stance", wraps=module._callback_from_stance)

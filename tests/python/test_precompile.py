@@ -83,6 +83,21 @@ def test_aot_compile_keeps_the_backward_pass(is_same_build, tmp_path, monkeypatc
     torch.testing.assert_close(got, expected)
 
 
+def test_another_build_rounds_no_layer_that_was_to_be_skipped(tmp_path, monkeypatch):
+    def fn(x, weight):
+        return F.linear(x, weight)
+
+    args = torch.randn(3, 64), torch.nn.Parameter(torch.randn(64, 64))
+    options = {"quantize": "int4-weights", "quantize_skip": "weight"}
+    with torch._dynamo.config.patch(enable_aot_compile=True), torch.no_grad():
+        compiled = torch.compile(fn, backend="braze", fullgraph=True, options=options)
+        compiled.aot_compile((args, {})).save_compiled_function(tmp_path / "saved")
+        monkeypatch.setattr(artifacts, "_build", lambda _options: "another")
+        with pytest.warns(UserWarning, match="quantizes none of it"):
+            function = loaded((tmp_path / "saved").read_bytes(), tmp_path, monkeypatch)
+        torch.testing.assert_close(function(*args), fn(*args))
+
+
 def test_a_graph_in_the_first_format_opens():
     """It was saved from `without_gradients`."""
     content, x = (Path(__file__).parent / "version_1.graph").read_bytes(), torch.randn(4, 6)

@@ -6,6 +6,7 @@ serve only where `build` is the same.
 """
 
 import pickle
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -61,6 +62,10 @@ def loads(content: bytes, backend: Callable[..., Any]) -> Callable[..., Any]:
         except (OSError, ValueError) as problem:
             explain("a saved graph", "its kernels are compiled again", problem)
         return GraphFunction.loads(saved["function"], {}).restored()
+    if options.quantizes and options.quantize_skip:
+        message = "a graph that another build saved has lost the names for quantize_skip"
+        warnings.warn(f"{message}, so braze quantizes none of it; save it again", stacklevel=1)
+        saved["options"]["quantize"] = "none"
     with precompile.outside_packages():
         graph = saved_graphs.loads(saved["graph"])
         compiled = torch.compile(graph, backend=backend, options=saved["options"])

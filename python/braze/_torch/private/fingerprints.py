@@ -66,7 +66,7 @@ class Fingerprints:
             names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
             form = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
             parts = code.co_qualname, code.co_code, code.co_exceptiontable, constants, names, form
-            self.codes[code] = _digest(parts)
+            self.codes[code] = digest(parts)
         return self.codes[code]
 
     def of_class(self, kind: type) -> bytes:
@@ -74,7 +74,7 @@ class Fingerprints:
         if kind not in self._classes:
             members = [] if kind.__flags__ & _IMMUTABLE_TYPE else list(self._of_members(kind))
             bases = [self.of_class(base) for base in kind.__bases__]
-            self._classes[kind] = _digest((self._name(kind), bases, members))
+            self._classes[kind] = digest((self._name(kind), bases, members))
         return self._classes[kind]
 
     def of_tensor(
@@ -107,6 +107,9 @@ class Fingerprints:
                 yield name, form.__name__
             elif _is_plain(member) and not name.startswith(("__", "_dynamo")):
                 yield name, repr(member)
+            elif name == "__dataclass_fields__":
+                parts = [(x.name, x.default, *x.metadata.items()) for x in member.values()]
+                yield [repr(part) for field in parts for part in field if _is_plain(part)]
 
     def _of_method(self, method: Any) -> Any:
         if type(method) is not types.FunctionType:
@@ -117,7 +120,7 @@ class Fingerprints:
 
     def _of_function(self, function: types.FunctionType) -> Any:
         if hasattr(function, "_dynamo_marked_constant"):
-            raise NoFingerprintError(f"the result of {function.__qualname__} is assumed constant")
+            raise ValueError(f"the result of {function.__qualname__} is assumed constant")
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
         home = str(function.__globals__.get("__name__"))
         return (
@@ -167,5 +170,5 @@ def _is_plain(value: object) -> bool:
     return all(map(_is_plain, value)) if type(value) is tuple else type(value) in _PLAIN
 
 
-def _digest(parts: Any) -> bytes:
+def digest(parts: Any) -> bytes:
     return hashlib.blake2b(marshal.dumps(parts, 2), digest_size=16).digest()

@@ -12,11 +12,13 @@ import torch
 from torch._C._dynamo import eval_frame
 from torch._dynamo import convert_frame, pgo
 from torch._dynamo import guards as dynamo_guards
+from torch._dynamo import source as sources
 from torch._dynamo.types import ConvertFrameReturn
+from torch._guards import ChainedSource
 from torch.autograd import forward_ad
 
 from braze._torch import private
-from braze._torch.private import context
+from braze._torch.private import context, missing_guards
 
 
 def intercept(compiled: Any, convert: Callable[["Frame"], Any]) -> None:
@@ -56,6 +58,7 @@ class Outcome:
     guards: list[Any]
     layouts: dict[Any, tuple[list[int | None], ...]]  # Each tensor's traced sizes and strides.
     ordered: set[Any]  # The sources of the dicts whose order counts.
+    unguarded: list[Any]  # What it has read and takes never to change, such as os.environ.
     traced: list[types.CodeType]
     installed: set[str]  # The globals that it has added.
     compiled: Any  # As given to `note_graph`.
@@ -70,24 +73,24 @@ class Frame:
         self.variables: dict[str, Any] = frame.f_locals
         self.scope: dict[str, Any] = frame.f_globals
         self.state, self._hooks, self._compile = state, hooks, compile_
-        self._graph: tuple[Any, Any] | None = None
+        self._graph: tuple[Any, Any, list[Any]] | None = None
 
     @classmethod
     def note_graph(cls, compiled: Any) -> None:
-        """The backend calls it."""
+        """The backend calls it, while the guards are still Dynamo's own."""
         output = private.current_output()
         if cls._active and output is not None and output.root_tx.f_code is cls._active[-1].code:
-            cls._active[-1]._graph = output, compiled
+            cls._active[-1]._graph = output, compiled, _unguarded(output)
 
     def compile(self) -> tuple[Any, Outcome | None]:
         outcomes = []
 
         def note(guards: Any) -> None:
-            output, compiled = self._graph or (None, None)
+            output, compiled, unguarded = self._graph or (None, None, [])
             if output and not (
                 output.compile_subgraph_reason.graph_break or output.aotautograd_guards
             ):
-                outcomes.append(_outcome(output, list(guards), compiled))
+                outcomes.append(_outcome(output, list(guards), unguarded, compiled))
 
         self._active.append(self)
         try:
@@ -122,7 +125,22 @@ class Frame:
         return pgo.get_code_state()[pgo.CodeId.make(self.code)].automatic_dynamic
 
 
-def _outcome(output: Any, guards: list[Any], compiled: Any) -> Outcome:
+def _unguarded(output: Any) -> list[Any]:
+    guarded = {guard.name for guard in output.guards}
+    return missing_guards.dicts_that_may_lack_keys(output) + [
+        source
+        for source, variable in output.variable_tracker_cache.items()
+        if source.name not in guarded and variable.is_realized() and _is_from_a_variable(source)
+    ]
+
+
+def _is_from_a_variable(source: Any) -> bool:
+    while isinstance(source, ChainedSource):
+        source = source.base
+    return isinstance(source, sources.LocalSource | sources.GlobalSource)
+
+
+def _outcome(output: Any, guards: list[Any], unguarded: list[Any], compiled: Any) -> Outcome:
     layouts = {
         source: tuple(
             dynamo_guards.convert_to_concrete_values(layout[name] or ())
@@ -132,7 +150,7 @@ def _outcome(output: Any, guards: list[Any], compiled: Any) -> Outcome:
     }
     traced = list(output.tracing_context.traced_code)
     ordered, installed = set(output.guard_on_key_order), set(output.installed_globals)
-    return Outcome(guards, layouts, ordered, traced, installed, compiled)
+    return Outcome(guards, layouts, ordered, unguarded, traced, installed, compiled)
 
 
 def why_unrepeatable() -> str | None:

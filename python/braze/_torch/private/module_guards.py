@@ -12,12 +12,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch._dynamo import guards as dynamo_guards
 from torch._dynamo import source as sources
 from torch._guards import ChainedSource, Guard, GuardsSet
 
 from braze import _core
 from braze._torch import private
+from braze._torch.private import missing_guards
 
 # The kinds and depths of python/bindings/object_tree.h.
 _OBJECT, _DICT, _TENSOR, _CONSTANT = range(4)
@@ -39,7 +39,7 @@ def watch_modules() -> None:
     output = private.current_output()
     if output is None or output.export:
         return
-    guards = list(map(_minding_hooks, output.guards))
+    guards = missing_guards.completed(output)
     # Dynamo cannot save these guards in a package.
     may_watch = output.package is None and _core.WatchedObjects.are_supported()
     trees = _Trees(output)
@@ -50,14 +50,6 @@ def watch_modules() -> None:
     output.tracing_context.guards_context.dynamo_guards = GuardsSet()
     for guard in kept:
         output.guards.add(guard)
-
-
-def _minding_hooks(guard: Guard) -> Guard:
-    """By default, Dynamo would go on ignoring a hook that is added later."""
-    if guard.create_fn_name() != "EMPTY_NN_MODULE_HOOKS_DICT":
-        return guard
-    check = dynamo_guards.GuardBuilder.SEQUENCE_LENGTH
-    return dataclasses.replace(guard, create_fn=check, _hash=None)
 
 
 class _Member(NamedTuple):

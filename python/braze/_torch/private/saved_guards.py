@@ -7,6 +7,7 @@ function that yields each guarded value, and a description of what each one was.
 import dataclasses
 import marshal
 import os
+import re
 import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from torch._guards import ChainedSource
 
 from braze._torch import private
 from braze._torch.private import context
-from braze._torch.private.fingerprints import Fingerprints, NoFingerprintError
+from braze._torch.private.fingerprints import Fingerprints, NoFingerprintError, digest
 from braze._torch.private.frames import Frame, Outcome
 from braze._torch.private.module_guards import Tree
 
@@ -41,8 +42,9 @@ class _Describer:
         self._first: dict[int, tuple[int, object]] = {}
         self._storages: dict[int, tuple[int, object]] = {}
 
-    def __call__(self, question: str, detail: Any, value: Any) -> Any:
-        return getattr(self, question)(value, *detail)
+    def __call__(self, question: str, detail: Any, value: Any) -> bytes:
+        """A digest, so that the cache holds no value, such as that of a secret variable."""
+        return digest(getattr(self, question)(value, *detail))
 
     def kind(self, value: Any) -> Any:
         return self.prints.of_class(type(value))
@@ -51,7 +53,30 @@ class _Describer:
         return self.prints.of(value)
 
     def identity(self, value: Any) -> Any:
-        return self.prints.of(value), self.alias(value)
+        return (self.keys if type(value) is dict else self.prints.of)(value), self.alias(value)
+
+    def instance(self, value: Any) -> Any:
+        """Dynamo has guards of their own on the attributes that it reads of such an object."""
+        try:
+            return self.identity(value)
+        except NoFingerprintError:
+            return self.kind(value), self.alias(value)
+
+    def anything(self, value: Any) -> Any:
+        """For a value with no guard. What Dynamo has read of its parts is asked of those."""
+        if isinstance(value, dict | types.MappingProxyType):
+            return self.kind(value), sorted(repr(self.anything(key)) for key in value)
+        if isinstance(value, list | tuple):
+            return self.length(value)
+        if isinstance(value, types.MethodType):
+            return self.anything(value.__func__)
+        try:
+            return self.prints.of(value)
+        except NoFingerprintError:
+            return self.kind(value)
+
+    def addresses(self) -> set[str]:
+        return set(map(str, self._first))
 
     def alias(self, value: Any) -> int:
         return self._first.setdefault(id(value), (len(self._first), value))[0]
@@ -121,10 +146,13 @@ class _Writer:
         self.questions: dict[tuple[str, str, str], tuple[str, Any]] = {}
         self._lines = ["def values(L, G):", "    yield from ()"]
         self._variables: dict[str, str] = {}
+        self._objects = {x.name for x in outcome.guards if x.create_fn_name() == "TYPE_MATCH"}
         for guard in outcome.guards:
             self._add(guard, outcome.layouts)
         for source in outcome.ordered:
             self._ask(self._variable(source), "keys")
+        for source in outcome.unguarded:
+            self._ask(self._variable(source), "anything")
         for test in shape_tests(outcome):
             self._ask(f"({test})", "truth")
 
@@ -138,6 +166,8 @@ class _Writer:
             self._ask(self._variable(tree.root), "tree", tree)
         elif name == "TENSOR_MATCH":
             self._ask(self._variable(source), "tensor", layouts[source])
+        elif name == "ID_MATCH" and source.name in self._objects:
+            self._ask(self._variable(source), "instance")
         elif name in _QUESTIONS:
             detail = [keywords[key] for key in ("attr", "key") if key in keywords]
             marshal.dumps(detail)  # A copy of any other key may not be equal to it.
@@ -199,7 +229,7 @@ class SavedGuards:
     traced: set[str]
     questions: list[tuple[str, Any]]
     names: str  # A line for each value, for the log.
-    answers: list[Any] = dataclasses.field(default_factory=list)
+    answers: list[bytes] = dataclasses.field(default_factory=list)
     sizes: list[int] = dataclasses.field(default_factory=list)
 
     @classmethod
@@ -212,6 +242,9 @@ class SavedGuards:
         describer = _Describer(traced)
         saved.answers = list(saved._answers(frame, frame.scope.__getitem__, describer))
         saved.sizes = describer.sizes
+        text = f"{names} {saved.questions} {outcome.code.co_consts}"
+        if describer.addresses() & set(re.findall(r"\b\d+\b", text)):
+            raise NoFingerprintError("it keeps the id() of an object, or looks it up")
         describer.prints.of_code(frame.code)  # The key has it.
         for code in outcome.traced:
             if code not in describer.prints.codes and not _follows_from_releases(code):
@@ -237,7 +270,7 @@ class SavedGuards:
 
     def _answers(
         self, frame: Frame, look_up: Callable[[str], Any], describer: _Describer
-    ) -> Iterator[Any]:
+    ) -> Iterator[bytes]:
         scope = helpers_of_guards() | {"item": _item}
         exec(marshal.loads(self.code), scope)
         values = scope["values"](frame.variables, _Scope(look_up))
