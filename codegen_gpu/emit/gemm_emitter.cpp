@@ -254,6 +254,8 @@ class GemmEmitter {
     if (call_.epilogue) {
       epilogue = detach(*call_.epilogue, program_);
       lanes = lanes_along(epilogue->kernel.stages, epilogue->kernel.outer.back());
+      // For one row, each thread finishes the four columns that it has summed.
+      if (tile_.rows == 1) lanes = std::min(lanes, 4);
       out_.add_accesses(*epilogue);
     } else {
       out_.add_tensor("out", call_.results[0]);

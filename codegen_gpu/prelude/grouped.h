@@ -58,6 +58,7 @@ struct Packed {
   template <int kThreads, int kResultLanes, class Finish>
   BZ_INLINE void multiply_row(const f32* row, const f32* factors, i64 first_column, i64 depth,
                               Finish finish) const {
+    static_assert(kResultLanes <= 4);
     using SameColumns = Team<kThreads / 8, 8>;
     const i64 column = first_column + 4 * SameColumns::slot();
     Vec<f32, 4> sums = {};
