@@ -83,4 +83,5 @@ def guard_squeezed_axes(node: Node) -> bool:
     shape = private.dynamo_value(node.all_input_nodes[0]).shape
     axes = private.leaves(node.args[1:] or node.kwargs.get("dim", list(range(len(shape)))))
     sizes = [shape[axis] for axis in axes if shape and isinstance(axis, int)]
-    return any(isinstance(size, torch.SymInt) and bool(size == 1) for size in sizes)
+    ones = [size for size in sizes if isinstance(size, torch.SymInt) and size == 1]  # Guards each.
+    return bool(ones)
