@@ -20,8 +20,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 include(tools/cmake/dependencies.cmake)
 include(tools/cmake/targets.cmake)
 
-foreach(folder support graph runtime capture lowering cache codegen/jit codegen codegen_cpu
-               codegen_gpu api/files api api/cli)
+foreach(folder support graph runtime capture/onnx_reader capture lowering cache codegen/jit codegen codegen_cpu
+               codegen_gpu api/files api api/cli api/onnx_runtime)
   add_subdirectory(${folder})
 endforeach()
 if(BRAZE_PYTHON)

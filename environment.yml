@@ -19,6 +19,8 @@ dependencies:
   - nlohmann_json
   - cli11
   - utfcpp
+  - libonnx
+  - onnxruntime-cpp=1.24=*cpu  # For its headers: the oldest release that the plugin serves.
   - nanobind
   # The build
   - cxx-compiler
@@ -45,4 +47,7 @@ dependencies:
   - pip:
       - diffusers
       - expecttest
+      - onnx
+      - onnxruntime
+      - onnxscript
       - torchao

@@ -1,4 +1,5 @@
-braze_library(USES braze_capture braze_codegen_cpu braze_codegen_gpu braze_files)
+braze_library(USES braze_capture braze_codegen_cpu braze_codegen_gpu braze_files PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(braze_api braze_onnx_reader)
 
 # The C++ API: these objects hold all that it exports.
 add_library(braze SHARED $<TARGET_OBJECTS:braze_api> $<TARGET_OBJECTS:braze_files>

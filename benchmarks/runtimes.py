@@ -12,8 +12,21 @@ Step = Callable[[], Any]
 def as_onnx(module: torch.nn.Module, args: tuple[Any, ...]) -> bytes:
     file: Any = io.BytesIO()
     with torch.no_grad():
-        torch.onnx.export(module, args, file, dynamo=False, opset_version=20)
+        try:
+            torch.onnx.export(module, args, file, dynamo=False, opset_version=20, verbose=False)
+        except torch.onnx.errors.UnsupportedOperatorError:  # The newer exporter has more ops.
+            program: Any = torch.onnx.export(module, args, opset_version=20, verbose=False)
+            return bytes(program.model_proto.SerializeToString())
     return bytes(file.getvalue())
+
+
+def onnx_options() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
 
 
 def onnx_runtime(module: torch.nn.Module, args: tuple[Any, ...]) -> Step:
@@ -23,10 +36,7 @@ def onnx_runtime(module: torch.nn.Module, args: tuple[Any, ...]) -> Step:
 def onnx_session(model: bytes, args: tuple[Any, ...]) -> Step:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model, options)
+    session = onnxruntime.InferenceSession(model, onnx_options())
     names = [each.name for each in session.get_inputs()]
     feed = {name: arg.numpy() for name, arg in zip(names, args, strict=True)}
     return lambda: [torch.from_numpy(result) for result in session.run(None, feed)]

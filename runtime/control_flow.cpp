@@ -24,6 +24,12 @@ class Operands {
   [[nodiscard]] void* address(std::size_t k, const Frame& frame) const {
     return static_cast<std::byte*>(frame.buffers[places_[k].first]) + places_[k].second;
   }
+  [[nodiscard]] void* slice_address(std::size_t k, std::int64_t position,
+                                    const Frame& frame) const {
+    const Layout& layout = layouts[k];
+    return static_cast<std::byte*>(address(k, frame)) +
+           (layout.empty() ? 0 : position * layout.strides[0] * byte_size(layout.dtype));
+  }
   [[nodiscard]] std::vector<void*> addresses(const Frame& frame) const {
     std::vector<void*> all(layouts.size());
     for (std::size_t k = 0; k < all.size(); ++k) all[k] = address(k, frame);
@@ -92,36 +98,87 @@ class InnerHost final : public Host {
   std::size_t taken_ = 0;
 };
 
-/// The body writes the results and a spare copy of them in turn. `scratch` has the condition's
-/// flag, and then that copy.
-void run_loop(const ControlFlow& flow, const Operands& arguments, const Operands& results,
-              const Frame& frame, int threads, std::byte* scratch) {
+/// What a loop carries. Its body writes the first results and a spare copy of them in turn.
+class Carried {
+ public:
+  static std::size_t spare_bytes(const Operands& results, std::size_t count) {
+    std::size_t bytes = 0;
+    for (std::size_t k = 0; k < count; ++k) bytes += aligned_size(results.layouts[k].byte_span());
+    return bytes;
+  }
+
+  Carried(const Operands& results, std::size_t count, const Frame& frame, std::byte* spare)
+      : outputs(results.addresses(frame)), results_(results), frame_(frame) {
+    for (std::size_t k = 0; k < count; ++k)
+      spare_.push_back(std::exchange(spare, spare + aligned_size(results.layouts[k].byte_span())));
+  }
+
+  /// After a run of the body, makes its outputs the next inputs.
+  void advance(std::span<DLTensor> inputs, InnerHost& host) {
+    for (std::size_t k = 0; k < spare_.size(); ++k) {
+      inputs[k].data = outputs[k];
+      std::swap(outputs[k], spare_[k]);
+    }
+    if (const auto now = std::chrono::steady_clock::now(); now - polled_ > kInterruptPeriod) {
+      host.check_interrupt();
+      polled_ = now;
+    }
+  }
+
+  void finish(std::span<const DLTensor> inputs, const InnerHost& host) const {
+    for (std::size_t k = 0; k < spare_.size(); ++k) {
+      void* result = results_.address(k, frame_);
+      if (inputs[k].data != result && !results_.layouts[k].empty())
+        host.copy(result, inputs[k].data, results_.layouts[k].byte_span());
+    }
+  }
+
+  std::vector<void*> outputs;
+
+ private:
+  const Operands& results_;
+  const Frame& frame_;
+  std::vector<void*> spare_;
+  std::chrono::steady_clock::time_point polled_ = std::chrono::steady_clock::now();
+};
+
+/// `scratch` has the condition's flag, and then the spare copy.
+void run_while(const ControlFlow& flow, const Operands& arguments, const Operands& results,
+               const Frame& frame, int threads, std::byte* scratch) {
   const Plan& plan = flow.first->plan();
   InnerHost host(frame, plan, threads);
   std::vector<DLTensor> inputs = arguments.views(frame, plan.memory());
-  std::vector<void*> next = results.addresses(frame);
-  std::vector<void*> spare;
-  std::byte* free = scratch + kCacheLine;
-  for (const Layout& layout : results.layouts)
-    spare.push_back(std::exchange(free, free + aligned_size(layout.byte_span())));
-
+  Carried carried(results, results.layouts.size(), frame, scratch + kCacheLine);
   void* const flag = scratch;
-  auto polled = std::chrono::steady_clock::now();
   for (host.run(*flow.first, inputs, {&flag, 1}); host.is_true(flag);
        host.run(*flow.first, inputs, {&flag, 1})) {
-    host.run(*flow.second, inputs, next);
-    for (std::size_t k = 0; k < next.size(); ++k) inputs[k].data = next[k];
-    next.swap(spare);
-    if (const auto now = std::chrono::steady_clock::now(); now - polled > kInterruptPeriod) {
-      host.check_interrupt();
-      polled = now;
-    }
+    host.run(*flow.second, inputs, carried.outputs);
+    carried.advance(inputs, host);
   }
-  for (std::size_t k = 0; k < next.size(); ++k) {
-    void* result = results.address(k, frame);
-    if (inputs[k].data != result && !results.layouts[k].empty())
-      host.copy(result, inputs[k].data, results.layouts[k].byte_span());
+  carried.finish(inputs, host);
+}
+
+void run_for(const Executable& body, const node::For& loop, const Operands& arguments,
+             const Operands& results, const Frame& frame, int threads, std::byte* scratch) {
+  InnerHost host(frame, body.plan(), threads);
+  std::vector<DLTensor> inputs = arguments.views(frame, body.plan().memory());
+  Carried carried(results, loop.carried, frame, scratch);
+  for (DLTensor& slice : std::span(inputs).subspan(loop.carried, loop.scanned)) {
+    --slice.ndim;
+    ++slice.shape;
+    ++slice.strides;
   }
+  const std::int64_t length = arguments.layouts[loop.carried].sizes[0];
+  for (std::int64_t step = 0; step < length; ++step) {
+    const std::int64_t position = loop.reverse ? length - 1 - step : step;
+    for (int k = loop.carried; k < loop.carried + loop.scanned; ++k)
+      inputs[k].data = arguments.slice_address(k, position, frame);
+    for (std::size_t k = loop.carried; k < carried.outputs.size(); ++k)
+      carried.outputs[k] = results.slice_address(k, position, frame);
+    host.run(body, inputs, carried.outputs);
+    carried.advance(inputs, host);
+  }
+  carried.finish(inputs, host);
 }
 
 }  // namespace
@@ -145,13 +202,25 @@ Step cond_step(ControlFlow flow) {
 Step while_step(ControlFlow flow) {
   return [flow = std::move(flow)](std::span<const std::int64_t> symbols, int threads) {
     const Operands results(flow.results, symbols);
-    std::size_t scratch_bytes = kCacheLine;
-    for (const Layout& layout : results.layouts) scratch_bytes += aligned_size(layout.byte_span());
+    const std::size_t scratch_bytes =
+        kCacheLine + Carried::spare_bytes(results, flow.results.size());
     return BoundStep{
         {.scratch_bytes = scratch_bytes, .self_threaded = true},
         [=, arguments = Operands(flow.arguments, symbols)](
             const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/, std::byte* scratch) {
-          run_loop(flow, arguments, results, frame, threads, scratch);
+          run_while(flow, arguments, results, frame, threads, scratch);
+        }};
+  };
+}
+
+Step for_step(ControlFlow flow, const node::For& loop) {
+  return [flow = std::move(flow), loop](std::span<const std::int64_t> symbols, int threads) {
+    const Operands results(flow.results, symbols);
+    return BoundStep{
+        {.scratch_bytes = Carried::spare_bytes(results, loop.carried), .self_threaded = true},
+        [=, arguments = Operands(flow.arguments, symbols)](
+            const Frame& frame, std::int64_t /*begin*/, std::int64_t /*end*/, std::byte* scratch) {
+          run_for(*flow.first, loop, arguments, results, frame, threads, scratch);
         }};
   };
 }

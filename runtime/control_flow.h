@@ -21,4 +21,7 @@ Step cond_step(ControlFlow flow);
 /// Runs `second` for as long as `first` gives true. The results start as the first arguments.
 Step while_step(ControlFlow flow);
 
+/// Runs `first` as the body of `loop`.
+Step for_step(ControlFlow flow, const node::For& loop);
+
 }  // namespace braze::runtime

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "api/cli/commands.h"
+#include "api/models/exporting.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/text.h"
@@ -103,8 +104,14 @@ void add_target_flags(CLI::App& command, Request& request) {
 }
 
 void add_compile_flags(CLI::App& command, Request& request) {
-  command.add_option("GRAPH", request.file, "A graph's text, such as 1_graph.txt under dump_dir")
+  command
+      .add_option("FILE", request.file,
+                  "An ONNX file, or a graph's text, such as 1_graph.txt under dump_dir")
       ->required();
+  command.add_option("INPUT", request.inputs,
+                     "Examples of an ONNX file's inputs, as for `braze run`");
+  command.add_option("-o,--output", request.output,
+                     "The .braze file to write, in place of printing");
   command.add_option("--emit", request.emit, "The stage to print")
       ->check(CLI::IsMember({"graph", "loops", "source", "asm"}))
       ->capture_default_str();
@@ -112,7 +119,9 @@ void add_compile_flags(CLI::App& command, Request& request) {
 }
 
 void add_run_flags(CLI::App& command, Request& request) {
-  command.add_option("MODEL", request.file, "A file from braze.export: trust it like a program")
+  command
+      .add_option("MODEL", request.file,
+                  "An ONNX file, or one from braze.export: trust that like a program")
       ->required();
   command.add_option(
       "INPUT", request.inputs,
@@ -134,14 +143,13 @@ void declare_commands(CLI::App& app, Request& request) {
   add_report_flags(
       *add_command(app, request, "doctor", "Check the installation and show its settings", doctor),
       request);
-  add_compile_flags(*add_command(app, request, "compile",
-                                 "Compile a dumped graph and print one stage", compile_graph),
-                    request);
-  add_run_flags(*add_command(app, request, "run", "Run an exported model once", run_model),
-                request);
-  CLI::App& inspect =
-      *add_command(app, request, "inspect", "Describe an exported model", inspect_model);
-  inspect.add_option("MODEL", request.file, "A file from braze.export")->required();
+  add_compile_flags(
+      *add_command(app, request, "compile",
+                   "Convert an ONNX file, or print one stage of compiling a graph", compile_graph),
+      request);
+  add_run_flags(*add_command(app, request, "run", "Run a model once", run_model), request);
+  CLI::App& inspect = *add_command(app, request, "inspect", "Describe a model", inspect_model);
+  inspect.add_option("MODEL", request.file, "An ONNX file, or one from braze.export")->required();
   inspect.add_flag("--json", request.json, "Print JSON");
   add_command(app, request, "options", "Describe every option", describe_options);
 }
@@ -163,7 +171,10 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
     return kBadUsage;
   }
   try {
-    const Options options = parse_options(request.settings);
+    // A file can hold code for several targets.
+    const bool exports = request.command == compile_graph && !request.output.empty();
+    const Options options =
+        exports ? parse_export_options(request.settings)[0] : parse_options(request.settings);
     set_log_levels(options.log);
     request.command({request, options, out, host});
     return 0;

@@ -8,6 +8,7 @@
 
 #include "api/cli/cli.h"
 #include "api/compiler/options.h"
+#include "braze/model.h"
 
 namespace braze::api {
 
@@ -45,10 +46,15 @@ void clear_cache(const CommandContext& context);
 void export_cache(const CommandContext& context);
 void import_cache(const CommandContext& context);
 
-/// Reads a graph's text from `file`, and prints the stage that `emit` names.
+/// Reads a graph's text or an ONNX model from `file`, and prints the stage that `emit` names. With
+/// an `output`, it writes the model there as `braze.export` would.
 void compile_graph(const CommandContext& context);
 
-/// These two read an exported model from `file`.
+/// Each of `given` is FILE or NAME=FILE. A tensor without a known name takes the next free input.
+std::vector<Tensor> read_inputs(const std::vector<std::string>& given,
+                                const std::vector<Port>& ports);
+
+/// These two read a model from `file`.
 void run_model(const CommandContext& context);
 void inspect_model(const CommandContext& context);
 

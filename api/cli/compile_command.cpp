@@ -3,6 +3,9 @@
 
 #include "api/cli/commands.h"
 #include "api/compiler/compile.h"
+#include "api/models/exporting.h"
+#include "api/models/loaded_model.h"
+#include "api/models/onnx_file.h"
 #include "graph/ir/printer.h"
 #include "graph/text/parser.h"
 #include "graph/text/text_reader.h"
@@ -27,10 +30,28 @@ Graph read_graph(const std::string& path) {
   }
 }
 
+ModelFile converted(const CommandContext& context) {
+  Shapes examples;
+  if (!context.inputs.empty()) {
+    for (const Tensor& input :
+         read_inputs(context.inputs, load_model(context.file, {{"target", "cpu"}})->inputs))
+      examples.push_back(input.shape());
+  }
+  return convert_onnx_file(context.file, examples, context.options);
+}
+
 }  // namespace
 
 void compile_graph(const CommandContext& context) {
-  Graph graph = read_graph(context.file);
+  // A graph's text may come through a pipe.
+  const bool is_onnx = std::filesystem::is_regular_file(context.file) && is_onnx_file(context.file);
+  demand(is_onnx || (context.output.empty() && context.inputs.empty()),
+         "{:?} is no ONNX file, so it takes no inputs and no --output", context.file);
+  if (!context.output.empty()) {
+    refuse_overwriting(context.file, context.output);
+    return export_model(converted(context), parse_export_options(context.settings), context.output);
+  }
+  Graph graph = is_onnx ? std::move(converted(context).graphs[0].graph) : read_graph(context.file);
   if (context.emit == "graph") {
     context.out << to_string(graph);
   } else if (context.emit == "loops") {

@@ -4,16 +4,42 @@
 #include <algorithm>
 
 #include "api/cli/commands.h"
-#include "api/models/loaded_model.h"
-#include "api/models/runner.h"
+#include "api/models/onnx_file.h"
+#include "api/models/stored_model.h"
 #include "support/text.h"
 
 namespace braze::api {
 namespace {
 
-/// Each of `given` is FILE or NAME=FILE. A tensor without a known name takes the next free input.
+void print_report(const CommandContext& context, const Json& report) {
+  if (context.json) {
+    print_json(context.out, report);
+    return;
+  }
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [key, value] : report.items()) {
+    if (value.is_string()) rows.push_back({key, value.get<std::string>()});
+    if (!value.is_object()) continue;
+    for (const auto& [name, type] : value.items())
+      rows.push_back({key, fmt::format("{}: {}", name, type.get<std::string>())});
+  }
+  print_table(context.out, rows);
+}
+
+void inspect_onnx_file(const CommandContext& context) {
+  const auto model = load_model(context.file, {{"target", "cpu"}});
+  Json report = Json::object();
+  for (const Port& port : model->inputs) report["input"][port.name] = describe_type(port);
+  for (const Port& port : model->outputs) report["output"][port.name] = describe_type(port);
+  print_report(context, report);
+}
+
+}  // namespace
+
 std::vector<Tensor> read_inputs(const std::vector<std::string>& given,
-                                const std::vector<std::string>& names) {
+                                const std::vector<Port>& ports) {
+  std::vector<std::string> names;
+  for (const Port& port : ports) names.push_back(port.name);
   std::vector<std::optional<Tensor>> inputs(names.size());
   std::vector<Tensor> unnamed;
   for (const std::string& text : given) {
@@ -44,32 +70,14 @@ std::vector<Tensor> read_inputs(const std::vector<std::string>& given,
   return ordered;
 }
 
-void print_report(const CommandContext& context, const Json& report) {
-  if (context.json) {
-    print_json(context.out, report);
-    return;
-  }
-  std::vector<std::vector<std::string>> rows;
-  for (const auto& [key, value] : report.items()) {
-    if (value.is_string()) rows.push_back({key, value.get<std::string>()});
-    if (!value.is_object()) continue;
-    for (const auto& [name, type] : value.items())
-      rows.push_back({key, fmt::format("{}: {}", name, type.get<std::string>())});
-  }
-  print_table(context.out, rows);
-}
-
-}  // namespace
-
 void run_model(const CommandContext& context) {
   set_thread_count(context.threads);
-  const LoadedModel model(OpenedModel(context.file), context.settings);
-  const std::vector<Tensor> inputs = read_inputs(context.inputs, model.file().graphs[0].arguments);
-  const std::vector<DLTensor> views = views_of(inputs);
+  const auto model = load_model(context.file, context.settings);
+  const std::vector<Tensor> inputs = read_inputs(context.inputs, model->inputs);
   std::vector<NamedTensor> results;
   Json report = Json::object();
-  for (Tensor& result : call_natively(model.runner_for(views, thread_count()), views)) {
-    const std::string& name = model.file().results[results.size()];
+  for (Tensor& result : call_natively(*model, views_of(inputs))) {
+    const std::string& name = model->outputs[results.size()].name;
     report["output"][name] = fmt::format("{}{}", dtype_name(result.dtype()), result.shape());
     results.push_back({name, std::move(result)});
   }
@@ -78,6 +86,7 @@ void run_model(const CommandContext& context) {
 }
 
 void inspect_model(const CommandContext& context) {
+  if (is_onnx_file(context.file)) return inspect_onnx_file(context);
   const OpenedModel opened(context.file);
   const ModelFile& file = opened.file;
   const ClosedGraph& general = file.graphs[0];

@@ -122,12 +122,13 @@ class Pipeline {
   void add_control_flow(const Program& program, std::size_t k, Code& code,
                         std::vector<KernelReport>& kernels) const {
     const auto& call = std::get<Call>(program.steps[k].action);
-    const bool is_loop = std::holds_alternative<node::While>(call.callee);
+    const bool is_while = std::holds_alternative<node::While>(call.callee);
+    const auto* counted = std::get_if<node::For>(&call.callee);
     const int position = code.notes[k].position;
     const auto later = [&](const KernelReport& kernel) { return kernel.step > position; };
     std::vector<KernelReport> reports{
         {.name = code.plan.steps[position].description,
-         .kind = is_loop ? "while_loop" : "cond",
+         .kind = is_while ? "while_loop" : (counted != nullptr ? "for_loop" : "cond"),
          .schedule = "runs the kernels of its subgraphs, which follow",
          .loops = to_string(program.steps[k]),
          .source = {},
@@ -144,8 +145,9 @@ class Pipeline {
         reports.emplace_back(std::move(kernel)).step = KernelReport::kInSubgraph;
     }
     kernels.insert(std::ranges::find_if(kernels, later), reports.begin(), reports.end());
+    const ControlFlow flow{parts.front(), parts.back(), call.arguments, call.results};
     code.plan.steps[position].action =
-        (is_loop ? while_step : cond_step)({parts[0], parts[1], call.arguments, call.results});
+        counted != nullptr ? for_step(flow, *counted) : (is_while ? while_step : cond_step)(flow);
   }
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

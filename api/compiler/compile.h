@@ -20,8 +20,7 @@ struct KernelReport {
   static constexpr int kInSubgraph = -1;
 
   std::string name;
-  std::string
-      kind;  ///< "generated", "matmul", "conv", "attention", "sort", "cond" or "while_loop".
+  std::string kind;      ///< Such as "generated", "matmul", "conv", "attention" or "cond".
   std::string schedule;  ///< What was picked, and why.
   std::string loops;     ///< The loop nest's text.
   std::string source;    ///< Generated C++ or HIP, without the prelude.

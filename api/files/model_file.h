@@ -20,8 +20,8 @@ inline constexpr std::size_t kMaxManifestBytes = 1 << 28;
 struct ModelFile {
   /// The general graph, then any for sizes that it refuses. They take and give the same tensors.
   std::vector<ClosedGraph> graphs;
-  std::vector<std::string> results;                 ///< The names of the graph's outputs.
-  std::string calling;                              ///< How Python nests arguments and results.
+  std::vector<std::string> results;  ///< The names of the graph's outputs.
+  std::string calling;  ///< How Python nests arguments and results, unless they are flat.
   std::map<std::string, std::string> options = {};  ///< Those that shaped the code.
   std::vector<std::string> isas = {};  ///< What there is code for: x86 levels, GPU targets.
   std::vector<std::string> gpus = {};

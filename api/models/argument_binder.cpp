@@ -24,8 +24,31 @@ std::string describe_type(const TensorType& type) {
 }
 
 ArgumentBinder::ArgumentBinder(const ClosedGraph& closed) : closed_(closed) {
-  for (int symbol = 0; symbol < std::ssize(closed.graph.hints); ++symbol)
-    sources_.push_back(find_source(symbol));
+  std::size_t given = closed.graph.hints.size();
+  for (const Node& node : closed.graph.nodes) {
+    if (const auto* call = node.as<node::HostCall>()) given -= call->defines.size();
+  }
+  while (sources_.size() < given)
+    sources_.push_back(find_source(static_cast<int>(sources_.size())));
+  for (const Guard& guard : closed.guards) {
+    std::size_t& last = last_symbols_.emplace_back();
+    guard.margin.for_each_variable(
+        [&](const Atom& atom) { last = std::max<std::size_t>(last, atom.id + 1); });
+  }
+}
+
+bool ArgumentBinder::takes(std::span<const DLTensor> arguments) const {
+  std::vector<std::int64_t> symbols(closed_.graph.hints.size());
+  return !bind(arguments, symbols);
+}
+
+const Guard* ArgumentBinder::failed_guard(std::span<const std::int64_t> symbols, std::size_t first,
+                                          std::size_t end) const {
+  for (std::size_t k = 0; k < last_symbols_.size(); ++k) {
+    const bool is_due = (first == 0 || last_symbols_[k] > first) && last_symbols_[k] <= end;
+    if (is_due && closed_.guards[k].margin.evaluate(symbols) < 0) return &closed_.guards[k];
+  }
+  return nullptr;
 }
 
 ArgumentBinder::Source ArgumentBinder::find_source(int symbol) const {
@@ -98,12 +121,11 @@ std::optional<std::string> ArgumentBinder::check_sizes(
                          names[k], type_text(arguments[k]), axis, wanted);
     }
   }
-  for (const auto& [margin, text] : closed_.guards) {
-    if (margin.evaluate(symbols) >= 0) continue;
+  if (const Guard* guard = failed_guard(symbols, 0, given_symbols())) {
     std::vector<std::string> given;
     for (std::size_t k = 0; k < names.size(); ++k)
       given.push_back(fmt::format("{:?} is {}", names[k], type_text(arguments[k])));
-    return fmt::format("the model needs {}, but {}", text, fmt::join(given, " and "));
+    return fmt::format("the model needs {}, but {}", guard->text, fmt::join(given, " and "));
   }
   return std::nullopt;
 }

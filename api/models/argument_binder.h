@@ -20,6 +20,12 @@ class ArgumentBinder {
   /// Fills in `symbols`. Says why, if the dtypes or shapes do not fit. Each tensor has strides.
   [[nodiscard]] std::optional<std::string> bind(std::span<const DLTensor> arguments,
                                                 std::span<std::int64_t> symbols) const;
+  [[nodiscard]] bool takes(std::span<const DLTensor> arguments) const;
+  /// How many symbols the arguments give. Host calls read the others, in order.
+  [[nodiscard]] std::size_t given_symbols() const { return sources_.size(); }
+  /// The first guard that fails among those whose last symbol is from `first` to `end`, or null.
+  [[nodiscard]] const Guard* failed_guard(std::span<const std::int64_t> symbols, std::size_t first,
+                                          std::size_t end) const;
   /// For an argument that has been bound.
   [[nodiscard]] bool has_expected_strides(std::size_t argument, const DLTensor& tensor,
                                           std::span<const std::int64_t> symbols) const;
@@ -40,7 +46,8 @@ class ArgumentBinder {
                                                        std::span<const std::int64_t> symbols) const;
 
   const ClosedGraph& closed_;
-  std::vector<Source> sources_;  ///< By symbol.
+  std::vector<Source> sources_;            ///< By symbol.
+  std::vector<std::size_t> last_symbols_;  ///< By guard, counted from 1.
 };
 
 /// Such as "i64[1, ?]", where ? is a dynamic extent.

@@ -1,52 +1,39 @@
 #pragma once
 
-#include <deque>
 #include <filesystem>
 #include <memory>
 
-#include "api/files/model_file.h"
 #include "api/models/runner.h"
-#include "braze/settings.h"
-#include "support/files.h"
+#include "braze/model.h"
 
 namespace braze::api {
 
-/// A model's file, mapped and checked, but not compiled.
-struct OpenedModel {
-  explicit OpenedModel(const std::filesystem::path& path);
-
-  std::shared_ptr<const MappedFile> mapping;
-  ModelFile file;
-};
-
-/// Each of its graphs is compiled, and its weights packed on `threads`, when first asked for.
+/// A model from a file of any kind. Any number of threads may run it.
 class LoadedModel {
  public:
-  LoadedModel(OpenedModel opened, const Settings& settings);
-  LoadedModel(const LoadedModel&) = delete;
-  LoadedModel& operator=(const LoadedModel&) = delete;
+  virtual ~LoadedModel() = default;
 
-  [[nodiscard]] const ModelFile& file() const { return opened_.file; }
-  const Runner& general_runner(int threads) const { return runner_of(versions_[0], threads); }
-  /// If no graph takes these arguments, it is the general one, which will say why not.
-  const Runner& runner_for(std::span<const DLTensor> arguments, int threads) const;
+  std::vector<Port> inputs, outputs;
+  std::string calling;  ///< As in ModelFile.
+  DLDevice memory{kDLCPU, 0};
 
- private:
-  struct Version {
-    explicit Version(const ClosedGraph& graph) : closed(graph) {}
-
-    const ClosedGraph& closed;
-    ArgumentBinder binder{closed};
-    std::mutex mutex;
-    std::optional<Runner> runner;
-  };
-
-  const Runner& runner_of(Version& version, int threads) const;
-
-  OpenedModel opened_;
-  Options options_;
-  DLDevice memory_;
-  mutable std::deque<Version> versions_;
+  /// Compiles what can be compiled before a call, and packs its weights on `threads`.
+  virtual void prepare(int threads) const = 0;
+  [[nodiscard]] virtual bool changes(int /*input*/) const { return false; }
+  virtual void run(Caller& caller, std::span<const DLTensor> arguments, int threads) const = 0;
 };
+
+/// Opens a file from `braze.export`, or an ONNX file.
+std::unique_ptr<LoadedModel> load_model(const std::filesystem::path& path,
+                                        const Settings& settings);
+
+/// A call from C++. The results are on the GPU only if an argument is.
+std::vector<Tensor> call_natively(const LoadedModel& model, std::span<const DLTensor> arguments);
+
+/// Where a model for this target computes.
+DLDevice memory_of(const Target& target);
+
+/// Such as "i64[1, ?]", where ? is a dynamic extent.
+std::string describe_type(const Port& port);
 
 }  // namespace braze::api

@@ -1,5 +1,7 @@
 #include "api/models/runner.h"
 
+#include <cstring>
+
 #include "api/compiler/compile.h"
 #include "runtime/overlap.h"
 #include "runtime/owned_tensor.h"
@@ -48,7 +50,7 @@ Runner::Runner(ClosedGraph closed, Options options, DLDevice memory, int threads
   int input = static_cast<int>(closed_.arguments.size());
   for (std::optional<Tensor>& weight : closed_.weights) {
     if (weight && (changes(input) || !is_in(weight->view(), memory)))
-      weight = placed_copy(weight->view(), layout_of(weight->view()), device(), nullptr);
+      weight = placed_copy(weight->view(), layout_of(weight->view()), device().get(), nullptr);
     if (weight) inputs_[input] = weight->view();
     has_state_ |= changes(input++);
   }
@@ -56,8 +58,8 @@ Runner::Runner(ClosedGraph closed, Options options, DLDevice memory, int threads
     executable_->freezer().refresh(frozen_, inputs_, {}, threads);
 }
 
-const Device* Runner::device() const {
-  return executable_->plan().has_device_memory() ? executable_->plan().device.get() : nullptr;
+std::shared_ptr<const Device> Runner::device() const {
+  return executable_->plan().has_device_memory() ? executable_->plan().device : nullptr;
 }
 
 bool Runner::fits(std::span<const DLTensor> arguments) const {
@@ -73,18 +75,19 @@ bool Runner::fits(std::span<const DLTensor> arguments) const {
 void Caller::run(const Runner& runner, std::span<const DLTensor> arguments, int threads) {
   runner_ = &runner;
   const ClosedGraph& closed = runner.closed();
-  std::vector<std::int64_t> symbols(closed.graph.hints.size());
-  if (const auto problem = runner.binder_.bind(arguments, symbols))
+  symbols_.assign(closed.graph.hints.size(), 0);
+  known_symbols_ = runner.binder_.given_symbols();
+  if (const auto problem = runner.binder_.bind(arguments, symbols_))
     fail(ErrorKind::InvalidArgument, "{}", *problem);
   refuse_overlap(runner, arguments);
+  if (runner.reads_sizes() && runner.device()) call_stream_ = stream();
 
   std::vector<DLTensor> inputs = runner.inputs_;
   std::ranges::copy(arguments, inputs.begin());
-  for (std::size_t k = 0; k < closed.weights.size(); ++k) {
+  for (std::size_t k = 0, seeds = 0; k < closed.weights.size(); ++k) {
     if (closed.weights[k]) continue;
-    const Tensor& seed = copies_.emplace_back(Tensor::empty(DType::I64, {}));
-    *static_cast<std::int64_t*>(seed.data()) = draw_seed();
-    inputs[arguments.size() + k] = seed.view();
+    inputs[arguments.size() + k] =
+        copies_.emplace_back(Tensor::of(std::vector{seed(seeds++)}, {})).view();
   }
   std::unique_lock turn(runner.state_mutex_, std::defer_lock);
   if (runner.has_state_) {
@@ -93,11 +96,30 @@ void Caller::run(const Runner& runner, std::span<const DLTensor> arguments, int 
     turn.lock();
     end_steps();
   }
-  runner.executable_->run(inputs, symbols, *this, threads);
+  runner.executable_->run(inputs, symbols_, *this, threads);
+}
+
+std::int64_t Caller::seed(std::size_t k) {
+  while (seeds_.size() <= k) seeds_.push_back(draw_seed());
+  return seeds_[k];
+}
+
+void Caller::call(const Call& call) {
+  const void* list = data_of(call.arguments[0]);
+  if (const auto device = runner_->device()) {
+    device->copy(call.defined.data(), list, call.defined.size_bytes(), call_stream_);
+    device->wait(call_stream_);
+  } else {
+    std::memcpy(call.defined.data(), list, call.defined.size_bytes());
+  }
+  const std::size_t first = known_symbols_;
+  for (const std::int64_t value : call.defined) symbols_[known_symbols_++] = value;
+  if (const Guard* guard = runner_->binder_.failed_guard(symbols_, first, known_symbols_))
+    throw GuardFailure(ErrorKind::InvalidArgument, "the model needs " + guard->text);
 }
 
 DLTensor Caller::copy_input(int index, const DLTensor& input, const Layout& layout) {
-  const Device* device = runner_->device();
+  const Device* device = runner_->device().get();
   if (input.device.device_type != kDLCPU || (runner_->changes(index) && device != nullptr)) {
     fail(ErrorKind::InvalidArgument,
          "input {:?} must be row-major, and on the device that the model runs on",

@@ -7,8 +7,6 @@
 
 namespace braze::capture::aten {
 
-using Values = std::vector<Value>;
-
 /// How some ops become nodes. The importer rounds each result to its promised dtype, and adds or
 /// drops axes of extent 1 to reach its promised shape. It ignores results that the call lacks, and
 /// skips the lowering if all results are empty.

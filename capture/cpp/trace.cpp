@@ -122,10 +122,6 @@ std::string Trace::describe(Value value) const {
   return std::string(dtype_name(value.dtype())) + describe(value.shape());
 }
 
-Argument as_argument(Value value) {
-  return {AtenTensor::owning(value, row_major_strides(value.shape()))};
-}
-
 Argument as_argument(const Traced& traced) { return as_argument(Trace::value_of(traced)); }
 
 Argument as_argument(const std::optional<Traced>& traced) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "braze/traced.h"
-#include "capture/aten/importer.h"
+#include "capture/aten/arguments.h"
 #include "graph/ir/closed_graph.h"
 
 namespace braze::capture {
@@ -62,15 +62,8 @@ class Trace {
   std::map<const DLTensor*, Value> weights_;
 };
 
-Argument as_argument(Value value);
 Argument as_argument(const Traced& traced);
 Argument as_argument(const std::optional<Traced>& traced);
-template <class Number>
-Argument as_argument(const std::vector<Number>& numbers) {
-  Argument::List list;
-  for (const Number& number : numbers) list.push_back({Expr(number)});
-  return {std::move(list)};
-}
 
 /// `axis` counted from the start. One that is out of range is an error that names `op`.
 int checked_axis(std::string_view op, int axis, int rank);

@@ -9,6 +9,7 @@
 namespace braze::capture::aten {
 
 using Axes = std::vector<int>;
+using Values = std::vector<Value>;
 
 inline Axes all_axes(Value x) { return axis_range(0, x.rank()); }
 Axes axes_except(Value x, int axis);

@@ -2,6 +2,7 @@
 
 #include "codegen_cpu/library/gemm/problem.h"
 #include "codegen_cpu/passes/passes.h"
+#include "graph/ir/conv_terms.h"
 #include "graph/ir/packed_weights.h"
 #include "graph/passes/frozen_nodes.h"
 #include "graph/passes/narrowing.h"
@@ -61,9 +62,10 @@ class Narrower {
   }
 
   [[nodiscard]] Value as_wide_sum() const {
-    if (conv() != nullptr) fail(ErrorKind::Unsupported, "no kernel does this integer convolution");
-    return builder_.matmul(builder_.cast(input(0), DType::I32),
-                           builder_.cast(input(1), DType::I32));
+    const Value left = builder_.cast(input(0), DType::I32),
+                right = builder_.cast(input(1), DType::I32);
+    return conv() ? conv_as_reduction(*conv(), left, right, node_.type.shape)
+                  : builder_.matmul(left, right);
   }
 
   [[nodiscard]] std::optional<Quantized> quantized(int k, const std::vector<int>& summed) const {

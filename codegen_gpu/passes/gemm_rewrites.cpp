@@ -92,8 +92,11 @@ Graph rewrite_gemms(Graph graph) {
     const auto* conv = node.as<node::Conv>();
     const Value left = site.input(0);
     const Value right = site.input(1);
-    if (node.type.dtype == DType::I32 && conv == nullptr && node.inputs.size() == 2)
-      return builder.matmul(builder.cast(left, DType::I32), builder.cast(right, DType::I32));
+    if (node.type.dtype == DType::I32 && node.inputs.size() == 2 && (!conv || conv->fill == 0)) {
+      const Value a = builder.cast(left, DType::I32), b = builder.cast(right, DType::I32);
+      return conv != nullptr ? conv_as_reduction(*conv, a, b, node.type.shape)
+                             : builder.matmul(a, b);
+    }
     if (node.type.dtype == DType::F64) {
       return conv != nullptr ? conv_as_reduction(*conv, left, right, node.type.shape)
                              : builder.sum_of_products(left, right);

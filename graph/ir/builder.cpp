@@ -157,6 +157,8 @@ Value Builder::broadcast(Value x, const Shape& shape) {
   const int added = static_cast<int>(shape.size()) - x.rank();
   std::vector<Expr> indices;
   for (int k = 0; k < x.rank(); ++k) {
+    if (check_broadcast_ && added >= 0 && from[k] != 1 && from[k] != shape[added + k])
+      check_broadcast_(from[k], shape[added + k]);
     const bool fits = added >= 0 && (from[k] == 1 || from[k] == shape[added + k] ||
                                      !(from[k] - shape[added + k]).is_constant());
     if (!fits) {

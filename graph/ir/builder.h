@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -37,6 +38,12 @@ class Builder {
   void set_origin(Origin origin);
   /// The same for an earlier origin, by its position, or -1 for none.
   void resume_origin(int origin) { origin_ = origin; }
+
+  /// `check` gets the extents that broadcasting takes to be equal, though they are spelt
+  /// differently.
+  void check_broadcasts(std::function<void(const Expr&, const Expr&)> check) {
+    check_broadcast_ = std::move(check);
+  }
 
   Value input(TensorType type, Strides strides, bool frozen = false);
   Value literal(Scalar value, DType dtype, Shape shape = {});
@@ -80,7 +87,7 @@ class Builder {
   /// Broadcasts the mask.
   Value attention(std::vector<Value> inputs, const StandardAttention& settings);
   Value side_result(Value call, int index);
-  /// The results of a Cond or a While.
+  /// The results of a Cond, a While or a For.
   std::vector<Value> control_flow(NodeKind kind, const std::vector<Value>& inputs);
   /// Adds a copy of the subgraph's nodes, and gives its outputs.
   std::vector<Value> splice(const Graph& subgraph, std::span<const Value> inputs);
@@ -103,6 +110,7 @@ class Builder {
   Graph graph_;
   int origin_ = -1;
   std::unordered_map<std::string, NodeId> known_;
+  std::function<void(const Expr&, const Expr&)> check_broadcast_;
 };
 
 inline const Node& Value::node() const { return builder->graph()[id]; }

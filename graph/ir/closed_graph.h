@@ -15,10 +15,11 @@ struct Guard {
   std::string text = {};
 };
 
-/// A graph with all that it needs to run without a framework. It has no host call.
+/// A graph with all that it needs to run without a framework. A host call can only read sizes: it
+/// takes an int64 list, and defines a symbol for each entry.
 struct ClosedGraph {
   Graph graph;
-  /// The names of its first inputs, whose shapes and strides give each symbol's value.
+  /// The names of its first inputs, whose shapes and strides give the other symbols' values.
   std::vector<std::string> arguments;
   /// Its other inputs, in host memory. One that is absent is a seed, drawn for each call.
   std::vector<std::optional<Tensor>> weights;

@@ -44,6 +44,7 @@ const node::AttentionSettings* attention_settings(const NodeKind& kind) {
 std::vector<Subgraph> control_flow_subgraphs(const NodeKind& kind) {
   if (const auto* cond = std::get_if<node::Cond>(&kind)) return {cond->if_true, cond->if_false};
   if (const auto* loop = std::get_if<node::While>(&kind)) return {loop->condition, loop->body};
+  if (const auto* loop = std::get_if<node::For>(&kind)) return {loop->body};
   return {};
 }
 
@@ -62,7 +63,7 @@ bool is_view(const Node& node) {
 
 bool has_effect(const Node& node) {
   return node.as<node::Assert>() || node.as<node::HostCall>() || node.as<node::Cond>() ||
-         node.as<node::While>();
+         node.as<node::While>() || node.as<node::For>();
 }
 
 std::vector<NodeId> results_of(const Graph& graph) {
@@ -77,8 +78,12 @@ std::vector<TensorType> result_types(const Graph& graph, const Node& node) {
     std::vector<TensorType> types{node.type};
     const std::vector<Subgraph> subgraphs = control_flow_subgraphs(node.kind);
     if (subgraphs.empty()) return types;
-    for (const Output& output : subgraphs[1]->outputs)
-      types.push_back((*subgraphs[1])[output.value].type);
+    const auto* loop = node.as<node::For>();
+    for (const Output& output : subgraphs.back()->outputs) {
+      Shape& shape = types.emplace_back((*subgraphs.back())[output.value].type).shape;
+      if (loop != nullptr && std::ssize(types) > loop->carried + 1)
+        shape.insert(shape.begin(), graph[node.inputs[loop->carried]].type.shape[0]);
+    }
     return types;
   }
   const auto for_each_head = [&](const Expr& length, const Expr& width) {

@@ -204,6 +204,17 @@ struct While {
   Subgraph condition, body;
 };
 
+/// Runs `body` for each position along the first axis of the `scanned` inputs, of which it gets one
+/// slice each. Before those come the `carried` inputs, which its first outputs replace, and after
+/// them any that stay as they are. It has no value itself: its side results are the carried inputs
+/// at the end, and then the body's other outputs, stacked by position.
+struct For {
+  int carried = 0;
+  int scanned = 1;
+  bool reverse = false;
+  Subgraph body = {};
+};
+
 /// Result number `index` of its input, whose own value is number 0.
 struct SideResult {
   int index = 1;
@@ -237,7 +248,7 @@ using NodeKind =
                  node::Concat, node::Reduce, node::Scan, node::Scatter, node::ArgSort, node::Matmul,
                  node::GroupedMatmul, node::QuantizedMatmul, node::Conv, node::ConvWeightGradient,
                  node::EmbeddingBag, node::Fft, node::Attention, node::AttentionGradient,
-                 node::Cond, node::While, node::SideResult, node::Assert, node::HostCall,
+                 node::Cond, node::While, node::For, node::SideResult, node::Assert, node::HostCall,
                  node::HostResult>;
 
 struct Node {
@@ -299,7 +310,7 @@ NodeKind with_weight_format(NodeKind kind, WeightFormat format);
 
 /// Null unless it is an Attention or an AttentionGradient.
 const node::AttentionSettings* attention_settings(const NodeKind& kind);
-/// The two subgraphs of a Cond or a While. Any other kind gives none.
+/// The subgraphs of a Cond, a While or a For. Any other kind gives none.
 std::vector<Subgraph> control_flow_subgraphs(const NodeKind& kind);
 /// A subgraph as a graph of its own, with the symbols of the one around it.
 Graph with_symbols(const Subgraph& subgraph, std::vector<std::int64_t> hints,

@@ -113,6 +113,10 @@ std::string to_string(const NodeKind& kind) {
           [](const node::While& n) {
             return "loop" + block_text("while", n.condition) + block_text("do", n.body);
           },
+          [](const node::For& n) {
+            return fmt::format("for {} {}{}", n.carried, n.scanned, n.reverse ? " reverse" : "") +
+                   block_text("do", n.body);
+          },
           [](const node::SideResult& n) { return fmt::format("side_result {}", n.index); },
           [](const node::Assert& n) {
             return fmt::format("assert {} {:?}", static_cast<int>(n.kind), n.message);

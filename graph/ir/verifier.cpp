@@ -257,6 +257,22 @@ class NodeVerifier {
     check(may_equal(carried, inputs_from(0, carried.size())), "the body changes a type");
   }
 
+  void operator()(const node::For& n) const {
+    std::vector<TensorType> operands = inputs_from(0, count());
+    check(n.carried >= 0 && n.scanned > 0 && n.scanned <= std::ssize(operands) - n.carried &&
+              node_.type == kFlag,
+          "it scans at least one input");
+    for (TensorType& slice : std::span(operands).subspan(n.carried, n.scanned)) {
+      check(!slice.shape.empty() && may_equal(slice.shape[0], input(n.carried).shape[0]),
+            "the scanned inputs have one length");
+      slice.shape.erase(slice.shape.begin());
+    }
+    std::vector<TensorType> results = call(n.body, operands);
+    check(std::ssize(results) >= n.carried, "the body gives all that is carried");
+    results.resize(n.carried);
+    check(may_equal(results, inputs_from(0, n.carried)), "the body changes a type");
+  }
+
   void operator()(const node::SideResult& n) const {
     check_count(1, 1);
     const std::vector<TensorType> types = result_types(graph_, graph_[node_.inputs[0]]);

@@ -79,8 +79,8 @@ class Quantizer {
     const Origin& origin = graph_.origins[node.origin];
     const auto& [dtype, table] = graph_[node.inputs[0]].type;
     const IndexMap& map = node.as<node::Reindex>()->map;
-    return origin.op == "aten.embedding.default" && !origin.keeps_precision &&
-           compute_dtype(dtype) == DType::F32 && table.size() == 2 &&
+    return (origin.op == "aten.embedding.default" || origin.op == "Gather") &&
+           !origin.keeps_precision && compute_dtype(dtype) == DType::F32 && table.size() == 2 &&
            provably_le(kFewestTokens, table[0]) && map.conditions.empty() &&
            !map.indices[1].uses(AtomKind::Value);
   }

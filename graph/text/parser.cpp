@@ -145,6 +145,8 @@ NodeKind read_node_kind(TextReader& in) {
   if (in.accept("attention_gradient")) return node::AttentionGradient{read_attention(in)};
   if (in.accept("cond")) return node::Cond{read_subgraph(in, "then"), read_subgraph(in, "else")};
   if (in.accept("loop")) return node::While{read_subgraph(in, "while"), read_subgraph(in, "do")};
+  if (in.accept("for"))
+    return node::For{in.number(), in.number(), in.accept("reverse"), read_subgraph(in, "do")};
   if (in.accept("side_result")) return node::SideResult{in.number()};
   if (in.accept("assert")) return read_assert(in);
   if (in.accept("host_call")) return read_host_call(in);

@@ -26,7 +26,7 @@ struct Port {
   std::vector<std::int64_t> shape;
 };
 
-/// An exported model that is ready to run. Any number of threads may call it at once.
+/// A model that is ready to run. Any number of threads may call it at once.
 class BRAZE_API Model {
  public:
   [[nodiscard]] std::vector<Port> inputs() const;
@@ -47,7 +47,7 @@ class BRAZE_API Model {
   std::shared_ptr<const api::LoadedModel> loaded_;
 };
 
-/// Opens a file from `braze.export`. It holds code, so trust it like a program.
+/// Opens an ONNX file, or one from `braze.export`, which holds code: trust that like a program.
 BRAZE_API Model load(const std::filesystem::path& path, const Settings& settings = {});
 
 }  // namespace braze

@@ -15,7 +15,7 @@ namespace {
 AxisOrder result_order(const Node& node, std::size_t rank, const std::optional<AxisOrder>& wanted) {
   if (node.as<node::Conv>() || node.as<node::ConvWeightGradient>())
     return channels_last_order(rank);
-  if (has_effect(node) && wanted) return *wanted;
+  if (has_effect(node) && wanted && !node.as<node::For>()) return *wanted;
   if (!attention_settings(node.kind)) return row_major_order(rank);
   // Otherwise the heads are likely to be joined next.
   return wanted && wanted->back() == 3 ? *wanted : AxisOrder{0, 2, 1, 3};
@@ -231,11 +231,13 @@ class Lowerer {
   void lower_call(NodeId id) {
     const Node& node = graph_[id];
     Call call{node.kind, {}, {}};
-    const auto* loop = node.as<node::While>();
-    if (loop != nullptr) add_side_results(id, call);
+    const auto* counted = node.as<node::For>();
+    const bool is_loop = counted != nullptr || node.as<node::While>();
+    if (is_loop) add_side_results(id, call);
+    const std::size_t carried = counted != nullptr ? counted->carried : call.results.size();
     for (std::size_t k = 0; k < node.inputs.size(); ++k) {
       // What a loop carries has one layout throughout.
-      call.arguments.push_back(k < call.results.size()
+      call.arguments.push_back(k < carried
                                    ? operand_with_strides(node.inputs[k], call.results[k].strides)
                                    : argument(node, k));
     }
@@ -245,7 +247,7 @@ class Lowerer {
           allocate(id, result_order(node, node.type.shape.size(), placements_[id].order)));
       locations_[id] = call.results[0];
     }
-    if (loop == nullptr) add_side_results(id, call);
+    if (!is_loop) add_side_results(id, call);
     program_.steps.push_back({std::move(call), {}});
     if (node.origin >= 0) program_.steps.back().origins.push_back(node.origin);
   }

@@ -10,8 +10,8 @@ namespace braze::lowering {
 /// graph has a kernel of its own.
 Program lower(const Graph& graph, bool inline_pointwise = true, const Tuning& tuning = {});
 
-/// For a Cond or a While, its two subgraphs as graphs to compile. They take and give tensors laid
-/// out as the call's are, so none is copied on the way in or out. Any other step has none.
+/// For a Cond, a While or a For, its subgraphs as graphs to compile. They take and give tensors
+/// laid out as the call's are, so none is copied on the way in or out. Any other step has none.
 std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program);
 
 /// For an Attention that has_generated_score_mod(), a kernel that applies it in place. Its loops

@@ -11,12 +11,16 @@ std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& 
     const bool is_condition = graphs.empty() && std::holds_alternative<node::While>(call->callee);
     Graph& graph = graphs.emplace_back(with_symbols(subgraph, program.hints, program.lower_bounds));
     const auto operands = std::span(call->arguments).last(graph.inputs.size());
+    // A slice lacks the first axis.
+    const auto strides_in = [&](const TensorRef& whole, NodeId id) {
+      return Strides(whole.strides.end() - std::ssize(graph[id].type.shape), whole.strides.end());
+    };
     for (const NodeId id : graph.inputs) {
       auto& input = std::get<node::Input>(graph.nodes[id].kind);
-      input = {input.index, operands[input.index].strides};
+      input = {input.index, strides_in(operands[input.index], id)};
     }
     for (std::size_t k = 0; k < graph.outputs.size() && !is_condition; ++k)
-      graph.outputs[k].strides = call->results[k].strides;
+      graph.outputs[k].strides = strides_in(call->results[k], graph.outputs[k].value);
   }
   return graphs;
 }

@@ -14,8 +14,8 @@ bool Stage::has_loop(Loop::Kind kind) const {
 bool is_call(const Node& node) {
   return is_any_gemm(node.kind) || attention_settings(node.kind) ||
          node.as<node::ConvWeightGradient>() || node.as<node::EmbeddingBag>() ||
-         node.as<node::Fft>() || node.as<node::ArgSort>() || node.as<node::Cond>() ||
-         node.as<node::While>() || node.as<node::HostCall>();
+         node.as<node::Fft>() || node.as<node::ArgSort>() || node.as<node::HostCall>() ||
+         !control_flow_subgraphs(node.kind).empty();
 }
 
 bool Call::takes(BufferId buffer) const {

@@ -20,7 +20,7 @@ namespace {
 PyObject* exception_type(ErrorKind kind, PyObject* out_of_memory) {
   switch (kind) {
     case ErrorKind::Unsupported:
-      return PyExc_NotImplementedError;
+      return nb::module_::import_("braze.errors").attr("UnsupportedError").ptr();
     case ErrorKind::InvalidArgument:
       return PyExc_ValueError;
     case ErrorKind::Index:

@@ -10,7 +10,7 @@ from braze import _core
 from braze._debug.report import Report, profile
 from braze._translate.records import Kernel
 from braze.errors import FallbackWarning, UnsupportedError, VerificationError
-from braze.options import parse_options
+from braze.options import encode_options, parse_options
 
 __all__ = [
     "FallbackWarning",
@@ -22,6 +22,7 @@ __all__ = [
     "explain",
     "export",
     "load",
+    "onnxruntime_library",
     "profile",
     "release_memory",
     "release_weights",
@@ -52,11 +53,17 @@ def compile(
         raise ValueError("background needs the cache, through which the compiled code comes back")
     if dynamic is not None and dynamic_shapes is not None:
         raise ValueError("dynamic_shapes says which sizes are dynamic, so leave dynamic unset")
+    compile_ = functools.partial(_compile, dynamic=dynamic, fullgraph=fullgraph, options=options)
     if isinstance(model, torch.nn.Module) and "quantize_skip" in options:
         from braze._tracing.quantization import refuse_unknown_names
 
         refuse_unknown_names(model, parsed)
-    compile_ = functools.partial(_compile, dynamic=dynamic, fullgraph=fullgraph, options=options)
+    if isinstance(model, torch.jit.ScriptModule):
+        from braze._backend.scripts import CompiledScript
+
+        return CompiledScript(
+            model, functools.partial(compile_, dynamic_shapes=dynamic_shapes), parsed
+        )
     compiled: Callable[..., Any] = compile_(model, dynamic_shapes=dynamic_shapes)
     if isinstance(model, torch.nn.Module) and hasattr(type(model), "generate"):
         from braze._torch.generating import generate
@@ -126,7 +133,7 @@ def explain(
 
 
 def export(
-    model: Callable[..., Any],
+    model: Callable[..., Any] | str | os.PathLike[str],
     args: Sequence[Any],
     path: str | os.PathLike[str],
     dynamic_shapes: Any = None,
@@ -137,17 +144,37 @@ def export(
     """Writes `model(*args, **kwargs)`, for inference, as one file with its weights and code.
 
     `dynamic_shapes` is as in `torch.export.export`. The options `isa` and `target` take lists.
+    `model` may also be the path of an ONNX file, for which `args` may be empty.
     """
+    if isinstance(model, str | os.PathLike):
+        if dynamic_shapes is not None or kwargs:
+            raise ValueError("an ONNX file has its own dynamic sizes, and takes examples in order")
+        variants = _core.parse_export_options(encode_options(options))
+        _core.export_onnx(Path(model), [list(each.shape) for each in args], variants, Path(path))
+        return
     from braze._export.exporting import export_model
 
     export_model(model, args, dict(kwargs or {}), Path(path), dynamic_shapes, options)
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Callable[..., Any]:
-    """Opens a file from `export`, to be called as the model was. Trust it like a program."""
+    """Opens a file from `export`, an ONNX file, a `.pt2` file or TorchScript, to be called.
+
+    All but ONNX can hold code, so trust them like a program.
+    """
+    from braze._export import archives
     from braze._export.loading import load_model
 
+    if archives.is_archive(Path(path)):
+        return archives.load_archive(
+            Path(path), functools.partial(compile, **{"freeze": True, **options})
+        )
     return load_model(Path(path), options)
+
+
+def onnxruntime_library() -> str:
+    """The execution provider, for `onnxruntime.register_execution_provider_library`."""
+    return str(_core.onnx_runtime_library())
 
 
 def release_memory() -> None:

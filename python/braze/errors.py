@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 class UnsupportedError(NotImplementedError):
-    """Something would have to run in PyTorch, and `fallback=False` forbids it."""
+    """braze cannot compile something, and it cannot or may not run in PyTorch."""
 
 
 class FallbackWarning(UserWarning):

@@ -7,10 +7,9 @@ A form is ["tensor"], ["value", constant], ["tuple" or "list", forms], or ["dict
 import collections
 import dataclasses
 import functools
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
-
-import torch
 
 from braze.errors import UnsupportedError
 
@@ -31,13 +30,18 @@ class Record(dict[str, Any]):
         return self[name]
 
 
-def form_of(value: object, name: str, tensors: list[tuple[str, torch.Tensor]]) -> Form:
+def is_tensor(value: object) -> bool:
+    """It does not import PyTorch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def form_of(value: object, name: str, tensors: list[tuple[str, Any]]) -> Form:
     """Also appends each tensor to `tensors`, under a dotted path that starts with `name`."""
 
     def inner(key: object, item: object) -> Form:
         return form_of(item, f"{name}.{key}" if name else str(key), tensors)
 
-    if isinstance(value, torch.Tensor):
+    if is_tensor(value):
         tensors.append((name, value))
         return TENSOR
     if value is None or isinstance(value, bool | int | float | str):
@@ -61,7 +65,7 @@ def gather(form: Form, value: Any, name: str, tensors: list[Any]) -> None:
     if kind == "tensor":
         tensors.append(value)
     elif kind == "value":
-        if isinstance(value, torch.Tensor) or value != form[1]:
+        if is_tensor(value) or value != form[1]:
             raise ValueError(f"{name} is {value!r}, but the model was exported for {form[1]!r}")
     elif kind in ("tuple", "list"):
         if not isinstance(value, tuple | list) or len(value) != len(form[1]):
@@ -76,7 +80,7 @@ def gather(form: Form, value: Any, name: str, tensors: list[Any]) -> None:
             gather(inner, fields[key], f"{name}.{key}", tensors)
 
 
-def rebuild(form: Form, tensors: Iterator[torch.Tensor]) -> Any:
+def rebuild(form: Form, tensors: Iterator[Any]) -> Any:
     kind = form[0]
     if kind == "tensor":
         return next(tensors)
@@ -85,15 +89,16 @@ def rebuild(form: Form, tensors: Iterator[torch.Tensor]) -> Any:
     if kind in ("tuple", "list"):
         items = [rebuild(inner, tensors) for inner in form[1]]
         return items if kind == "list" else tuple(items)
-    fields = {key: rebuild(inner, tensors) for key, inner in form[1]}
     if kind == "named":
-        return _named_tuple(tuple(fields))(**fields)
+        items = [rebuild(inner, tensors) for _, inner in form[1]]
+        return _named_tuple(tuple(key for key, _ in form[1]))(*items)
+    fields = {key: rebuild(inner, tensors) for key, inner in form[1]}
     return fields if kind == "dict" else Record(fields)
 
 
 @functools.cache
 def _named_tuple(names: tuple[str, ...]) -> Any:
-    return collections.namedtuple("Result", names)
+    return collections.namedtuple("Result", names, rename=True)
 
 
 def _fields_of(value: Any) -> Mapping[Any, Any] | None:

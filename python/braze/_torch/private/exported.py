@@ -11,7 +11,7 @@ from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgument
 from torch.utils import _pytree
 
-from braze._torch.private import overrides, ranges
+from braze._torch.private import overrides, ranges, recurrent
 from braze.errors import UnsupportedError
 
 Axes = list[tuple[int, int]]  # Each is a position among the tensors, and one of its axes.
@@ -69,7 +69,7 @@ class Program:
     """A graph whose inputs are the weights and the flattened arguments."""
 
     def __init__(self, call: Call) -> None:
-        with _without_write_backs():
+        with _without_write_backs(), recurrent.as_loops():
             self._exported = torch.export.export(
                 call.model, call.args, call.kwargs, dynamic_shapes=call.dynamic_shapes, strict=False
             )

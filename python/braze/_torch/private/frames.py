@@ -18,7 +18,7 @@ from torch._guards import ChainedSource
 from torch.autograd import forward_ad
 
 from braze._torch import private
-from braze._torch.private import context, missing_guards
+from braze._torch.private import context, missing_guards, recurrent
 
 
 def intercept(compiled: Any, convert: Callable[["Frame"], Any]) -> None:
@@ -94,7 +94,8 @@ class Frame:
 
         self._active.append(self)
         try:
-            result = self._compile(dataclasses.replace(self._hooks, guard_export_fn=note))
+            with recurrent.allowed_in_dynamo():
+                result = self._compile(dataclasses.replace(self._hooks, guard_export_fn=note))
         finally:
             self._active.pop()
             self._graph = None

@@ -12,7 +12,7 @@ from torch._functorch._aot_autograd import descriptors
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
-from braze._torch.private import fakes, overrides, wrappers
+from braze._torch.private import fakes, overrides, recurrent, wrappers
 
 aten = torch.ops.aten
 
@@ -72,6 +72,7 @@ def trace_to_aten(
     }
     with (
         overrides.in_dispatcher(rules),
+        recurrent.as_loops(),
         fakes.corrected(correct),
         _configured(),
         wrappers.recorded() as found,

@@ -1,0 +1,88 @@
+#include "capture/onnx/formulas.h"
+
+namespace braze::capture::onnx {
+namespace {
+
+struct Pooling {
+  explicit Pooling(Call& c, Value x)
+      : window(c, x, kernel_of(c), c.flag("ceil_mode")),
+        windows(Windows::sliding(x.shape(), window.counts, window.sliding)) {}
+
+  static Shape kernel_of(Call& c) {
+    const Integers kernel = c.attribute<Integers>("kernel_shape");
+    for (const std::int64_t size : kernel)
+      demand(size > 0 && size <= INT32_MAX, "its kernel_shape is malformed");
+    return {kernel.begin(), kernel.end()};
+  }
+
+  [[nodiscard]] Value combine(Op op, Value x, Scalar fill = std::int64_t{0}) const {
+    return x.builder->reduce(op, windows.read(x, fill), windows.tap_axes());
+  }
+
+  Window window;
+  Windows windows;
+};
+
+Values max_pool(Call& c) {
+  const Value x = c[0];
+  const Pooling pooling(c, x);
+  const Value best = pooling.combine(Op::Maximum, x, lowest(x.dtype()));
+  refuse_if(c.flag("storage_order") && c.wants(1), "its indices are column-major");
+  if (!c.wants(1)) return {best};
+  const Windows& windows = pooling.windows;
+  const Value taps = windows.read(x, lowest(x.dtype()));
+  const Value flat =
+      c.builder.index(linear_offset(axes_of(x.shape()), row_major_strides(x.shape())), x.shape());
+  const Value is_best = eq(taps, placed_at(best, 0, taps.rank())) | is_nan(taps);
+  return {best,
+          c.builder.reduce(Op::Minimum, where(is_best, windows.read(flat, INT64_MAX), INT64_MAX),
+                           windows.tap_axes())};
+}
+
+Value average_pool(Call& c) {
+  const Value x = c[0];
+  const Pooling pooling(c, x);
+  const auto& [kernel, stride, padding, dilation] = pooling.window.sliding;
+  const bool counts_padding = c.flag("count_include_pad");
+  Expr taps = 1;
+  for (int k = 0; k < std::ssize(kernel); ++k) {
+    const Expr start = pooling.windows.window(k) * stride[k] - padding[k];
+    const Expr end = x.size(k + 2) + (counts_padding ? pooling.window.after[k] : 0);
+    refuse_if(counts_padding && dilation[k] != 1 &&
+                  !c.sizes.is_at_most((pooling.window.counts[k] - 1) * stride[k] - padding[k] +
+                                          (kernel[k] - 1) * dilation[k] + 1,
+                                      end),
+              "ONNX and ONNX Runtime disagree on a dilated window that hangs over its padding");
+    const Expr skipped = counts_padding ? 0 : max(ceil_div(-start, dilation[k]), 0);
+    taps *= min(ceil_div(end - start, dilation[k]), kernel[k]) - skipped;
+  }
+  const Value sums = pooling.combine(Op::Add, x);
+  return sums / cast(c.builder.index(taps, sums.shape()), x.dtype());
+}
+
+/// The p-norm of what `add_up` sums.
+Value lp_norm(Call& c, const std::function<Value(Value)>& add_up) {
+  const auto order = static_cast<double>(c.positive("p", 2));
+  return power(add_up(power(abs(c[0]), order)), 1 / order);
+}
+
+Axes pixel_axes(Call& c) { return axis_range(checked_axis(1, c[0].rank()) + 1, c[0].rank()); }
+
+}  // namespace
+
+Lowerings pooling_ops() {
+  return {
+      {"MaxPool", max_pool},
+      {"AveragePool", average_pool},
+      {"LpPool",
+       +[](Call& c) {
+         return lp_norm(c, [&](Value x) { return Pooling(c, x).combine(Op::Add, x); });
+       }},
+      {"GlobalMaxPool", +[](Call& c) { return reduce(Op::Maximum, c[0], pixel_axes(c)); }},
+      {"GlobalAveragePool", +[](Call& c) { return mean(c[0], pixel_axes(c)); }},
+      {"GlobalLpPool",
+       +[](Call& c) { return lp_norm(c, [&](Value x) { return sum(x, pixel_axes(c)); }); }},
+  };
+}
+
+}  // namespace braze::capture::onnx

@@ -1,0 +1,137 @@
+"""Drives PyTorch's converter from TorchScript to an FX graph."""
+
+import collections
+import functools
+import operator
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._export import converter
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
+
+# The converter would drop or misread these without a word.
+_UNCONVERTIBLE = {
+    "prim::SetAttr": "it assigns to an attribute",
+    "prim::Enter": "it has a with statement",
+    "prim::PythonOp": "it calls Python",
+}
+
+
+class ConversionError(Exception):
+    pass
+
+
+def attributes_read(model: torch.jit.ScriptModule) -> list[tuple[str, Any, str]]:
+    """The path, the owner and the name of each attribute that `forward` reads, modules too."""
+    graph = model.forward.inlined_graph
+    owners: dict[str, tuple[str, Any]] = {next(graph.inputs()).debugName(): ("", model._c)}
+    found = {}
+    for node in _nodes(graph):
+        if node.kind() == "prim::GetAttr" and node.input().debugName() in owners:
+            (prefix, owner), name = owners[node.input().debugName()], node.s("name")
+            found[prefix + name] = owner, name
+            if isinstance(value := owner.getattr(name), torch._C.ScriptModule):
+                owners[node.output().debugName()] = f"{prefix}{name}.", value
+            elif isinstance(value, torch.ScriptObject):
+                raise ConversionError(f"{prefix}{name} is an object, such as packed weights")
+    return [(path, owner, name) for path, (owner, name) in found.items()]
+
+
+def to_fx(model: torch.jit.ScriptModule) -> GraphModule:
+    """It shares the model's tensors, and has all other attributes as they are now."""
+    values = {path: owner.getattr(name) for path, owner, name in attributes_read(model)}
+    tensors = {path: value for path, value in values.items() if isinstance(value, torch.Tensor)}
+    # What is preserved is not folded into constants.
+    preserved = [
+        path for path, value in values.items() if any(map(torch.is_tensor, tree_leaves(value)))
+    ]
+    try:
+        frozen = torch._C._freeze_module(model._c, preservedAttrs=preserved)
+        graph = frozen._get_method("forward").graph
+        for node in _nodes(graph):
+            if reason := _UNCONVERTIBLE.get(node.kind()) or _why_not_counted(node):
+                raise ConversionError(reason)
+        lifted, names = converter.get_block_to_lifted_attrs(graph)
+        names[next(graph.inputs()).debugName()] = ""
+        others = {path: value for path, value in values.items() if path not in tensors}
+        writer = converter.TS2FXGraphConverter(graph, {}, tensors, lifted, others, {}, names)
+        module = writer.convert()
+    except (RuntimeError, ValueError, KeyError) as problem:
+        raise ConversionError(f"{problem}: {problem.__cause__ or ''}") from problem
+    for part in module.modules():
+        if isinstance(part, GraphModule):
+            _use_python_for_numbers(part)
+    return module
+
+
+def _use_python_for_numbers(module: GraphModule) -> None:
+    """Dynamo traces no ATen op that gives a number, and `torch.cond` takes few branches."""
+    for node in module.graph.nodes:
+        if node.target is torch.cond:
+            node.target = _branch
+        elif isinstance(node.target, torch._ops.OpOverload):
+            schema = node.target._schema
+            if not any(isinstance(each.type, torch.TensorType) for each in schema.returns):
+                node.target = _IN_PYTHON.get(schema.name.partition("::")[2], node.target)
+    module.recompile()
+
+
+def _branch(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    return if_true(*operands) if condition else if_false(*operands)
+
+
+def _size(tensor: torch.Tensor, axis: int | None = None) -> Any:
+    return list(tensor.shape) if axis is None else tensor.shape[axis]
+
+
+def _rank(tensor: torch.Tensor) -> int:
+    return tensor.dim()
+
+
+def _why_not_counted(node: Any) -> str | None:
+    if node.kind() != "prim::Loop":
+        return None
+    count, first, *_ = node.inputs()
+    later = next(next(node.blocks()).outputs())
+    is_counted = count.toIValue() is not None and first.toIValue() and later.toIValue()
+    return None if is_counted else "it has a loop whose length is not constant"
+
+
+def _nodes(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from _nodes(inner)
+
+
+@functools.cache
+def _named_tuple(names: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Result", names)
+
+
+def with_tuples(result: Any, kind: Any) -> Any:
+    """The converter gives a list where TorchScript's type `kind` has a tuple."""
+    if not isinstance(kind, torch.TupleType):
+        return result
+    items = map(with_tuples, result, kind.elements())
+    text = kind.str()  # NamedTuple(a : Tensor, b : int)
+    for element in kind.elements():
+        text = text.replace(f" : {element.str()}", " : ", 1)
+    names = re.findall(r"(\w+) : ", text) if text.startswith("NamedTuple") else None
+    return _named_tuple(tuple(names))(*items) if names else tuple(items)
+
+
+_OPERATORS = ["eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "floordiv", "neg"]
+_IN_PYTHON = {name: getattr(operator, name) for name in _OPERATORS} | {
+    "dim": _rank,
+    "size": _size,
+    "numel": torch.numel,
+    "len": len,
+    "div": operator.truediv,
+    "remainder": operator.mod,
+    "__and__": operator.and_,
+    "__or__": operator.or_,
+}

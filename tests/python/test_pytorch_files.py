@@ -1,0 +1,135 @@
+"""TorchScript modules, and PyTorch's own files."""
+
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch import Tensor, nn
+
+import braze
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+class Pair(NamedTuple):
+    first: Tensor
+    second: Tensor
+
+
+class Scripted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.dropout, self.factor = nn.Linear(4, 4), nn.Dropout(1.0), 2.0
+        self.register_buffer("shift", torch.ones(4))
+
+    def forward(self, x: Tensor, extra: Tensor | None = None, times: int = 2):
+        x = self.dropout(self.linear(x)) * self.factor + (self.shift * 2).exp()
+        if extra is not None:
+            x = x + extra
+        if x.size(0) > 2:
+            x = x.sin()
+        for k in range(3):
+            x = x + k
+        return x, Pair(x * times, x.view(x.size(0) * 2, -1))
+
+
+def assert_same(compiled, model, *args, **kwargs):
+    got, want = compiled(*args, **kwargs), model(*args, **kwargs)
+    torch.testing.assert_close(got, want)
+    return got
+
+
+def test_a_script_follows_its_arguments_and_attributes():
+    model, x = torch.jit.script(Scripted().eval()), torch.randn(3, 4)
+    compiled = braze.compile(model, fullgraph=True, fallback=False)
+    assert assert_same(compiled, model, x)[1].second.shape == (6, 2)
+    assert_same(compiled, model, x[:2], x[1:], times=3)
+    for change in (
+        lambda: model.shift.data.add_(1),
+        lambda: setattr(model, "factor", 5.0),
+        lambda: setattr(model, "shift", torch.zeros(4)),
+        model.train,
+    ):
+        change()
+        assert_same(compiled, model, x)
+
+
+@pytest.mark.parametrize(
+    "script", [torch.jit.script, lambda m: torch.jit.trace(m, torch.randn(2, 3, 8, 8))]
+)
+def test_a_cnn_gives_its_gradients(script):
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    model, x = script(nn.Sequential(*layers).eval()), torch.randn(4, 3, 8, 8)
+    before = braze.stats()["graphs_compiled"]
+    runs = braze.compile(model, fullgraph=True, fallback=False, cache=False), model
+    torch.testing.assert_close(
+        *(torch.autograd.grad(run(x).sum(), model.parameters()) for run in runs)
+    )
+    assert braze.stats()["graphs_compiled"] == before + 2
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+class Breaking(nn.Module):
+    def forward(self, x):
+        for _ in range(9):
+            x = x + 1
+            if x.sum() > 4:
+                break
+        return x
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"), [(Counter, "assigns to an attribute"), (Breaking, "loop")]
+)
+def test_what_the_converter_would_misread_stays_in_torchscript(kind, reason):
+    x, reference = torch.zeros(2) + 0.5, kind()
+    with pytest.raises(braze.UnsupportedError, match=reason):
+        braze.compile(torch.jit.script(kind()), fallback=False)(x)
+    compiled, before = braze.compile(torch.jit.script(kind())), braze.stats()["fallbacks"]
+    with pytest.warns(braze.FallbackWarning, match=reason):
+        assert_same(compiled, reference, x)
+    assert_same(compiled, reference, x)
+    assert braze.stats()["fallbacks"] == before + 1
+
+
+@pytest.fixture(params=["pt2", "torchscript"])
+def model_file(request, tmp_path):
+    model, path = nn.Sequential(nn.Linear(40, 30), nn.GELU()).eval(), tmp_path / "model.pt2"
+    if request.param == "pt2":
+        sizes = ({0: torch.export.Dim("batch")},)
+        torch.export.save(
+            torch.export.export(model, (torch.randn(3, 40),), dynamic_shapes=sizes), path
+        )
+    else:
+        torch.jit.save(torch.jit.script(model), path)
+    return model, path
+
+
+def test_load(model_file):
+    model, path = model_file
+    loaded, before = braze.load(path, fallback=False, cache=False), braze.stats()["graphs_compiled"]
+    for batch in (3, 7, 9):
+        assert not assert_same(loaded, model, torch.randn(batch, 40)).requires_grad
+    assert 0 < braze.stats()["graphs_compiled"] - before <= 2
+
+
+def test_a_damaged_archive_is_refused(model_file):
+    model, path = model_file
+    whole = path.read_bytes()
+    weights = model[0].weight.detach().numpy().tobytes()
+    for content in (whole[:-200], whole.replace(weights, weights[::-1])):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="cannot load"):
+            braze.load(path)
+    torch.save(model.state_dict(), path)
+    with pytest.raises(ValueError, match=r"neither torch\.export\.save nor torch\.jit\.save"):
+        braze.load(path)
