@@ -13,6 +13,7 @@ using namespace capture;
 namespace {
 
 constexpr int kOldestOpset = 7;
+constexpr std::size_t kSmallSubgraph = 32;
 
 /// It points into the value, unless it `copies`.
 OnnxTensor tensor_of(Ort::ConstValue value, bool copies) {
@@ -67,42 +68,56 @@ OnnxPort port_of(Ort::ConstValueInfo value) {
   return port;
 }
 
+void add_if_constant(Ort::ConstValueInfo value, bool copies, OnnxGraph& graph) {
+  if (!value || !value.IsConstantInitializer() || graph.initializers.contains(value.GetName())) return;
+  Ort::ConstValue tensor;
+  Ort::ThrowOnError(value.GetInitializer(tensor));
+  graph.initializers[value.GetName()] = tensor_of(tensor, copies);
+}
+
+std::vector<Ort::ConstValueInfo> all_inputs(Ort::ConstNode node) {
+  std::vector<Ort::ConstValueInfo> inputs = node.GetInputs();
+  std::ranges::copy(node.GetImplicitInputs(), std::back_inserter(inputs));
+  return inputs;
+}
+
 void add_node(Ort::ConstNode given, bool copies, OnnxGraph& graph) {
   const std::string domain = given.GetDomain();
   const bool is_standard = domain.empty() || domain == "ai.onnx";
   OnnxNode node{given.GetName(),
                 (is_standard ? "" : domain + ".") + given.GetOperatorType(),
                 std::max(given.GetSinceVersion(), is_standard ? kOldestOpset : 1),
-                {},
-                {},
-                {}};
-  for (const Ort::ConstValueInfo& input : given.GetInputs()) {
-    const std::string& name = node.inputs.emplace_back(input ? input.GetName() : "");
-    if (!input || !input.IsConstantInitializer() || graph.initializers.contains(name)) continue;
-    Ort::ConstValue value;
-    Ort::ThrowOnError(input.GetInitializer(value));
-    graph.initializers[name] = tensor_of(value, copies);
-  }
+                {}, {}, {}};
+  for (const Ort::ConstValueInfo& input : all_inputs(given)) add_if_constant(input, copies, graph);
+  for (const Ort::ConstValueInfo& input : given.GetInputs()) node.inputs.push_back(input ? input.GetName() : "");
   for (const Ort::ConstValueInfo& output : given.GetOutputs())
     node.outputs.push_back(output ? output.GetName() : "");
   for (const Ort::ConstOpAttr& attribute : given.GetAttributes())
     node.attributes[attribute.GetName()] = attribute_of(attribute);
+  for (const auto& [name, subgraph] : given.GetSubgraphs()) {
+    OnnxGraph inner;
+    for (const Ort::ConstNode& each : subgraph.GetNodes()) add_node(each, copies, inner);
+    for (const Ort::ConstValueInfo& input : subgraph.GetInputs()) inner.inputs.push_back(port_of(input));
+    for (const Ort::ConstValueInfo& output : subgraph.GetOutputs()) {
+      add_if_constant(output, copies, inner);
+      inner.outputs.push_back(port_of(output));
+    }
+    node.attributes[name] = {std::make_shared<const OnnxGraph>(std::move(inner))};
+  }
   graph.nodes.push_back(std::move(node));
 }
 
 void add_ports(Ort::ConstNode node, OnnxGraph& graph) {
-  for (const Ort::ConstValueInfo& input : node.GetInputs()) {
-    if (input && !graph.initializers.contains(input.GetName()))
-      graph.inputs.push_back(port_of(input));
+  for (const Ort::ConstValueInfo& input : all_inputs(node)) {
+    if (input && !graph.initializers.contains(input.GetName())) graph.inputs.push_back(port_of(input));
   }
   for (const Ort::ConstValueInfo& output : node.GetOutputs()) {
     if (output) graph.outputs.push_back(port_of(output));
   }
 }
 
-/// Branches and loops stay with ONNX Runtime, which offers their subgraphs by themselves.
 bool is_claimed(Ort::ConstNode node) {
-  if (!node.GetSubgraphs().empty() || !node.GetEpName().empty()) return false;
+  if (!node.GetEpName().empty()) return false;
   OnnxModel alone;
   add_node(node, false, alone.graph);
   add_ports(node, alone.graph);
@@ -113,15 +128,16 @@ bool is_claimed(Ort::ConstNode node) {
 }  // namespace
 
 std::vector<std::vector<Ort::ConstNode>> claimed_groups(Ort::ConstGraph graph) {
+  // ONNX Runtime offers a subgraph before the node that holds it. A small one gains only if that
+  // node is compiled as a whole.
+  if (graph.GetParentNode() && graph.GetNodes().size() < kSmallSubgraph) return {};
   // Claimed nodes have even stages and the others odd ones, and none precedes what it reads.
   std::map<std::string, int> stages;
   std::map<int, std::vector<Ort::ConstNode>> groups;
   for (const Ort::ConstNode& node : graph.GetNodes()) {
     int stage = 0;
-    for (const auto& inputs : {node.GetInputs(), node.GetImplicitInputs()}) {
-      for (const Ort::ConstValueInfo& input : inputs)
-        stage = std::max(stage, input ? stages[input.GetName()] : 0);
-    }
+    for (const Ort::ConstValueInfo& input : all_inputs(node))
+      stage = std::max(stage, input ? stages[input.GetName()] : 0);
     const bool claims = is_claimed(node);
     if ((stage % 2 == 0) != claims) ++stage;
     if (claims) groups[stage].push_back(node);

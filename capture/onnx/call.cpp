@@ -163,7 +163,8 @@ Value Call::wrapped(Value index, const Expr& extent) {
       fail(ErrorKind::Index, "an index is out of range");
     if (sizes.is_at_most(0, low)) return index;
   } else {
-    builder.require((index >= 0 - size) & (index < size), ErrorKind::Index, message);
+    const Value is_inside = (index >= 0 - size) & (index < size);
+    if (scope.checked.insert(is_inside.id).second) builder.require(is_inside, ErrorKind::Index, message);
   }
   return where(index < 0, index + size, index);
 }

@@ -85,6 +85,7 @@ class Loop {
   }
 
   Items run() {
+    if (const auto bags = as_embedding_bags(c_, body_)) return {*bags};
     std::optional<Items> results = attempted([&] { return as_nodes(); });
     return results ? *results : unrolled();
   }

@@ -64,6 +64,8 @@ struct Attention {
 /// Rotates the first pairs of `x`, which is [batch, heads, length, width], by angles whose cosines
 /// and sines are [batch, length, pairs].
 Value rotate(Call& c, Value x, Value cosines, Value sines, bool is_interleaved);
+/// The result of a Loop with this body, if that is how PyTorch writes nn.EmbeddingBag.
+std::optional<Value> as_embedding_bags(Call& c, const OnnxGraph& body);
 /// The rows of a table at these positions.
 Value look_up(Call& c, Value table, Value positions);
 

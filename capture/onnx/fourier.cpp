@@ -13,6 +13,9 @@ std::int64_t checked_length(Call& c, const Expr& given) {
   return length;
 }
 
+/// In float32, the errors of a spectrum's large bins would drown its small ones, and their phases.
+Value precise(Value x) { return cast(x, DType::F64); }
+
 /// Cut or padded with zeros to this extent.
 Value fitted(Value x, int axis, const Expr& extent) {
   const Shape none(x.rank());
@@ -46,8 +49,7 @@ Value dft(Call& c) {
   const Expr size = c[0].size(axis);
   const std::int64_t length =
       checked_length(c, c.has(1) ? c.expr(1) : (inverse && is_one_sided ? 2 * (size - 1) : size));
-  // In float32, the errors of a spectrum's large bins would drown its small ones.
-  const Value signals = moved(inverse ? c[0] : cast(c[0], DType::F64), axis, rank - 2);
+  const Value signals = moved(inverse ? c[0] : precise(c[0]), axis, rank - 2);
   return cast(moved(transform(c, signals, length, inverse, is_one_sided), rank - 2, axis),
               c[0].dtype());
 }
@@ -60,9 +62,9 @@ Value stft(Call& c) {
   const Shape shape{signal.size(0), floor_div(signal.size(1) - length, step) + 1, length,
                     signal.size(2)};
   const std::vector<Expr> at = axes_of(shape);
-  Value frames = reindex(signal, shape, {{at[0], at[1] * step + at[2], at[3]}});
-  if (c.has(2)) frames = frames * c.reshaped(c[2], {length, 1});
-  return transform(c, frames, length, false, c.flag("onesided", true));
+  Value frames = reindex(precise(signal), shape, {{at[0], at[1] * step + at[2], at[3]}});
+  if (c.has(2)) frames = frames * c.reshaped(precise(c[2]), {length, 1});
+  return cast(transform(c, frames, length, false, c.flag("onesided", true)), signal.dtype());
 }
 
 }  // namespace

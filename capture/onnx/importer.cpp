@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "capture/onnx/op_table.h"
+#include "support/log.h"
 #include "support/overloaded.h"
 
 namespace braze::capture {
@@ -269,13 +270,18 @@ bool takes_onnx_node(const OnnxModel& alone) {
     for (const OnnxPort::Extent& extent : port.shape.value_or(std::vector<OnnxPort::Extent>(2)))
       shape.push_back({extent.size < 0 ? kAnySize : extent.size});
   }
-  request.probe = probe_with_ones;
+  // A loop whose shapes follow its data would be unrolled, which has limits.
+  const bool is_plain = std::ranges::none_of(alone.graph.nodes.at(0).attributes, [](const auto& entry) {
+    return std::holds_alternative<std::shared_ptr<const OnnxGraph>>(entry.second.value);
+  });
+  if (is_plain) request.probe = probe_with_ones;
   try {
     check_onnx_support(alone);
     import_onnx(alone, request);
   } catch (const Error& error) {
+    log_debug("compile", "{}", error.what());
     // Any other fault may be that of the sizes that have been made up here.
-    return error.kind() != ErrorKind::Unsupported;
+    return is_plain && error.kind() != ErrorKind::Unsupported;
   }
   return true;
 }

@@ -4,28 +4,50 @@
 namespace braze::capture::onnx {
 namespace {
 
+/// A smaller one may be there to keep the sums from overflowing.
+constexpr double kLeastScale = 0.1;
+
 /// Floats of 16 bits are rounded, as the fastest kernels need it.
 Value factor(Call& c, int i) { return widen(c.item(i).exact()); }
 
-/// PyTorch writes attention with where(isnan(weights), 0, weights). A row of a softmax is NaN as a
-/// whole, so that can wait until after the matmul, and attention stays in one piece.
-Value matmul_op(Call& c) {
+/// A factor of attention's scores without the constant that it is scaled by, and that constant.
+std::pair<Value, double> unscaled(Call& c, int i) {
   using namespace pattern;
-  const Value a = c[0], b = factor(c, 1);
-  NodeId weights = kUnbound;
-  const Pattern softmax = bind(weights, op(Op::Mul, {op(Op::ExpBelow, {})}));
-  const Pattern guarded =
-      op(Op::Where, {op(Op::Ne, {softmax, bind(weights)}), literal(0), bind(weights)});
-  if (a.rank() > 2 && b.rank() > 2 && Matcher(c.builder.graph()).match(a.id, guarded)) {
-    const Value exponentials{&c.builder, c.builder.graph()[weights].inputs[0]};
-    const Value shifted{&c.builder, exponentials.node().inputs[0]};
-    const Value logits{&c.builder, shifted.node().inputs[0]};
-    if (aten::softmax(logits, a.rank() - 1).id == weights) {
-      const Value result = matmul(c, {&c.builder, weights}, b);
-      return where(is_nan(result), sum(b * 0, {b.rank() - 2}), result);
-    }
+  NodeId x = kUnbound, scale = kUnbound;
+  const Value given = c[i];
+  if (!Matcher(c.builder.graph()).match(given.id, commuted(Op::Mul, bind(x), bind(scale, kind<node::Literal>()))))
+    return {given, 1};
+  return {{&c.builder, x}, constant_of(c.builder.graph()[scale]).value()};
+}
+
+/// The softmax behind where(isnan(weights), 0, weights), if it is one along rows.
+std::optional<Value> guarded_softmax(Value x) {
+  using namespace pattern;
+  NodeId weights = kUnbound, logits = kUnbound;
+  const Pattern softmax = bind(weights, op(Op::Mul, {op(Op::ExpBelow, {op(Op::Sub, {bind(logits)})})}));
+  const Pattern guarded = op(Op::Where, {op(Op::Ne, {softmax, bind(weights)}), literal(0), bind(weights)});
+  if (!Matcher(x.builder->graph()).match(x.id, guarded)) return std::nullopt;
+  const Value along_rows = aten::softmax({x.builder, logits}, x.rank() - 1);
+  return along_rows.id == weights ? std::optional(along_rows) : std::nullopt;
+}
+
+/// PyTorch writes attention with half of the scale on the queries and half on the keys, and turns
+/// weights that are NaN into 0. Both can wait until after a matmul, where they cost far less, and
+/// attention then stays in one piece.
+Value matmul_op(Call& c) {
+  if (c[0].rank() < 3 || c[1].rank() < 3) return matmul(c, factor(c, 0), factor(c, 1));
+  const auto [queries, first] = unscaled(c, 0);
+  const auto [keys, second] = unscaled(c, 1);
+  if (first == second && first > kLeastScale && first < 1 && c.dtype(0) == DType::F32)
+    return matmul(c, queries, keys) * (first * second);
+  const Value values = factor(c, 1);
+  if (const auto weights = guarded_softmax(c[0])) {
+    // A row of a softmax is NaN as a whole.
+    const Value result = matmul(c, *weights, values);
+    return where(is_nan(result), sum(values * 0, {values.rank() - 2}), result);
   }
-  return matmul(c, Matcher(c.builder.graph()).match(a.id, softmax) ? a : factor(c, 0), b);
+  const bool is_softmax = is_op(c[0].node(), Op::Mul) && is_op(c.builder.graph()[c[0].node().inputs[0]], Op::ExpBelow);
+  return matmul(c, is_softmax ? c[0] : factor(c, 0), values);
 }
 
 Value scaled(Value x, double by) {

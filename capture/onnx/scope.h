@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "capture/aten/arguments.h"
 #include "capture/onnx/evaluator.h"
 #include "capture/onnx/importer.h"
@@ -61,6 +63,7 @@ class Scope {
   Import& import;
   Builder& builder;
   Importer aten;
+  std::set<NodeId> checked;  ///< The conditions that have an Assert.
 
   [[nodiscard]] bool is_whole_graph() const { return outer_ == nullptr; }
   /// A value of this scope or of one around it, as this one sees it.

@@ -94,6 +94,40 @@ std::optional<Value> with_flipped_filters(node::Conv settings, Value image, Valu
   return other ? *other : image.builder->conv(image, flipped, settings, result);
 }
 
+/// Where the strides divide the window, each phase of the result is a usual convolution (sub-pixel
+/// convolution). Those are done as one, with the phases as further filters.
+std::optional<Value> by_phases(const node::Conv& settings, Value image, Value weight,
+                               const Shape& result, Isa isa) {
+  const std::size_t spatial = settings.stride.size();
+  const Shape strides(settings.stride.begin(), settings.stride.end());
+  node::Conv usual{settings.dilation, {}, settings.dilation, {}};
+  Shape filters{numel(strides) * result[1], image.size(1)}, shape{result[0], filters[0]};
+  for (std::size_t i = 0; i < spatial; ++i) {
+    const int axis = static_cast<int>(i) + 2;
+    const std::int64_t window = weight.size(axis).as_constant().value_or(0);
+    if (window == 0 || window % settings.stride[i] != 0 || settings.dilation[i] != 1 ||
+        settings.output_padding[i] > settings.padding[i] || settings.groups != 1)
+      return std::nullopt;
+    filters.emplace_back(window / settings.stride[i]);
+    usual.padding.push_back(window / settings.stride[i] - 1);
+    shape.push_back(image.size(axis) + usual.padding[i]);
+  }
+  if (!result[1].is_constant() || !has_conv_kernel(usual, filters, isa)) return std::nullopt;
+  const std::vector<Expr> filter = axes_of(filters), at = axes_of(result);
+  const std::vector<Expr> phase = unflatten(floor_div(filter[0], result[1]), strides);
+  IndexMap in_weight{{filter[1], mod(filter[0], result[1])}}, in_phases{{at[0], 0}};
+  for (std::size_t i = 0; i < spatial; ++i) {
+    in_weight.indices.push_back(phase[i] + (usual.padding[i] - filter[i + 2]) * strides[i]);
+    const Expr position = at[i + 2] + settings.padding[i];
+    in_phases.indices[1] = in_phases.indices[1] * strides[i] + mod(position, strides[i]);
+    in_phases.indices.push_back(floor_div(position, strides[i]));
+  }
+  in_phases.indices[1] = in_phases.indices[1] * result[1] + at[1];
+  Builder& builder = *image.builder;
+  return builder.reindex(builder.conv(image, builder.reindex(weight, filters, in_weight), usual, shape),
+                         result, in_phases);
+}
+
 /// Each pixel times the weights as they lie, and then a sum of the taps that meet in each result.
 Value as_matmul_and_sum(const node::Conv& settings, Value image, Value weight,
                         const Shape& result) {
@@ -131,6 +165,10 @@ std::optional<Value> transposed_conv(const node::Conv& settings, Value image, Va
       builder.hint(numel(image.shape())) / channels <= channels)
     return as_matmul_and_sum(settings, image, weight, result);
   if (const auto usual = with_flipped_filters(settings, image, weight, result, isa)) return usual;
+  // oneDNN takes milliseconds to prepare for each new size.
+  if (!numel(std::span(result).subspan(2)).is_constant()) {
+    if (const auto usual = by_phases(settings, image, weight, result, isa)) return usual;
+  }
   // oneDNN refuses an output padding as large as the stride.
   if (std::ranges::equal(settings.output_padding, settings.stride, std::less()) &&
       suits_onednn(settings, image, weight, result))

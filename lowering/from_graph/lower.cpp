@@ -182,6 +182,15 @@ class Lowerer {
     return place;
   }
 
+  /// For a few rows, the CPU reads the weights once, which is fastest along their depth.
+  [[nodiscard]] bool streams_frozen_weights(const Node& call) const {
+    constexpr int kFewRows = 4;
+    const Shape& shape = call.type.shape;
+    if (tuning_.gpu_threads != 0 || !call.as<node::Matmul>() || shape.size() != 2) return false;
+    return provably_le(shape[0], kFewRows) && placements_[call.inputs[1]].frozen &&
+           !placements_[call.inputs[0]].frozen && in_memory(call.inputs[1]).has_value();
+  }
+
   TensorRef argument(const Node& call, std::size_t k) {
     const NodeId id = call.inputs[k];
     const Shape& shape = graph_[id].type.shape;
@@ -191,6 +200,7 @@ class Lowerer {
     if (call.as<node::Fft>() || call.as<node::QuantizedMatmul>() ||
         (call.as<node::GroupedMatmul>() && k != 1))
       return operand_with_strides(id, row_major_strides(shape));
+    if (k == 1 && streams_frozen_weights(call)) return operand_with_strides(id, {1, shape[0]});
     const bool in_tiles = tuning_.has_tiles && byte_size(graph_[call.inputs[0]].type.dtype) < 4;
     if (call.as<node::ConvWeightGradient>() ||
         (call.as<node::Conv>() && (k == 0 || in_tiles || tuning_.channels_last_filters))) {

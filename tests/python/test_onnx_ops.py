@@ -91,6 +91,8 @@ CASES = [
     ("Conv", [floats(2, 4, 9), floats(6, 2, 3), floats(6)], 1, {"group": 2, "pads": [2, 0], "dilations": [2]}),
     ("Conv", [floats(1, 3, 9, 8), floats(4, 3, 3, 3)], 1, {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
     ("ConvTranspose", [floats(1, 4, 7), floats(4, 3, 4), floats(3)], 1, {"strides": [2], "pads": [1, 2]}),
+    ("ConvTranspose", [floats(2, 5, 40), floats(5, 3, 16)], 1, {"strides": [8], "pads": [4, 4]}),
+    ("ConvTranspose", [floats(2, 5, 7, 9), floats(5, 20, 4, 3)], 1, {"strides": [2, 3], "pads": [1, 0, 1, 0], "output_padding": [1, 0]}),
     ("AveragePool", [floats(1, 2, 8, 8)], 1, {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1, "count_include_pad": 1}),
     ("Resize", [floats(1, 2, 5, 7), None, f32([1, 1, 2, 3])], 1, {}),
     ("Resize", [floats(1, 2, 5, 7), None, None, i64(1, 2, 9, 4)], 1, {"mode": "linear", "coordinate_transformation_mode": "align_corners"}),

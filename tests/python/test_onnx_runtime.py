@@ -192,3 +192,15 @@ def test_quantized_minilm_is_as_close_to_onnx_runtime_as_rounding_allows():
     (exact,), (theirs,) = reference(published("model"))(*args), reference(path)(*args)
     for ours in (braze.load(path)(*args), as_function(session(path))(*args)[0]):
         assert np.linalg.norm(ours - theirs) < np.linalg.norm(theirs - exact) / 2
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_embedding_bags_are_one_step(mode, tmp_path):
+    model, path = nn.EmbeddingBag(50, 8, mode=mode), tmp_path / "bags.onnx"
+    args = torch.arange(9), torch.tensor([0, 4, 5])
+    sizes = {"ids": {0: "entries"}, "offsets": {0: "bags"}}
+    torch.onnx.export(model, args, path, input_names=list(sizes), dynamic_axes=sizes, dynamo=False)
+    ids, offsets = integers(0, 50, 3000), np.arange(0, 3000, 3)
+    offsets[5] = offsets[6]
+    check_both_ways(path, [ids, offsets])
+    assert set(providers_of_nodes(path, ids, offsets)) == {"braze"}

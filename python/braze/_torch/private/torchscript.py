@@ -63,20 +63,38 @@ def to_fx(model: torch.jit.ScriptModule) -> GraphModule:
         raise ConversionError(f"{problem}: {problem.__cause__ or ''}") from problem
     for part in module.modules():
         if isinstance(part, GraphModule):
-            _use_python_for_numbers(part)
+            _use_python_for_builtins(part)
     return module
 
 
-def _use_python_for_numbers(module: GraphModule) -> None:
-    """Dynamo traces no ATen op that gives a number, and `torch.cond` takes few branches."""
+def _use_python_for_builtins(module: GraphModule) -> None:
+    """Dynamo traces no op of TorchScript's own, and `torch.cond` takes few kinds of branch."""
     for node in module.graph.nodes:
         if node.target is torch.cond:
             node.target = _branch
         elif isinstance(node.target, torch._ops.OpOverload):
-            schema = node.target._schema
-            if not any(isinstance(each.type, torch.TensorType) for each in schema.returns):
-                node.target = _IN_PYTHON.get(schema.name.partition("::")[2], node.target)
+            name = node.target._schema.name.partition("::")[2]
+            if not torch._C._dispatch_has_kernel(node.target.name()) or name in ("size", "numel"):
+                if name not in _IN_PYTHON:
+                    raise ConversionError(f"it has TorchScript's own op {node.target}")
+                node.target = _IN_PYTHON[name]
     module.recompile()
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _format(text: str, *values: Any) -> str:
+    return text.format(*values)
+
+
+def _raise(message: str, *_kind: Any) -> None:
+    raise torch.jit.Error(message)
+
+
+def _device(tensor: torch.Tensor) -> Any:
+    return tensor.device
 
 
 def _branch(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
@@ -130,6 +148,12 @@ _IN_PYTHON = {name: getattr(operator, name) for name in _OPERATORS} | {
     "size": _size,
     "numel": torch.numel,
     "len": len,
+    "list": list,
+    "device": _device,
+    "format": _format,
+    "RaiseException": _raise,
+    "unchecked_cast": _identity,
+    "__contains__": operator.contains,
     "div": operator.truediv,
     "remainder": operator.mod,
     "__and__": operator.and_,
