@@ -77,6 +77,7 @@ class InnerHost final : public Host {
   }
 
   void* allocate_output(int index, const Layout& /*layout*/) override { return outputs_[index]; }
+  const FrozenValues* frozen_values(std::span<const DLTensor> /*inputs*/) override { return frozen; }
   void* stream() override { return frame_.stream; }
   void check_interrupt() override { frame_.host->check_interrupt(); }
 
@@ -88,6 +89,8 @@ class InnerHost final : public Host {
       block = {frame_.host->allocate_on_device(bytes), static_cast<std::size_t>(bytes)};
     return block.data();
   }
+
+  const FrozenValues* frozen = nullptr;
 
  private:
   const Frame& frame_;
@@ -167,6 +170,11 @@ void run_for(const Executable& body, const node::For& loop, const Operands& argu
     --slice.ndim;
     ++slice.shape;
     ++slice.strides;
+  }
+  FrozenValues invariants;
+  if (!body.plan().frozen_steps.empty()) {
+    invariants = body.freezer().compute_briefly(inputs, threads, frame.stream);
+    host.frozen = &invariants;
   }
   const std::int64_t length = arguments.layouts[loop.carried].sizes[0];
   for (std::int64_t step = 0; step < length; ++step) {

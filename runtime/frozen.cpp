@@ -147,8 +147,8 @@ bool Freezer::accepts(std::span<const DLTensor> inputs) const {
   });
 }
 
-void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,
-                      std::span<const int> changed, int threads, void* stream) const {
+void Freezer::fill(const FrozenValues& values, const std::vector<bool>& steps,
+                   std::span<const DLTensor> inputs, int threads, void* stream) const {
   std::vector<void*> buffers(plan_.buffers.size());
   for (std::size_t k = 0; k < sources_.size(); ++k) {
     const int input = sources_[k];
@@ -158,15 +158,28 @@ void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,
   }
   const auto passing = allocate(passing_bytes_, false);
   for (const Place& own : passing_) buffers[own.buffer] = passing.get() + own.offset;
+  place(values, buffers);
+  run(steps, buffers, threads, stream);
+}
 
+FrozenValues Freezer::compute_briefly(std::span<const DLTensor> inputs, int threads,
+                                      void* stream) const {
+  FrozenValues values;
+  values.small_ = allocate(small_bytes_, false);
+  for (const Place& own : large_) values.large_.push_back(allocate(own.bytes, false));
+  fill(values, std::vector(plan_.frozen_steps.size(), true), inputs, threads, stream);
+  return values;
+}
+
+void Freezer::refresh(FrozenValues& values, std::span<const DLTensor> inputs,
+                      std::span<const int> changed, int threads, void* stream) const {
   const bool is_new = values.small_ == nullptr;
   const std::vector<bool> steps =
       is_new ? std::vector(plan_.frozen_steps.size(), true) : stale_steps(changed);
   FrozenValues filled = values;
   if (is_new) filled.small_ = allocate(small_bytes_, true);
   const std::vector<FinishedValue> renewed = renew(filled, steps);
-  place(filled, buffers);
-  run(steps, buffers, threads, stream);
+  fill(filled, steps, inputs, threads, stream);
   share_equal_values(renewed);
   values = std::move(filled);
 }

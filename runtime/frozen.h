@@ -40,6 +40,10 @@ class Freezer {
   void refresh(FrozenValues& values, std::span<const DLTensor> inputs, std::span<const int> changed,
                int threads, void* stream = nullptr) const;
 
+  /// All the values, for use within one call. Their memory comes from the pool, and is not shared.
+  [[nodiscard]] FrozenValues compute_briefly(std::span<const DLTensor> inputs, int threads,
+                                             void* stream) const;
+
   /// Fills in the addresses of the Frozen buffers that other steps read.
   void place(const FrozenValues& values, std::span<void*> buffers) const;
 
@@ -54,6 +58,9 @@ class Freezer {
   [[nodiscard]] std::vector<bool> stale_steps(std::span<const int> changed) const;
   void run(const std::vector<bool>& steps, std::span<void*> buffers, int threads,
            void* stream) const;
+  /// Runs them on `inputs`, into the memory of `values`.
+  void fill(const FrozenValues& values, const std::vector<bool>& steps,
+            std::span<const DLTensor> inputs, int threads, void* stream) const;
   /// Gives new memory to the large values that these steps write, and returns them.
   std::vector<FinishedValue> renew(FrozenValues& values, const std::vector<bool>& steps) const;
   /// Where the plan's tensors are. What is `kept` comes from no pool.

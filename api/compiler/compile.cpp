@@ -110,14 +110,21 @@ class Pipeline {
     const Program program = to_loops(std::move(graph));
     std::string text = backend_->listing(program, step_names(program), form);
     for (const ProgramStep& step : program.steps) {
-      for (Graph& subgraph : subgraphs_to_compile(step, program))
+      for (Graph& subgraph : subgraphs_to_compile(step, program, backend_->tuning()))
         text += "// A subgraph.\n" +
-                Pipeline(options_, memory_, store_).to_listing(std::move(subgraph), form);
+                Pipeline(subgraph_options(), memory_, store_).to_listing(std::move(subgraph), form);
     }
     return text;
   }
 
  private:
+  /// A loop's frozen values are computed on each call, so they are not worth rounding.
+  [[nodiscard]] Options subgraph_options() const {
+    Options options = options_;
+    options.quantize = {};
+    return options;
+  }
+
   /// Compiles the subgraphs of step `k`, and gives it its action in the plan.
   void add_control_flow(const Program& program, std::size_t k, Code& code,
                         std::vector<KernelReport>& kernels) const {
@@ -137,8 +144,8 @@ class Pipeline {
     for (const int origin : program.steps[k].origins)
       reports[0].origins.push_back(program.origins[origin]);
     std::vector<std::shared_ptr<const Executable>> parts;
-    for (Graph& subgraph : subgraphs_to_compile(program.steps[k], program)) {
-      Compiled part = compile(std::move(subgraph), options_, memory_.value(), store_);
+    for (Graph& subgraph : subgraphs_to_compile(program.steps[k], program, backend_->tuning())) {
+      Compiled part = compile(std::move(subgraph), subgraph_options(), memory_.value(), store_);
       parts.push_back(std::move(part.executable));
       for (const std::string& key : part.cache_keys) used_.note(key);
       for (KernelReport& kernel : part.kernels)

@@ -42,7 +42,7 @@ class BagMatcher {
     const Value sums = c_.builder.add(node::EmbeddingBag{}, {table, c_.wrapped(indices, table.size(0)), within},
                                       {DType::F32, {count, table.size(1)}});
     const Value sizes = slice(within, 0, 1, count) - slice(within, 0, 0, count);
-    return is_mean ? sums / unsqueeze(cast(sizes, DType::F32), 1) : sums;
+    return is_mean ? sums / unsqueeze(cast(maximum(sizes, 1), DType::F32), 1) : sums;
   }
 
   [[nodiscard]] const OnnxNode* producer(const std::string& name, std::string_view op = "") const {

@@ -26,6 +26,8 @@ Value by(Value x, const Axes& axes) {
   return reduce(op, x, axes);
 }
 
+/// ONNX leaves the mean of nothing open, and ONNX Runtime gives 0.
+Value mean_or_zero(Value x, const Axes& axes) { return count(x, axes) == 0 ? sum(x, axes) : mean(x, axes); }
 Value l1(Value x, const Axes& axes) { return sum(abs(x), axes); }
 Value sum_of_squares(Value x, const Axes& axes) { return sum(square(x), axes); }
 Value l2(Value x, const Axes& axes) { return sqrt(sum_of_squares(x, axes)); }
@@ -70,7 +72,7 @@ Lowerings reduction_ops() {
       {"ReduceProd", reduction<by<Op::Mul>>},
       {"ReduceMax", reduction<by<Op::Maximum>>},
       {"ReduceMin", reduction<by<Op::Minimum>>},
-      {"ReduceMean", reduction<mean, true>},
+      {"ReduceMean", reduction<mean_or_zero, true>},
       {"ReduceL1", reduction<l1>},
       {"ReduceL2", reduction<l2, true>},
       {"ReduceSumSquare", reduction<sum_of_squares>},

@@ -1,11 +1,23 @@
+#include <climits>
+
 #include "lowering/from_graph/inliner.h"
 #include "lowering/from_graph/lower.h"
 
 namespace braze::lowering {
+namespace {
 
-std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program) {
+constexpr std::int64_t kLongLoop = 8;
+
+}  // namespace
+
+std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program, const Tuning& tuning) {
   const auto* call = std::get_if<Call>(&step.action);
   if (call == nullptr) return {};
+  // What a long loop only reads counts as frozen, so weights are packed once before it.
+  const auto* loop = std::get_if<node::For>(&call->callee);
+  const bool is_long = loop != nullptr && tuning.gpu_threads == 0 &&
+                       call->arguments[loop->carried].type.shape[0].evaluate(program.hints) >= kLongLoop;
+  const int first_frozen = is_long ? loop->carried + loop->scanned : INT_MAX;
   std::vector<Graph> graphs;
   for (const Subgraph& subgraph : control_flow_subgraphs(call->callee)) {
     const bool is_condition = graphs.empty() && std::holds_alternative<node::While>(call->callee);
@@ -17,7 +29,7 @@ std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& 
     };
     for (const NodeId id : graph.inputs) {
       auto& input = std::get<node::Input>(graph.nodes[id].kind);
-      input = {input.index, strides_in(operands[input.index], id)};
+      input = {input.index, strides_in(operands[input.index], id), input.index >= first_frozen};
     }
     for (std::size_t k = 0; k < graph.outputs.size() && !is_condition; ++k)
       graph.outputs[k].strides = strides_in(call->results[k], graph.outputs[k].value);
