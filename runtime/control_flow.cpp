@@ -77,7 +77,9 @@ class InnerHost final : public Host {
   }
 
   void* allocate_output(int index, const Layout& /*layout*/) override { return outputs_[index]; }
-  const FrozenValues* frozen_values(std::span<const DLTensor> /*inputs*/) override { return frozen; }
+  const FrozenValues* frozen_values(std::span<const DLTensor> /*inputs*/) override {
+    return frozen;
+  }
   void* stream() override { return frame_.stream; }
   void check_interrupt() override { frame_.host->check_interrupt(); }
 

@@ -19,7 +19,7 @@
 namespace braze::api {
 namespace {
 
-constexpr FileFormat kFormat{"braze model", 2, "a model from braze.export"};
+constexpr FileFormat kFormat{"braze model", 3, "a model from braze.export"};
 constexpr std::size_t kPage = 4096;
 constexpr int kManifestDepth = 5;
 constexpr std::int64_t kSeed = -1;

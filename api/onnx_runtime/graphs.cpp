@@ -69,7 +69,8 @@ OnnxPort port_of(Ort::ConstValueInfo value) {
 }
 
 void add_if_constant(Ort::ConstValueInfo value, bool copies, OnnxGraph& graph) {
-  if (!value || !value.IsConstantInitializer() || graph.initializers.contains(value.GetName())) return;
+  if (!value || !value.IsConstantInitializer() || graph.initializers.contains(value.GetName()))
+    return;
   Ort::ConstValue tensor;
   Ort::ThrowOnError(value.GetInitializer(tensor));
   graph.initializers[value.GetName()] = tensor_of(tensor, copies);
@@ -87,9 +88,12 @@ void add_node(Ort::ConstNode given, bool copies, OnnxGraph& graph) {
   OnnxNode node{given.GetName(),
                 (is_standard ? "" : domain + ".") + given.GetOperatorType(),
                 std::max(given.GetSinceVersion(), is_standard ? kOldestOpset : 1),
-                {}, {}, {}};
+                {},
+                {},
+                {}};
   for (const Ort::ConstValueInfo& input : all_inputs(given)) add_if_constant(input, copies, graph);
-  for (const Ort::ConstValueInfo& input : given.GetInputs()) node.inputs.push_back(input ? input.GetName() : "");
+  for (const Ort::ConstValueInfo& input : given.GetInputs())
+    node.inputs.push_back(input ? input.GetName() : "");
   for (const Ort::ConstValueInfo& output : given.GetOutputs())
     node.outputs.push_back(output ? output.GetName() : "");
   for (const Ort::ConstOpAttr& attribute : given.GetAttributes())
@@ -97,7 +101,8 @@ void add_node(Ort::ConstNode given, bool copies, OnnxGraph& graph) {
   for (const auto& [name, subgraph] : given.GetSubgraphs()) {
     OnnxGraph inner;
     for (const Ort::ConstNode& each : subgraph.GetNodes()) add_node(each, copies, inner);
-    for (const Ort::ConstValueInfo& input : subgraph.GetInputs()) inner.inputs.push_back(port_of(input));
+    for (const Ort::ConstValueInfo& input : subgraph.GetInputs())
+      inner.inputs.push_back(port_of(input));
     for (const Ort::ConstValueInfo& output : subgraph.GetOutputs()) {
       add_if_constant(output, copies, inner);
       inner.outputs.push_back(port_of(output));
@@ -109,7 +114,8 @@ void add_node(Ort::ConstNode given, bool copies, OnnxGraph& graph) {
 
 void add_ports(Ort::ConstNode node, OnnxGraph& graph) {
   for (const Ort::ConstValueInfo& input : all_inputs(node)) {
-    if (input && !graph.initializers.contains(input.GetName())) graph.inputs.push_back(port_of(input));
+    if (input && !graph.initializers.contains(input.GetName()))
+      graph.inputs.push_back(port_of(input));
   }
   for (const Ort::ConstValueInfo& output : node.GetOutputs()) {
     if (output) graph.outputs.push_back(port_of(output));

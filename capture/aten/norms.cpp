@@ -164,10 +164,20 @@ Values batch_norm_backward(Call& c) {
           sum(gradient * unit, others), sum(gradient, others)};
 }
 
+/// The gradients of the direction and of the length.
+Values weight_norm_backward(Call& c) {
+  const Value direction = c.wide(1);
+  const Value along = sum(c.wide(0) * direction, axes_except(direction, c.axis(4)));
+  const Value length = reshape(c.wide(2), along.shape());
+  const Value norm = reshape(c.unrounded(3), along.shape());
+  return {length / norm * (c.wide(0) - direction * (along / square(norm))), along / norm};
+}
+
 }  // namespace
 
 Lowerings norm_ops() {
   return {
+      {"_weight_norm_interface_backward", weight_norm_backward},
       {"native_layer_norm", layer_norm},
       {"native_layer_norm_backward", layer_norm_backward},
       {"_fused_rms_norm", rms_norm},

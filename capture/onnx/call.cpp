@@ -164,7 +164,8 @@ Value Call::wrapped(Value index, const Expr& extent) {
     if (sizes.is_at_most(0, low)) return index;
   } else {
     const Value is_inside = (index >= 0 - size) & (index < size);
-    if (scope.checked.insert(is_inside.id).second) builder.require(is_inside, ErrorKind::Index, message);
+    if (scope.checked.insert(is_inside.id).second)
+      builder.require(is_inside, ErrorKind::Index, message);
   }
   return where(index < 0, index + size, index);
 }

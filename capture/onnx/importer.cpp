@@ -271,9 +271,10 @@ bool takes_onnx_node(const OnnxModel& alone) {
       shape.push_back({extent.size < 0 ? kAnySize : extent.size});
   }
   // A loop whose shapes follow its data would be unrolled, which has limits.
-  const bool is_plain = std::ranges::none_of(alone.graph.nodes.at(0).attributes, [](const auto& entry) {
-    return std::holds_alternative<std::shared_ptr<const OnnxGraph>>(entry.second.value);
-  });
+  const bool is_plain =
+      std::ranges::none_of(alone.graph.nodes.at(0).attributes, [](const auto& entry) {
+        return std::holds_alternative<std::shared_ptr<const OnnxGraph>>(entry.second.value);
+      });
   if (is_plain) request.probe = probe_with_ones;
   try {
     check_onnx_support(alone);

@@ -15,7 +15,8 @@ std::pair<Value, double> unscaled(Call& c, int i) {
   using namespace pattern;
   NodeId x = kUnbound, scale = kUnbound;
   const Value given = c[i];
-  if (!Matcher(c.builder.graph()).match(given.id, commuted(Op::Mul, bind(x), bind(scale, kind<node::Literal>()))))
+  if (!Matcher(c.builder.graph())
+           .match(given.id, commuted(Op::Mul, bind(x), bind(scale, kind<node::Literal>()))))
     return {given, 1};
   return {{&c.builder, x}, constant_of(c.builder.graph()[scale]).value()};
 }
@@ -24,8 +25,10 @@ std::pair<Value, double> unscaled(Call& c, int i) {
 std::optional<Value> guarded_softmax(Value x) {
   using namespace pattern;
   NodeId weights = kUnbound, logits = kUnbound;
-  const Pattern softmax = bind(weights, op(Op::Mul, {op(Op::ExpBelow, {op(Op::Sub, {bind(logits)})})}));
-  const Pattern guarded = op(Op::Where, {op(Op::Ne, {softmax, bind(weights)}), literal(0), bind(weights)});
+  const Pattern softmax =
+      bind(weights, op(Op::Mul, {op(Op::ExpBelow, {op(Op::Sub, {bind(logits)})})}));
+  const Pattern guarded =
+      op(Op::Where, {op(Op::Ne, {softmax, bind(weights)}), literal(0), bind(weights)});
   if (!Matcher(x.builder->graph()).match(x.id, guarded)) return std::nullopt;
   const Value along_rows = aten::softmax({x.builder, logits}, x.rank() - 1);
   return along_rows.id == weights ? std::optional(along_rows) : std::nullopt;
@@ -46,7 +49,8 @@ Value matmul_op(Call& c) {
     const Value result = matmul(c, *weights, values);
     return where(is_nan(result), sum(values * 0, {values.rank() - 2}), result);
   }
-  const bool is_softmax = is_op(c[0].node(), Op::Mul) && is_op(c.builder.graph()[c[0].node().inputs[0]], Op::ExpBelow);
+  const bool is_softmax =
+      is_op(c[0].node(), Op::Mul) && is_op(c.builder.graph()[c[0].node().inputs[0]], Op::ExpBelow);
   return matmul(c, is_softmax ? c[0] : factor(c, 0), values);
 }
 

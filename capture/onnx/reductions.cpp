@@ -27,7 +27,9 @@ Value by(Value x, const Axes& axes) {
 }
 
 /// ONNX leaves the mean of nothing open, and ONNX Runtime gives 0.
-Value mean_or_zero(Value x, const Axes& axes) { return count(x, axes) == 0 ? sum(x, axes) : mean(x, axes); }
+Value mean_or_zero(Value x, const Axes& axes) {
+  return count(x, axes) == 0 ? sum(x, axes) : mean(x, axes);
+}
 Value l1(Value x, const Axes& axes) { return sum(abs(x), axes); }
 Value sum_of_squares(Value x, const Axes& axes) { return sum(square(x), axes); }
 Value l2(Value x, const Axes& axes) { return sqrt(sum_of_squares(x, axes)); }

@@ -124,8 +124,9 @@ std::optional<Value> by_phases(const node::Conv& settings, Value image, Value we
   }
   in_phases.indices[1] = in_phases.indices[1] * result[1] + at[1];
   Builder& builder = *image.builder;
-  return builder.reindex(builder.conv(image, builder.reindex(weight, filters, in_weight), usual, shape),
-                         result, in_phases);
+  return builder.reindex(
+      builder.conv(image, builder.reindex(weight, filters, in_weight), usual, shape), result,
+      in_phases);
 }
 
 /// Each pixel times the weights as they lie, and then a sum of the taps that meet in each result.

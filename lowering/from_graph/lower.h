@@ -12,7 +12,8 @@ Program lower(const Graph& graph, bool inline_pointwise = true, const Tuning& tu
 
 /// For a Cond, a While or a For, its subgraphs as graphs to compile. They take and give tensors
 /// laid out as the call's are, so none is copied on the way in or out. Any other step has none.
-std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program, const Tuning& tuning);
+std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program,
+                                        const Tuning& tuning);
 
 /// For an Attention that has_generated_score_mod(), a kernel that applies it in place. Its loops
 /// are over the batch, the heads, the keys and the queries. The result's buffer stands for the

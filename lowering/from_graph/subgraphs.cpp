@@ -10,13 +10,15 @@ constexpr std::int64_t kLongLoop = 8;
 
 }  // namespace
 
-std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program, const Tuning& tuning) {
+std::vector<Graph> subgraphs_to_compile(const ProgramStep& step, const Program& program,
+                                        const Tuning& tuning) {
   const auto* call = std::get_if<Call>(&step.action);
   if (call == nullptr) return {};
   // What a long loop only reads counts as frozen, so weights are packed once before it.
   const auto* loop = std::get_if<node::For>(&call->callee);
-  const bool is_long = loop != nullptr && tuning.gpu_threads == 0 &&
-                       call->arguments[loop->carried].type.shape[0].evaluate(program.hints) >= kLongLoop;
+  const bool is_long =
+      loop != nullptr && tuning.gpu_threads == 0 &&
+      call->arguments[loop->carried].type.shape[0].evaluate(program.hints) >= kLongLoop;
   const int first_frozen = is_long ? loop->carried + loop->scanned : INT_MAX;
   std::vector<Graph> graphs;
   for (const Subgraph& subgraph : control_flow_subgraphs(call->callee)) {

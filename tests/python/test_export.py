@@ -269,7 +269,7 @@ def test_damaged_and_newer_files(path):
     whole = path.read_bytes()
     for content, message in [
         (b"", "not a model"),
-        (whole.replace(b"model 2", b"model 3", 1), "version 3.*newer braze"),
+        (whole.replace(b"model 3", b"model 4", 1), "version 4.*newer braze"),
         (whole[:200], "description is cut short"),
         (whole[:-1], "cut short"),
         (whole + b"\0", "too many"),

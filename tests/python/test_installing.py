@@ -22,6 +22,13 @@ conv, x = torch.nn.Conv2d(6, 6, 9, groups=2), torch.randn(4, 6, 50, 50)
 with torch.no_grad():
     assert "oneDNN" in str(braze.explain(conv, x))
     torch.testing.assert_close(braze.compile(conv)(x), conv(x))
+    import onnxruntime
+    torch.onnx.export(conv, (x,), "conv.onnx", input_names=["x"], dynamo=False)
+    torch.testing.assert_close(braze.load("conv.onnx")(x), conv(x))
+    onnxruntime.register_execution_provider_library("braze", braze.onnxruntime_library())
+    session = onnxruntime.InferenceSession("conv.onnx", providers=["braze"], enable_fallback=0)
+    assert session.get_providers()[0] == "braze"
+    torch.testing.assert_close(torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), conv(x))
     braze.export(conv, (x,), "conv.braze")
     torch.testing.assert_close(braze.load("conv.braze")(x), conv(x))
 try:
@@ -100,7 +107,7 @@ def test_the_wheel_runs_beside_pypis_pytorch_with_no_compiler(wheel, tmp_path, r
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if "omp.so" in name]
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    packages = [wheel, f"torch=={release}.*", "transformers"]
+    packages = [wheel, f"torch=={release}.*", "transformers", "onnx", "onnxruntime"]
     run(python, "-m", "pip", "install", "--no-compile", *packages, PYTHONPATH="", timeout=3600)
 
     files = probe(python, tmp_path, PATH=str(python.parent))["files"]

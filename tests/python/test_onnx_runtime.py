@@ -21,7 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::F
 
 @pytest.fixture(scope="module", autouse=True)
 def _registered():
-    onnxruntime.register_execution_provider_library("braze", braze.onnxruntime_library())
+    if "braze" not in [device.ep_name for device in onnxruntime.get_ep_devices()]:
+        onnxruntime.register_execution_provider_library("braze", braze.onnxruntime_library())
     yield
     onnxruntime.unregister_execution_provider_library("braze")
 

@@ -158,10 +158,15 @@ def test_an_index_out_of_range_is_an_error(tmp_path):
         braze.load(tmp_path / "model.onnx")(np.array([3, 10]))
 
 
-@pytest.mark.architectures("gfx942")
 @pytest.mark.parametrize(
     "text", [SELECTED, BRANCH.replace("OTHER", "Relu(x)")], ids=["size", "branch"]
 )
-def test_on_a_gpu(text, place, tmp_path):
+def test_on_an_emulated_gpu(text, tmp_path):
     model = parse(text, zero=np.float32(0), w=floats(4, 4))
-    check(model, tmp_path, [floats(9) if text is SELECTED else floats(9, 4)], target=place.target)
+    check(model, tmp_path, [floats(9) if text is SELECTED else floats(9, 4)], target="hip-emu")
+
+
+def test_a_recurrent_layer_on_an_emulated_gpu(tmp_path):
+    text = "g (float[n, 2, 4] x) => (y, h) { y, h = LSTM <hidden_size = 3> (x, w, r) }"
+    model = parse(text, w=floats(1, 12, 4), r=floats(1, 12, 3))
+    check(model, tmp_path, [floats(9, 2, 4)], target="hip-emu")

@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import braze
+from manual import ROOT
 
 KINDS = [nn.LSTM, nn.GRU, nn.RNN, functools.partial(nn.RNN, nonlinearity="relu")]
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=["lstm", "gru", "tanh", "relu"])
@@ -64,3 +65,18 @@ def test_dropout_between_layers_and_unbatched_inputs():
 def test_a_projection_is_unrolled():
     model, x = nn.LSTM(4, 8, proj_size=3), torch.randn(3, 2, 4)
     torch.testing.assert_close(braze.compile(model, fullgraph=True, fallback=False)(x), model(x))
+
+
+def stored_layer():
+    """As tests/python/version_3.braze has it."""
+    model = nn.GRU(2, 3, bidirectional=True).eval()
+    for k, weight in enumerate(model.parameters()):
+        weight.data = (torch.arange(weight.numel()) + k).sin().view_as(weight)
+    return model
+
+
+def test_a_stored_file_with_loops_opens_whole():
+    x = torch.randn(11, 2, 2)
+    torch.testing.assert_close(
+        braze.load(ROOT / "tests/python/version_3.braze")(x), stored_layer()(x)
+    )

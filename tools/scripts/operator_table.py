@@ -1,6 +1,8 @@
 """Prints docs/operators.md. Run it as: ./dev run python tools/scripts/operator_table.py"""
 
+import textwrap
 from collections import defaultdict
+from collections.abc import Iterable
 
 from braze import _core
 
@@ -25,6 +27,23 @@ than 8 signals, over 4,096.
 | op | overloads |
 | --- | --- |
 """
+ONNX = """
+## ONNX
+
+braze [imports](importing.md) the ops below. Up to the newest opset of the `onnx` library that it is
+built with, it also takes those that the standard defines as functions of these.
+
+{standard}
+
+Of ONNX Runtime's domain `com.microsoft`:
+
+{runtime}
+"""
+RUNTIME_DOMAIN = "com.microsoft."
+
+
+def listed(names: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(f"`{name}`" for name in names), 100)
 
 
 def page() -> str:
@@ -34,7 +53,13 @@ def page() -> str:
         if not op.startswith("braze."):  # No program calls these.
             overloads[op].append(overload)
     rows = (f"| `{op}` | {', '.join(names)} |\n" for op, names in sorted(overloads.items()))
-    return INTRODUCTION + "".join(rows)
+    names = _core.lowered_onnx_ops()
+    standard = (name for name in names if not name.startswith(RUNTIME_DOMAIN))
+    runtime = (
+        name.removeprefix(RUNTIME_DOMAIN) for name in names if name.startswith(RUNTIME_DOMAIN)
+    )
+    lists = ONNX.format(standard=listed(standard), runtime=listed(runtime))
+    return INTRODUCTION + "".join(rows) + lists
 
 
 if __name__ == "__main__":

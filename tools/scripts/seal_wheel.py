@@ -15,7 +15,15 @@ from pathlib import Path
 
 PREFIX = Path(sys.prefix)
 FROM_THE_HOST = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|gomp))\.so.*")
-COMPILED_IN = {"llvmdev", "clangdev", "cli11", "nlohmann_json", "nanobind", "dlpack"}
+COMPILED_IN = {
+    "llvmdev",
+    "clangdev",
+    "cli11",
+    "nlohmann_json",
+    "nanobind",
+    "dlpack",
+    "onnxruntime-cpp",
+}
 SEARCH_PATH = "$ORIGIN:$ORIGIN/../torch/lib"
 
 

@@ -49,6 +49,28 @@ TEST_F(Models, RunWithoutCompiling) {
   EXPECT_THAT([&] { model(x, x); }, ThrowsMessage<Error>(HasSubstr("but 2 came")));
 }
 
+TEST_F(Models, ComeFromOnnxWithSizesThatDependOnData) {
+  // Its outputs are the positive elements and their sum.
+  const Model model = load("tests/fuzz/seeds/onnx_model/nonzero");
+  EXPECT_THAT(model.inputs().at(0).shape, ElementsAre(Port::kDynamic));
+  for (const auto& [given, count, total] : {std::tuple(std::vector<float>{1, -2, 4}, 2, 5),
+                                            {{-1, -2, -3}, 0, 0},
+                                            {{3, 2, 1, 0}, 3, 6}}) {
+    const std::vector<Tensor> results = model(Tensor::of(given, {std::ssize(given)}));
+    EXPECT_THAT(results.at(0).shape(), ElementsAre(1, count));
+    EXPECT_EQ(results.at(1).elements<float>()[0], total);
+  }
+}
+
+TEST_F(Models, FromOnnxRunTheirLoops) {
+  // Step i adds x and i to a state that starts as x, until its largest element reaches 12.
+  const Model model = load("tests/fuzz/seeds/onnx_model/loop");
+  const Tensor peaks =
+      model(Tensor::of<float>({1, 2}, {2}), Tensor::of<std::int64_t>({9}, {})).at(1);
+  EXPECT_THAT(std::vector(peaks.elements<float>().begin(), peaks.elements<float>().end()),
+              ElementsAre(4, 7, 11, 16));
+}
+
 TEST_F(Models, OnAGpuUseItsStoredCodeAndMemory) {
   for (const auto& [targets, memory, other] :
        {std::tuple("hip:gfx1100, hip:gfx942", kDLROCM, "gfx90a"),
