@@ -94,6 +94,12 @@ std::int64_t Call::positive(std::string_view name, std::optional<std::int64_t> f
   return value;
 }
 
+bool Call::flag(std::string_view name, bool fallback) {
+  const std::int64_t value = integer(name, fallback);
+  demand(value == 0 || value == 1, "its attribute {:?} is {}", name, value);
+  return value == 1;
+}
+
 int Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) {
   const std::string given = text(name, std::string(*choices.begin()));
   const auto* found = std::ranges::find(choices, given);
@@ -115,7 +121,7 @@ void Call::ignore(std::initializer_list<std::string_view> names) {
 
 void Call::expect_off(std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names)
-    refuse_if(flag(name), fmt::format("it has {} set", name));
+    refuse_if(integer(name, 0) != 0, fmt::format("it has {} set", name));
 }
 
 Value Call::expanded(Value x, const Shape& shape) {

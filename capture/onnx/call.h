@@ -93,7 +93,8 @@ class Call {
   }
   /// One that counts something, such as heads.
   std::int64_t positive(std::string_view name, std::optional<std::int64_t> fallback = {});
-  bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback) != 0; }
+  /// It is 0 or 1, as runtimes differ on what other numbers mean.
+  bool flag(std::string_view name, bool fallback = false);
   double real(std::string_view name, std::optional<double> fallback = {}) {
     return attribute(name, fallback);
   }

@@ -94,6 +94,8 @@ Value conv_transpose(Call& c) {
     if (!wanted.empty() || mode >= SameUpper) {
       const Expr excess = full + extra[k] -
                           (wanted.empty() ? size * stride[k] : wanted[wanted.size() - spatial + k]);
+      refuse_if(wanted.empty() && c.sizes.fixed(excess) < 0,
+                "ONNX and ONNX Runtime disagree on its size, as its stride exceeds its window");
       const Expr cut = std::max<std::int64_t>(c.sizes.fixed(excess), 0);
       front = mode == SameUpper ? floor_div(cut, 2) : ceil_div(cut, 2);
       back = c.sizes.fixed(excess) - front;

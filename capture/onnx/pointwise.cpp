@@ -64,6 +64,7 @@ Value logarithm(Call& c) {
 }
 
 Value nonzero(Call& c, Value divisor) {
+  demand(!is_float(divisor.dtype()), "it divides an integer by a float");
   const Elements* known = c.scope.known(divisor);
   const auto is_nonzero = [&](const Element& each) {
     return !c.sizes.are_equal(std::get<Fraction>(each).numerator, 0);

@@ -60,10 +60,7 @@ void drop_unused_weights(ClosedGraph& closed) {
 }  // namespace
 
 Import::Import(const OnnxModel& model, const OnnxRequest& request, std::int64_t& work)
-    : model(model), request(request), work_(work) {
-  for (const auto& [name, tensor] : model.graph.initializers)
-    weight_bytes_ += std::ssize(tensor.bytes);
-}
+    : model(model), request(request), work_(work) {}
 
 Value Import::argument(const OnnxPort& port, const Shape& shape) {
   arguments_.push_back(port.name);
@@ -85,6 +82,7 @@ Value Import::weight(const OnnxTensor& tensor) {
     stored =
         builder.literal(bytes.empty() ? 0.0 : scalar_at(bytes.data(), *dtype, 0), *dtype, shape);
   } else {
+    if (counted_.insert(bytes.data()).second) weight_bytes_ += std::ssize(bytes);
     weights_.emplace_back(Tensor(view_of(layout, bytes.data()), tensor.owner));
     stored = builder.input({*dtype, shape}, row_major_strides(shape), true);
   }
@@ -159,8 +157,6 @@ void Import::check_memory(Value x) {
   static const std::int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   const std::int64_t bytes = sizes.hint(count(x)) * byte_size(x.dtype());
   const bool is_stored = !is_view(x.node()) && !x.node().inputs.empty();
-  if (is_constant_[x.id] && x.node().as<node::Input>())
-    constant_bytes_ -= kConstantBytesPerByte * bytes;
   if (is_constant_[x.id] && is_small(x, kMostOnnxElements) && !x.node().as<node::Input>())
     constant_bytes_ += is_stored ? bytes : bytes / kConstantBytesPerByte;
   if ((is_stored && bytes > memory) ||

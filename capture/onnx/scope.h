@@ -46,6 +46,7 @@ class Import {
   std::vector<std::optional<Tensor>> weights_;
   std::vector<bool> is_constant_;  ///< By node.
   std::int64_t weight_bytes_ = 0;
+  std::set<const char*> counted_;  ///< The weights among those bytes.
   std::int64_t constant_bytes_ = 0;
   std::int64_t& work_;
   int host_calls_ = 0;

@@ -232,7 +232,8 @@ Value space_to_depth(Call& c) {
 
 Value triangle(Call& c) {
   const Value x = c[0];
-  const Value above = positions(x, x.rank() - 1) - positions(x, checked_axis(-2, x.rank()));
+  const int rows = checked_axis(-2, x.rank());
+  const Value above = positions(x, rows + 1) - positions(x, rows);
   const Value diagonal = c.has(1) ? c.scalar(1) : constant(above, 0.0);
   return where(c.flag("upper", true) ? above >= diagonal : above <= diagonal, x, 0);
 }

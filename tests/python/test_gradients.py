@@ -296,3 +296,13 @@ def test_random_resizing(seed):
     compiled = braze.compile(fn, fallback=False, dynamic=False)
     got, wanted = (gradients(lambda x, f=f: (f(x) * seed).sum(), x)[0] for f in (compiled, fn))
     assert_close_at_scale(got, wanted, 1e-4)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_weight_norm(axis):
+    def fn(direction, length):
+        return torch._weight_norm(direction, length, axis).sin().sum()
+
+    direction = torch.randn(6, 4, 5)
+    args = direction, torch.norm_except_dim(direction, 2, axis) + 1
+    torch.testing.assert_close(gradients(natively(fn), *args), gradients(fn, *args))

@@ -152,3 +152,18 @@ def test_what_may_change_the_meaning_of_an_op_is_refused(op, inputs, attributes,
     model, args = one_op(op, inputs, **attributes)
     with pytest.raises(braze.UnsupportedError, match=reason):
         braze.load(saved(model, tmp_path))(*args)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "reason"),
+    [
+        ("ReduceSum", [X], {"keepdims": 2}, 'its attribute "keepdims" is 2'),
+        ("Trilu", [f32(1)], {}, "a tensor of 0 axes has no axis -2"),
+        ("Div", [i64(4, 6), f32([2, 3])], {}, "it divides an integer by a float"),
+        ("MatMul", [X, floats(15, 3)], {}, "the sizes 16 and 15 should be equal"),
+    ],
+)
+def test_a_malformed_node_is_named(op, inputs, attributes, reason, tmp_path):
+    model, args = one_op(op, inputs, constants=[1], **attributes)
+    with pytest.raises(ValueError, match=f'{op} "y0": {reason}'):
+        braze.load(saved(model, tmp_path))(*args)
