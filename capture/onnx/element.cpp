@@ -121,7 +121,7 @@ std::optional<Element> evaluate(Op op, DType from, DType to, std::span<const Ele
     result = Fraction{*integer};
   }
   if (!result) return std::nullopt;
-  const Expr& numerator = checked_length(result->numerator);
+  const Expr numerator = checked_length(result->numerator);
   if (!is_float(to))
     return to != DType::I32 || is_within(numerator, INT32_MAX, sizes)
                ? std::optional(whole(numerator))

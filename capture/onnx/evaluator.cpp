@@ -1,6 +1,7 @@
 #include "capture/onnx/evaluator.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace braze::capture::onnx {
 namespace {
@@ -104,8 +105,8 @@ std::optional<Elements> Evaluator::reduce(Value x, const node::Reduce& reduce) {
   std::int64_t k = 0;
   for (const Element& term : *find(source)) {
     std::vector<Expr> position = unflatten(k++, source.shape());
-    for (auto axis = reduce.axes.rbegin(); axis != reduce.axes.rend(); ++axis)
-      position.erase(position.begin() + *axis);
+    for (const int axis : reduce.axes | std::views::reverse)
+      position.erase(position.begin() + axis);
     Element& total =
         totals.at(linear_offset(position, row_major_strides(x.shape())).constant_term());
     const bool is_first = total == element_of(identity(reduce.op, dtype).value());

@@ -214,7 +214,7 @@ std::optional<Elements> Scope::of_input(Value x) {
 const Elements& Scope::needed(Value x) {
   if (const Elements* elements = known(x)) return *elements;
   // Of a shape, only the entries that depend on data are read.
-  const Node node = x.node();
+  Node node = x.node();  // A copy, as reading adds nodes.
   const auto is_plain = [&](NodeId id) {
     const Value operand{&builder, id};
     return is_small(operand, kMostReadElements) &&

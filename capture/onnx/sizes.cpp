@@ -13,7 +13,7 @@ constexpr std::size_t kMostGuards = 4096;
 
 }  // namespace
 
-const Expr& checked_length(const Expr& expr) {
+Expr checked_length(const Expr& expr) {
   int mentions = 0;
   expr.for_each_variable([&](const Atom&) {
     if (++mentions > kMostMentions) fail(ErrorKind::Unsupported, "a size has too long a formula");

@@ -51,6 +51,6 @@ class Sizes {
 };
 
 /// Refuses an expression that a hostile file has made grow without bounds.
-const Expr& checked_length(const Expr& expr);
+Expr checked_length(const Expr& expr);
 
 }  // namespace braze::capture::onnx

@@ -90,7 +90,7 @@ def test_the_options_apply(layer):
 
 def test_all_missing_ops_are_listed_with_their_nodes(tmp_path):
     text = "g (float[2, 2] x) => (z) { [a] p = Det(x) [b] q = Det(p) [c] z = own.Odd(q) }"
-    with pytest.raises(braze.UnsupportedError, match='\n  Det, in "a", "b"\n  own.Odd, in "c"$'):
+    with pytest.raises(braze.UnsupportedError, match=r'\n  Det, in "a", "b"\n  own\.Odd, in "c"$'):
         braze.load(saved(parse(text), tmp_path))
     with pytest.raises(braze.UnsupportedError, match='Relu of opset 99, in "y"'):
         braze.load(saved(parse("g (float[2] x) => (y) { y = Relu(x) }", 99), tmp_path))
@@ -178,7 +178,8 @@ def doubling_functions(count):
         f"{head} F{k} (a) => (c) {{ b = own.F{k + 1}(a) c = own.F{k + 1}(b) }}"
         for k in range(count)
     )
-    return f"g (float[2] x) => (y) {{ y = own.F0(x) }} {' '.join(calls)} {head} F{count} (a) => (b) {{ b = Identity(a) }}"
+    last = f"{head} F{count} (a) => (b) {{ b = Identity(a) }}"
+    return " ".join(["g (float[2] x) => (y) { y = own.F0(x) }", *calls, last])
 
 
 @pytest.mark.parametrize(

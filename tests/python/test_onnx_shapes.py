@@ -109,7 +109,8 @@ def test_a_branch_on_data(other, tmp_path):
 
 
 LOOP = """g (float[n] x, int64 most) => (last OUTER) {
-    last OUTER = Loop(most, , x) <body = b (int64 i, bool going, float[] state) => (bool more, float[] next INNER) {
+    last OUTER = Loop(most, , x) <body = b (int64 i, bool going, float[] state)
+            => (bool more, float[] next INNER) {
         step = Cast <to = 1> (i)
         grown = GROWTH
         next = Add(grown, step)

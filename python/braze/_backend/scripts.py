@@ -20,7 +20,7 @@ class CompiledScript(torch.nn.Module):
 
     def __init__(
         self,
-        model: torch.jit.ScriptModule,
+        model: Any,
         compile_: Callable[[Function], Function],
         options: _core.Options,
     ) -> None:

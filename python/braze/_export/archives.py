@@ -31,4 +31,10 @@ def load_archive(path: Path, compile_: Callable[[Function], Function]) -> Functi
             model = torch.export.load(file).module() if is_exported else torch.jit.load(file)
     except (zipfile.BadZipFile, RuntimeError, ValueError) as problem:
         raise ValueError(f"cannot load {str(path)!r}: {problem}") from problem
-    return torch.no_grad()(compile_(model).__call__)
+    compiled = compile_(model)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with torch.no_grad():
+            return compiled(*args, **kwargs)
+
+    return call

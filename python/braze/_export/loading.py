@@ -78,7 +78,7 @@ def _run_arrays(loaded: _core.LoadedModel, args: tuple[Any, ...]) -> list[Any]:
         if not isinstance(each, numpy.ndarray | numpy.generic) or each.dtype.kind not in "biuf":
             raise TypeError(f"input {k} is no array of numbers, as all must be if any is")
     return loaded.run_arrays(
-        [numpy.require(each, each.dtype.newbyteorder("="), "AE") for each in args]
+        [numpy.require(each, each.dtype.newbyteorder("="), ["A", "E"]) for each in args]
     )
 
 

@@ -24,7 +24,7 @@ class ConversionError(Exception):
     pass
 
 
-def attributes_read(model: torch.jit.ScriptModule) -> list[tuple[str, Any, str]]:
+def attributes_read(model: Any) -> list[tuple[str, Any, str]]:
     """The path, the owner and the name of each attribute that `forward` reads, modules too."""
     graph = model.forward.inlined_graph
     owners: dict[str, tuple[str, Any]] = {next(graph.inputs()).debugName(): ("", model._c)}
@@ -49,7 +49,7 @@ def to_fx(model: torch.jit.ScriptModule) -> GraphModule:
         path for path, value in values.items() if any(map(torch.is_tensor, tree_leaves(value)))
     ]
     try:
-        frozen = torch._C._freeze_module(model._c, preservedAttrs=preserved)
+        frozen = torch._C._freeze_module(model._c, preserved)
         graph = frozen._get_method("forward").graph
         for node in _nodes(graph):
             if reason := _UNCONVERTIBLE.get(node.kind()) or _why_not_counted(node):
@@ -132,7 +132,7 @@ def _named_tuple(names: tuple[str, ...]) -> Any:
 
 def with_tuples(result: Any, kind: Any) -> Any:
     """The converter gives a list where TorchScript's type `kind` has a tuple."""
-    if not isinstance(kind, torch.TupleType):
+    if kind.kind() != "TupleType":
         return result
     items = map(with_tuples, result, kind.elements())
     text = kind.str()  # NamedTuple(a : Tensor, b : int)
