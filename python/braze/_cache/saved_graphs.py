@@ -11,7 +11,6 @@ import pkgutil
 import sys
 from typing import Any
 
-import torch
 from torch.fx import Graph, GraphModule, Node
 
 from braze._torch import private
@@ -63,7 +62,7 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, saved: tuple[str, Any]) -> Any:
         kind, value = saved
         if kind == "op":
-            return operator.attrgetter(value)(torch.ops)
+            return private.operator_named(value)
         if kind == "function":
             return pkgutil.resolve_name(value)
         return self.nodes[value] if kind == "node" else loads(value)
