@@ -11,6 +11,8 @@ Step = Callable[[], Any]
 
 def as_onnx(module: torch.nn.Module, args: tuple[Any, ...]) -> bytes:
     file: Any = io.BytesIO()
+    # The older exporter prints its graph when it fails, which would land in the table.
+    torch._C._jit_set_onnx_log_output_stream("stderr")
     with torch.no_grad():
         try:
             torch.onnx.export(module, args, file, dynamo=False, opset_version=20, verbose=False)
