@@ -87,7 +87,8 @@ Value fused_matmul(Call& c) {
 Value grouped_matmul(Call& c) {
   const Value rows = c.with_rank(0, 2), weights = c.with_rank(1, 3);
   const Value groups = c.wrapped(c.with_rank(2, 2), weights.size(0));
-  const Value matrices = index_select(c.flag("transB") ? transposed(weights) : weights, 0, groups);
+  const bool flips = c.integer("transB", 0) != 0;  // Its schema allows any number.
+  const Value matrices = index_select(flips ? transposed(weights) : weights, 0, groups);
   const Value result = select(matmul(c, unsqueeze(unsqueeze(rows, 1), 1), matrices), 2, 0);
   return c.has(3) ? result + c.expanded(look_up(c, c[3], groups), result.shape()) : result;
 }
