@@ -27,8 +27,9 @@ class CompiledScript(torch.nn.Module):
         super().__init__()
         self.model, self.training = model, model.training
         self._compile, self._may_fall_back = compile_, options.fallback
-        self._schema = model.forward.schema
-        self._signature = inspect.Signature(list(map(_parameter, self._schema.arguments[1:])))
+        schema = model.forward.schema
+        self._signature = inspect.Signature(list(map(_parameter, schema.arguments[1:])))
+        self._returns = schema.returns[0].type
         self._versions: list[tuple[list[tuple[Any, str, Any]], Function]] = []
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -54,8 +55,7 @@ class CompiledScript(torch.nn.Module):
             (owner, name, owner.getattr(name))
             for _, owner, name in torchscript.attributes_read(self.model)
         ]
-        kind = self._schema.returns[0].type
-        return attributes, lambda *args: torchscript.with_tuples(compiled(*args), kind)
+        return attributes, lambda *args: torchscript.with_tuples(compiled(*args), self._returns)
 
 
 def _parameter(argument: Any) -> inspect.Parameter:
