@@ -6,6 +6,11 @@ import pytest
 import torch
 from torch import Tensor, nn
 
+# PyTorch 2.16 has no public names for these.
+from torch.jit._script import script
+from torch.jit._serialization import save
+from torch.jit._trace import trace
+
 import braze
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -40,7 +45,7 @@ def assert_same(compiled, model, *args, **kwargs):
 
 
 def test_a_script_follows_its_arguments_and_attributes():
-    model, x = torch.jit.script(Scripted().eval()), torch.randn(3, 4)
+    model, x = script(Scripted().eval()), torch.randn(3, 4)
     compiled = braze.compile(model, fullgraph=True, fallback=False)
     assert assert_same(compiled, model, x)[1].second.shape == (6, 2)
     assert_same(compiled, model, x[:2], x[1:], times=3)
@@ -54,12 +59,10 @@ def test_a_script_follows_its_arguments_and_attributes():
         assert_same(compiled, model, x)
 
 
-@pytest.mark.parametrize(
-    "script", [torch.jit.script, lambda m: torch.jit.trace(m, torch.randn(2, 3, 8, 8))]
-)
-def test_a_cnn_gives_its_gradients(script):
+@pytest.mark.parametrize("convert", [script, lambda m: trace(m, torch.randn(2, 3, 8, 8))])
+def test_a_cnn_gives_its_gradients(convert):
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    model, x = script(nn.Sequential(*layers).eval()), torch.randn(4, 3, 8, 8)
+    model, x = convert(nn.Sequential(*layers).eval()), torch.randn(4, 3, 8, 8)
     before = braze.stats()["graphs_compiled"]
     runs = braze.compile(model, fullgraph=True, fallback=False, cache=False), model
     torch.testing.assert_close(
@@ -93,8 +96,8 @@ class Breaking(nn.Module):
 def test_what_the_converter_would_misread_stays_in_torchscript(kind, reason):
     x, reference = torch.zeros(2) + 0.5, kind()
     with pytest.raises(braze.UnsupportedError, match=reason):
-        braze.compile(torch.jit.script(kind()), fallback=False)(x)
-    compiled, before = braze.compile(torch.jit.script(kind())), braze.stats()["fallbacks"]
+        braze.compile(script(kind()), fallback=False)(x)
+    compiled, before = braze.compile(script(kind())), braze.stats()["fallbacks"]
     with pytest.warns(braze.FallbackWarning, match=reason):
         assert_same(compiled, reference, x)
     assert_same(compiled, reference, x)
@@ -110,7 +113,7 @@ def model_file(request, tmp_path):
             torch.export.export(model, (torch.randn(3, 40),), dynamic_shapes=sizes), path
         )
     else:
-        torch.jit.save(torch.jit.script(model), path)
+        save(script(model), path)
     return model, path
 
 

@@ -18,6 +18,8 @@ def is_archive(path: Path) -> bool:
 def load_archive(path: Path, compile_: Callable[[Function], Function]) -> Function:
     import torch
 
+    from braze._torch.private import torchscript
+
     try:
         with zipfile.ZipFile(path) as archive:
             # PyTorch's readers would take damaged weights as they are.
@@ -28,7 +30,7 @@ def load_archive(path: Path, compile_: Callable[[Function], Function]) -> Functi
             raise ValueError("it is from neither torch.export.save nor torch.jit.save")
         with path.open("rb") as file:
             is_exported = "archive_format" in names
-            model = torch.export.load(file).module() if is_exported else torch.jit.load(file)
+            model = torch.export.load(file).module() if is_exported else torchscript.load(file)
     except (zipfile.BadZipFile, RuntimeError, ValueError) as problem:
         raise ValueError(f"cannot load {str(path)!r}: {problem}") from problem
     compiled = compile_(model)

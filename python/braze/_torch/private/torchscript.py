@@ -1,15 +1,16 @@
-"""Drives PyTorch's converter from TorchScript to an FX graph."""
+"""Drives PyTorch's loader of TorchScript, and its converter to an FX graph."""
 
 import collections
 import functools
 import operator
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch._export import converter
 from torch.fx import GraphModule
+from torch.jit import _serialization
 from torch.utils._pytree import tree_leaves
 
 # The converter would drop or misread these without a word.
@@ -22,6 +23,11 @@ _UNCONVERTIBLE = {
 
 class ConversionError(Exception):
     pass
+
+
+def load(file: BinaryIO) -> Any:
+    """PyTorch 2.16 has no public name for it."""
+    return _serialization.load(file)
 
 
 def attributes_read(model: Any) -> list[tuple[str, Any, str]]:
