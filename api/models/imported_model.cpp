@@ -38,9 +38,10 @@ class Prober final : public NativeCaller {
 
 }  // namespace
 
-ImportedModel::ImportedModel(OnnxModel model, Options options)
+ImportedModel::ImportedModel(OnnxModel model, Options options, Declared shapes)
     : model_(std::move(model)),
       options_(std::move(options)),
+      shapes_(shapes),
       keeps_precision_(unquantized_nodes(model_, options_)) {
   options_.freeze = true;
   memory = memory_of(options_.target);
@@ -66,8 +67,10 @@ void ImportedModel::prepare(int threads) const {
   try {
     const std::scoped_lock lock(compile_mutex_);
     compile(request, threads);
-  } catch (const Error&) {
-    if (!needs_data) throw;
+  } catch (const Error& error) {
+    const bool may_follow_shapes =
+        error.kind() == ErrorKind::InvalidArgument || error.kind() == ErrorKind::Index;
+    if (!needs_data && !(may_follow_shapes && shapes_ == Declared::Hints)) throw;
   }
 }
 
@@ -110,7 +113,7 @@ OnnxRequest ImportedModel::request_for(std::span<const DLTensor> arguments) cons
   Shapes shapes;
   for (const DLTensor& tensor : arguments)
     shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim);
-  check_shapes(model_.graph, shapes);
+  if (shapes_ == Declared::Binding) check_shapes(model_.graph, shapes);
   OnnxRequest request{.shapes = {}, .keeps_precision = keeps_precision_};
   for (std::size_t k = 0; k < shapes.size(); ++k) {
     const std::optional<DType> dtype = from_dlpack(arguments[k].dtype);
@@ -118,8 +121,9 @@ OnnxRequest ImportedModel::request_for(std::span<const DLTensor> arguments) cons
            dtype ? dtype_name(*dtype) : "of an unknown dtype", dtype_name(inputs[k].dtype));
     auto& shape = request.shapes.emplace_back();
     for (const std::int64_t size : shapes[k]) {
+      const auto& declared = inputs[k].shape;
       const bool is_fixed =
-          size < 2 || (!inputs[k].shape.empty() && inputs[k].shape[shape.size()] >= 0);
+          size < 2 || (declared.size() == shapes[k].size() && declared[shape.size()] == size);
       shape.push_back({size, is_fixed ? "" : std::to_string(size)});
     }
   }

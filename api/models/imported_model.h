@@ -12,7 +12,11 @@ namespace braze::api {
 /// guards of each version refuse.
 class ImportedModel final : public LoadedModel {
  public:
-  ImportedModel(capture::OnnxModel model, Options options);
+  /// A file's inputs must have the shapes that it declares. Inside a model they need not: a loop
+  /// changes them, and ONNX Runtime's inference repeats an exporter's mistakes.
+  enum class Declared : std::uint8_t { Binding, Hints };
+
+  ImportedModel(capture::OnnxModel model, Options options, Declared shapes = Declared::Binding);
 
   void prepare(int threads) const override;
   void run(Caller& caller, std::span<const DLTensor> arguments, int threads) const override;
@@ -27,6 +31,7 @@ class ImportedModel final : public LoadedModel {
 
   capture::OnnxModel model_;
   Options options_;
+  Declared shapes_;
   std::function<bool(const capture::OnnxNode&)> keeps_precision_;
   mutable std::mutex list_mutex_, compile_mutex_;
   mutable std::list<Version> versions_;

@@ -50,7 +50,9 @@ class DirectCaller final : public NativeCaller {
 
 struct Kernel : OrtNodeComputeInfo {
   Kernel(capture::OnnxModel graph, const Options& options, int threads)
-      : OrtNodeComputeInfo{}, model(std::move(graph), options), threads(threads) {
+      : OrtNodeComputeInfo{},
+        model(std::move(graph), options, ImportedModel::Declared::Hints),
+        threads(threads) {
     model.prepare(threads);
     ort_version_supported = ORT_API_VERSION;
     CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {

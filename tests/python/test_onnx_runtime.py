@@ -75,6 +75,22 @@ def test_branches_and_sizes_that_depend_on_data(tmp_path):
     check_both_ways(saved(branch, tmp_path), [floats(3, 4) + 2], [floats(3, 4) - 2])
 
 
+def test_a_shape_inside_a_model_may_differ_from_the_declared_one(tmp_path):
+    """As in Mask R-CNN, whose loop appends masks to a tensor that is declared empty."""
+    chain = " ".join(f"v{k + 1} = Sin(v{k})" for k in range(40))
+    text = f"""g (float[n, 3] x, int64 steps) => (y) {{
+        y = Loop(steps, yes, none) <body = b (int64 i, bool on, float[0, 3] all) => (still, more) {{
+            still = Identity(on)
+            v0 = Concat <axis = 0> (all, x)
+            {chain}
+            more = Gather(v40, last)
+        }}>
+    }}"""
+    weights = {"yes": np.array(True), "none": floats(0, 3), "last": np.array([0, -1, 1])}
+    calls = [[floats(rows, 3), np.array(steps)] for rows, steps in [(2, 3), (5, 2)]]
+    check_both_ways(saved(parse(text, **weights), tmp_path), *calls)
+
+
 def test_options_and_errors_pass_through(tmp_path):
     text = "g (int64[n] ids) => (y) { rows = Gather(w, ids) y = MatMul(rows, w) }"
     path, ids = saved(parse(text, w=floats(64, 64)), tmp_path), np.arange(5)
