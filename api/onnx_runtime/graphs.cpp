@@ -1,7 +1,9 @@
 #include "api/onnx_runtime/graphs.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <set>
 
 #include "capture/onnx/importer.h"
 #include "support/log.h"
@@ -14,6 +16,7 @@ namespace {
 
 constexpr int kOldestOpset = 7;
 constexpr std::size_t kSmallSubgraph = 32;
+constexpr std::size_t kFewSelections = 4;
 
 /// It points into the value, unless it `copies`.
 OnnxTensor tensor_of(Ort::ConstValue value, bool copies) {
@@ -131,12 +134,49 @@ bool is_claimed(Ort::ConstNode node) {
          takes_onnx_node(alone);
 }
 
+using Names = std::set<std::string>;
+
+bool has_any(const Names& names, const std::vector<Ort::ConstValueInfo>& values) {
+  return std::ranges::any_of(
+      values, [&](Ort::ConstValueInfo value) { return value && names.contains(value.GetName()); });
+}
+
+void add_all(Names& names, const std::vector<Ort::ConstValueInfo>& values) {
+  for (const Ort::ConstValueInfo& value : values) {
+    if (value) names.insert(value.GetName());
+  }
+}
+
+/// A detector may select once per class. Each set of empty results would need its own graph, and
+/// there is little to gain after the last matmul. These are the values from such selections on.
+Names post_processing(const std::vector<Ort::ConstNode>& nodes) {
+  Names before_matmuls, selected;
+  std::size_t selections = 0;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    const std::string op = node->GetOperatorType();
+    const auto is_in_op = [&](const char* word) { return op.find(word) != std::string::npos; };
+    if (std::ranges::any_of(std::array{"Conv", "MatMul", "Gemm", "Attention"}, is_in_op) ||
+        has_any(before_matmuls, node->GetOutputs())) {
+      add_all(before_matmuls, all_inputs(*node));
+    } else if (op == "NonZero" || op == "Compress" || op == "NonMaxSuppression" || op == "Unique") {
+      add_all(selected, node->GetOutputs());
+      ++selections;
+    }
+  }
+  if (selections <= kFewSelections) return {};
+  for (const Ort::ConstNode& node : nodes) {
+    if (has_any(selected, all_inputs(node))) add_all(selected, node.GetOutputs());
+  }
+  return selected;
+}
+
 }  // namespace
 
 std::vector<std::vector<Ort::ConstNode>> claimed_groups(Ort::ConstGraph graph) {
   // ONNX Runtime offers a subgraph before the node that holds it. A small one gains only if that
   // node is compiled as a whole.
   if (graph.GetParentNode() && graph.GetNodes().size() < kSmallSubgraph) return {};
+  const Names left = post_processing(graph.GetNodes());
   // Claimed nodes have even stages and the others odd ones, and none precedes what it reads.
   std::map<std::string, int> stages;
   std::map<int, std::vector<Ort::ConstNode>> groups;
@@ -144,7 +184,7 @@ std::vector<std::vector<Ort::ConstNode>> claimed_groups(Ort::ConstGraph graph) {
     int stage = 0;
     for (const Ort::ConstValueInfo& input : all_inputs(node))
       stage = std::max(stage, input ? stages[input.GetName()] : 0);
-    const bool claims = is_claimed(node);
+    const bool claims = !has_any(left, node.GetOutputs()) && is_claimed(node);
     if ((stage % 2 == 0) != claims) ++stage;
     if (claims) groups[stage].push_back(node);
     if (!claims)

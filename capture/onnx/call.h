@@ -166,6 +166,7 @@ Lowerings recurrent_ops();
 Lowerings reduction_ops();
 Lowerings resizing_ops();
 Lowerings runtime_attention_ops();
+Lowerings sampling_ops();
 Lowerings selection_ops();
 Lowerings sequence_ops();
 Lowerings view_ops();

@@ -9,14 +9,6 @@ int auto_pad(Call& c) {
   return c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
-/// A list of `length` numbers of at least `least`, which is also their default.
-Shape setting(Call& c, std::string_view name, std::size_t length, std::int64_t least) {
-  const Integers given = c.list(name, Integers(length, least));
-  const auto fits = [&](std::int64_t value) { return value >= least && value <= INT32_MAX; };
-  demand(given.size() == length && std::ranges::all_of(given, fits), "its {} are malformed", name);
-  return {given.begin(), given.end()};
-}
-
 Shape kernel_of(Call& c, Value image, Value weight) {
   c.ignore({"kernel_shape"});
   refuse_if(image.rank() < 3 || image.rank() > 5, "it needs one to three spatial axes");
@@ -74,10 +66,10 @@ Value conv_transpose(Call& c) {
   demand(is_float(image.dtype()), "it takes floats");
   const Shape kernel = kernel_of(c, image, weight);
   const std::size_t spatial = kernel.size();
-  const Shape stride = setting(c, "strides", spatial, 1),
-              dilation = setting(c, "dilations", spatial, 1);
-  const Shape pads = setting(c, "pads", 2 * spatial, 0),
-              extra = setting(c, "output_padding", spatial, 0);
+  const Shape stride = window_setting(c, "strides", spatial, 1),
+              dilation = window_setting(c, "dilations", spatial, 1);
+  const Shape pads = window_setting(c, "pads", 2 * spatial, 0),
+              extra = window_setting(c, "output_padding", spatial, 0);
   const Integers wanted = c.list("output_shape");
   const int mode = auto_pad(c);
   const std::int64_t groups = c.positive("group", 1);
@@ -130,13 +122,23 @@ Value col2im(Call& c) {
 
 }  // namespace
 
+Shape window_setting(Call& c, std::string_view name, std::size_t length, std::int64_t least) {
+  const Integers given = c.list(name, Integers(length, least));
+  const auto fits = [&](std::int64_t value) { return value >= least && value <= INT32_MAX; };
+  demand(given.size() == length && std::ranges::all_of(given, fits), "its {} are malformed", name);
+  return {given.begin(), given.end()};
+}
+
 Window::Window(Call& c, Value image, const Shape& kernel, bool rounds_up) {
   const std::size_t spatial = kernel.size();
   demand(spatial > 0 && std::cmp_equal(spatial + 2, image.rank()),
          "its kernel does not fit its input");
-  const Shape pads = setting(c, "pads", 2 * spatial, 0);
+  const Shape pads = window_setting(c, "pads", 2 * spatial, 0);
   const int mode = auto_pad(c);
-  sliding = {kernel, setting(c, "strides", spatial, 1), {}, setting(c, "dilations", spatial, 1)};
+  sliding = {kernel,
+             window_setting(c, "strides", spatial, 1),
+             {},
+             window_setting(c, "dilations", spatial, 1)};
   for (std::size_t k = 0; k < spatial; ++k) {
     const Expr size = image.size(static_cast<int>(k) + 2), stride = sliding.stride[k];
     const Expr reach = (kernel[k] - 1) * sliding.dilation[k] + 1;

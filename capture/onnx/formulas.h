@@ -27,6 +27,8 @@ Value matmul(Call& c, Value a, Value b);
 Value integer_matmul(Call& c, Value a, std::optional<Value> a_zero, Value b,
                      std::optional<Value> b_zero);
 
+/// A list of `length` numbers of at least `least`, which is also their default.
+Shape window_setting(Call& c, std::string_view name, std::size_t length, std::int64_t least);
 /// The windows that the attributes of a convolution or a pooling describe.
 struct Window {
   Window(Call& c, Value image, const Shape& kernel, bool rounds_up = false);

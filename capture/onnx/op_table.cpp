@@ -22,7 +22,8 @@ const std::map<std::string, Lowering>& table() {
          {activation_ops, attention_ops,         control_flow_ops, convolution_ops, creation_ops,
           einsum_ops,     fourier_ops,           indexing_ops,     matmul_ops,      norm_ops,
           pointwise_ops,  pooling_ops,           quantization_ops, recurrent_ops,   reduction_ops,
-          resizing_ops,   runtime_attention_ops, selection_ops,    sequence_ops,    view_ops}) {
+          resizing_ops,   runtime_attention_ops, sampling_ops,     selection_ops,   sequence_ops,
+          view_ops}) {
       for (const Lowering& lowering : family()) {
         std::istringstream names{std::string(lowering.ops)};
         for (std::string name; names >> name;) {

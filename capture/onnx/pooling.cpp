@@ -39,6 +39,29 @@ Values max_pool(Call& c) {
                            windows.tap_axes())};
 }
 
+Value max_unpool(Call& c) {
+  const Value x = c[0], index = cast(c[1], DType::I64);
+  c.sizes.require_equal(index.shape(), x.shape());
+  const Shape kernel = Pooling::kernel_of(c);
+  const std::size_t spatial = kernel.size();
+  demand(std::cmp_equal(spatial + 2, x.rank()), "its kernel does not fit its input");
+  const Shape stride = window_setting(c, "strides", spatial, 1),
+              pads = window_setting(c, "pads", 2 * spatial, 0);
+  Shape shape = part(x.shape(), 0, 2);
+  for (std::size_t k = 0; k < spatial; ++k) {
+    const Expr size = x.size(static_cast<int>(k) + 2);
+    shape.push_back((size - 1) * stride[k] + kernel[k] - pads[k] - pads[spatial + k]);
+  }
+  if (c.has(2)) shape = c.exprs(2);
+  const auto is_size = [&](const Expr& size) { return c.sizes.is_at_most(0, size); };
+  demand(shape.size() == spatial + 2 && std::ranges::all_of(shape, is_size),
+         "its output's shape is malformed");
+  const Value zeros = constant(x, 0.0, {numel(shape)});
+  c.builder.require((index >= 0) & (index < number(index, zeros.size(0))), ErrorKind::Index,
+                    "MaxUnpool: an index is out of range");
+  return c.reshaped(is_empty(shape) ? zeros : scatter(zeros, 0, flatten(index), flatten(x)), shape);
+}
+
 Value average_pool(Call& c) {
   const Value x = c[0];
   const Pooling pooling(c, x);
@@ -73,6 +96,7 @@ Axes pixel_axes(Call& c) { return axis_range(checked_axis(1, c[0].rank()) + 1, c
 Lowerings pooling_ops() {
   return {
       {"MaxPool", max_pool},
+      {"MaxUnpool", max_unpool},
       {"AveragePool", average_pool},
       {"LpPool",
        +[](Call& c) {

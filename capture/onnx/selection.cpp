@@ -51,12 +51,42 @@ Values top_k(Call& c) {
   return {gather(x, axis, order), order};
 }
 
+/// Sorts the elements, and takes the first of each run of equal ones.
+Values unique(Call& c) {
+  const Value given = c[0];
+  refuse_if(c.has("axis") && given.rank() != 1, "it compares slices");
+  checked_axis(c.integer("axis", 0), 1);
+  const bool is_sorted = c.flag("sorted", true);
+  const Expr length = count(given);
+  const Value x = c.reshaped(given, {length}), none = c.builder.index(0, {0});
+  if (is_empty(x.shape())) return {x, none, none, none};
+  if (is_float(x.dtype()))
+    c.builder.require(!is_nan(x), ErrorKind::Unsupported, "Unique: runtimes differ on a NaN");
+  const Value order = c.builder.arg_sort(x, 0, length, false), sorted = gather(x, 0, order);
+  const Value at = positions(x, 0);
+  const Value is_first = eq(at, 0) | ne(sorted, gather(sorted, 0, at - 1));
+  const Value starts = true_positions(c, is_first);
+  const Value ends = padded(slice(starts, 0, 1, starts.size(0) - 1), {0}, {1}, INT64_MAX);
+  Value firsts = gather(order, 0, starts), counts = minimum(ends, number(ends, length)) - starts;
+  Value runs = c.builder.scan(Op::Add, cast(is_first, DType::I64), 0) - 1;
+  const auto put_back = [](Value values, Value from) {
+    return scatter(constant(values, 0.0, values.shape()), 0, from, values);
+  };
+  if (!is_sorted) {
+    const Value by_position = c.builder.arg_sort(firsts, 0, firsts.size(0), false);
+    runs = gather(put_back(positions(firsts, 0), by_position), 0, runs);
+    firsts = gather(firsts, 0, by_position);
+    counts = gather(counts, 0, by_position);
+  }
+  return {gather(x, 0, firsts), firsts, put_back(runs, order), counts};
+}
+
 /// The low and the high end of each box along two axes, as [batch, 1, boxes].
-std::array<Value, 4> box_ends(Call& c) {
+Values box_ends(Call& c) {
   const Value boxes = c.with_rank(0, 3);
   c.sizes.require_equal(boxes.size(2), 4);
   const bool is_centred = c.flag("center_point_box");
-  std::array<Value, 4> ends;
+  Values ends(4);
   for (const int k : {0, 1}) {
     const Value a = unsqueeze(select(boxes, 2, k), 1), b = unsqueeze(select(boxes, 2, k + 2), 1);
     ends.at(k) = is_centred ? a - b / 2 : minimum(a, b);
@@ -65,44 +95,63 @@ std::array<Value, 4> box_ends(Call& c) {
   return ends;
 }
 
-/// Each step keeps the best box of each class, and drops those that overlap it.
+/// Which of these boxes stay, of each class in descending order of score. Each step keeps the first
+/// that is left, and drops those that overlap it.
+Value kept_boxes(Call& c, const Values& ends, Value is_candidate, Value overlap_limit, Value most) {
+  const Values carried{c.builder.index(0), is_candidate,
+                       constant(is_candidate, 0.0, is_candidate.shape())};
+  Nested condition(c.builder), body(c.builder);
+  Values given, asked;
+  for (const Value x : carried) {
+    given.push_back(body.parameter(x.node().type));
+    asked.push_back(condition.parameter(x.node().type));
+  }
+  const Value is_left = given[1], at = cast(positions(is_left, 2), DType::I32);
+  const Value first = reduce(Op::Minimum, where(is_left, at, INT32_MAX), {2});
+  Values all, best;
+  for (const Value end : ends) {
+    all.push_back(body.capture(end));
+    best.push_back(gather(all.back(), 2, cast(first, DType::I64)));
+  }
+  const auto area = [](const Values& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
+  const auto shared = [&](int k) {
+    return at_least(minimum(all[k + 2], best[k + 2]) - maximum(all[k], best[k]), 0);
+  };
+  const Value common = shared(0) * shared(1);
+  const Value overlaps = common / (area(all) + area(best) - common) > body.capture(overlap_limit);
+  body.capture(most);
+  for (const Value x : body.captured()) condition.capture(x);
+  const Value any_left = condition.builder().reduce(Op::Maximum, asked[1], {0, 1, 2});
+  const node::While loop{
+      condition.finish({any_left & (asked[0] < condition.capture(most))}),
+      body.finish({given[0] + 1, is_left & ne(at, first) & !overlaps, given[2] | eq(at, first)})};
+  Values inputs = carried;
+  std::ranges::copy(body.captured(), std::back_inserter(inputs));
+  return c.builder.control_flow(loop, inputs)[2];
+}
+
 Value non_max_suppression(Call& c) {
-  const std::array<Value, 4> ends = box_ends(c);
+  Values ends = box_ends(c);
   const Value scores = c.with_rank(1, 3);
   const Shape shape = scores.shape();
   c.sizes.require_equal(ends[0].shape(), with_extent(shape, 1, 1));
   const Value overlap_limit = c.has(3) ? c.scalar(3) : constant(scores, 0.0);
   const Value is_candidate = c.has(4) ? scores > c.scalar(4) : eq(scores, scores);
-  const Expr most = c.has(2) ? c.sizes.smaller(c.expr(2), shape[2]) : 0;
-  if (is_empty(shape) || c.sizes.is_at_most(most, 0)) return c.builder.index(0, {0, 3});
-  const Value candidates =
-      c.builder.reduce(Op::Maximum, sum(cast(is_candidate, DType::I64), {2}), {0, 1, 2});
-  const Expr steps = c.exprs(minimum(candidates, number(candidates, most)))[0];
-  if (steps == 0) return c.builder.index(0, {0, 3});
+  const Value most = c.has(2) ? cast(c.scalar(2), DType::I64) : c.builder.index(0);
+  const Value none = c.builder.index(0, {0, 3});
+  if (is_empty(shape)) return none;
+  // A NaN sorts before the candidates.
+  const Value leading = sum(cast(is_candidate | is_nan(scores), DType::I64), {2});
+  const Expr length =
+      c.has(4) ? c.exprs(c.builder.reduce(Op::Maximum, leading, {0, 1, 2}))[0] : shape[2];
+  if (length == 0) return none;
 
-  const Values results = for_loop(
-      {is_candidate}, {iota(c.builder, steps)}, false, [&](Nested& body, const Values& given) {
-        const Value alive = given[0], own = where(alive, body.capture(scores), -kInfinity);
-        const Value is_best = alive & eq(own, reduce(Op::Maximum, own, {2}));
-        const Value best = reduce(Op::Minimum, where(is_best, positions(own, 2), INT64_MAX), {2});
-        Values all, kept;
-        for (const Value end : ends) {
-          all.push_back(broadcast(body.capture(end), shape));
-          kept.push_back(gather(all.back(), 2, best));
-        }
-        const auto area = [](const Values& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
-        const auto shared = [&](int k) {
-          return at_least(minimum(all[k + 2], kept[k + 2]) - maximum(all[k], kept[k]), 0);
-        };
-        const Value common = shared(0) * shared(1);
-        const Value overlaps =
-            common / (area(all) + area(kept) - common) > body.capture(overlap_limit);
-        return Values{alive & ne(positions(own, 2), best) & !overlaps, select(best, 2, 0)};
-      });
-  const Value chosen = moved(results[1], 0, 2);
-  const Value found = true_positions(c, ne(chosen, INT64_MAX));
-  Values columns = coordinates(found, chosen.shape());
-  columns[2] = index_select(flatten(chosen), 0, found);
+  const Value order = c.builder.arg_sort(scores, 2, length, true);
+  for (Value& end : ends) end = gather(broadcast(end, shape), 2, order);
+  const Value found =
+      true_positions(c, kept_boxes(c, ends, gather(is_candidate, 2, order), overlap_limit, most));
+  Values columns = coordinates(found, order.shape());
+  columns[2] = index_select(flatten(order), 0, found);
   return stacked(columns, 1);
 }
 
@@ -113,6 +162,7 @@ Lowerings selection_ops() {
       {"NonZero", nonzero},
       {"Compress", compress},
       {"TopK", top_k},
+      {"Unique", unique},
       {"NonMaxSuppression", non_max_suppression},
   };
 }

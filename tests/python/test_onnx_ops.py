@@ -38,6 +38,8 @@ ANGLES = np.cos(floats(16, 8)), np.sin(floats(16, 8))
 QKV = floats(2, 5, 64), floats(2, 5, 32), floats(2, 5, 32)[::-1].copy()
 ZERO = np.array(100, np.uint8)
 TABLES = floats(30, 16), floats(8, 16), floats(2, 16)
+# Some are empty or lie outside the image.
+REGIONS = np.sort(floats(30, 2, 2) * 12 + 8, axis=1).round().reshape(30, 4)
 
 CASES = [
     (".Attention", [X, *PACKED, MASK], 1, HEADS),
@@ -221,6 +223,58 @@ CASES = [
         1,
         {},
     ),
+    *(
+        (
+            "RoiAlign",
+            [floats(2, 20, 7, 9), REGIONS, integers(0, 2, 30)],
+            1,
+            {
+                "output_height": 2,
+                "output_width": 3,
+                "spatial_scale": 0.5,
+                "sampling_ratio": ratio,
+                "mode": mode,
+                "coordinate_transformation_mode": transform,
+            },
+        )
+        for ratio in (0, 2)
+        for mode in ("avg", "max")
+        for transform in ("half_pixel", "output_half_pixel")
+    ),
+    ("DeformConv", [floats(2, 5, 6, 7), floats(4, 5, 3, 2), floats(2, 12, 4, 6) * 2], 1, {}),
+    (
+        "DeformConv",
+        [
+            floats(2, 12, 7, 6),
+            floats(4, 6, 2, 3),
+            floats(2, 36, 4, 4),
+            floats(4),
+            floats(2, 18, 4, 4),
+        ],
+        1,
+        {
+            "group": 2,
+            "offset_group": 3,
+            "strides": [2, 1],
+            "dilations": [1, 2],
+            "pads": [1, 0, 1, 2],
+        },
+    ),
+    (
+        "MaxUnpool",
+        [floats(2, 3, 4), integers(0, 42, 2, 3, 4)],
+        1,
+        {"kernel_shape": [3], "strides": [2], "pads": [1, 1]},
+    ),
+    (
+        "MaxUnpool",
+        [floats(1, 2, 4), integers(0, 18, 1, 2, 4), i64(1, 2, 9)],
+        1,
+        {"kernel_shape": [2], "strides": [2]},
+    ),
+    ("Unique", [integers(-9, 9, 5, 7)], 4, {}),
+    ("Unique", [floats(40).round()], 4, {"sorted": 0, "axis": -1}),
+    ("Unique", [i64(3, 3)], 4, {"sorted": 0}),
 ]
 
 
@@ -232,6 +286,22 @@ def test_op(op, inputs, outputs, attributes, has_weights, tmp_path):
     constants = range(1, len(inputs)) if has_weights else ()
     model, args = one_op(op, inputs, outputs, constants, **attributes)
     check(model, tmp_path, args)
+
+
+def test_suppression_with_ties_nans_and_nothing_to_keep(tmp_path):
+    boxes, scores = floats(2, 40, 4), floats(2, 3, 40).round()
+    with_nans = np.where(floats(120).reshape(3, 40) > 1, np.nan, scores)
+    calls = [
+        [boxes, each, i64(most), f32([0.2]), f32([least])]
+        for each, most, least in [
+            (scores, 2**40, -9),
+            (with_nans, 3, 0.5),
+            (scores * np.nan, 3, 0),
+            (scores, 0, 0),
+            (scores, 3, 9),
+        ]
+    ]
+    check(one_op("NonMaxSuppression", calls[0])[0], tmp_path, *calls)
 
 
 def test_weights_of_4_bits_in_blocks(tmp_path):
@@ -263,6 +333,9 @@ def test_the_nan_that_attention_hides_stays_hidden(tmp_path):
     [
         ("Relu", [X], {"leak": 1}, 'it has the attribute "leak"'),
         ("Relu", [X, X], {}, "it has an input at position 1"),
+        ("Unique", [X], {"axis": 1}, "it compares slices"),
+        ("Unique", [f32([1, np.nan])], {}, "runtimes differ on a NaN"),
+        ("RoiAlign", [X[None], f32([[0, 0, np.inf, 1]]), i64(0)], {}, "too many samples"),
         ("Pad", [X, i64(*[0] * 6)], {"mode": "mirror"}, 'its mode is "mirror"'),
         (".Attention", [X, *PACKED], {**HEADS, "do_rotary": 1}, "it has do_rotary set"),
     ],

@@ -75,6 +75,24 @@ def test_branches_and_sizes_that_depend_on_data(tmp_path):
     check_both_ways(saved(branch, tmp_path), [floats(3, 4) + 2], [floats(3, 4) - 2])
 
 
+@pytest.mark.parametrize(("last", "kept"), [("Neg(all)", 14), ("MatMul(all, w)", 0)])
+def test_many_selections_after_the_last_matmul_are_left(last, kept, tmp_path):
+    classes = [
+        f"s{k} = Gather <axis = 1> (is_high, k{k}) b{k} = Compress <axis = 0> (x, s{k})"
+        for k in range(12)
+    ]
+    text = f"""g (float[n, 12] x) => (y) {{
+        scores = MatMul(x, w)
+        is_high = Greater(scores, least)
+        {" ".join(classes)}
+        all = Concat <axis = 0> ({", ".join(f"b{k}" for k in range(12))})
+        y = {last}
+    }}"""
+    numbers = {f"k{k}": np.array(k) for k in range(12)}
+    path = saved(parse(text, w=floats(12, 12), least=np.float32(4), **numbers), tmp_path)
+    assert providers_of_nodes(path, floats(5, 12)) == ["braze"] + ["CPUExecutionProvider"] * kept
+
+
 def test_a_shape_inside_a_model_may_differ_from_the_declared_one(tmp_path):
     """As in Mask R-CNN, whose loop appends masks to a tensor that is declared empty."""
     chain = " ".join(f"v{k + 1} = Sin(v{k})" for k in range(40))
