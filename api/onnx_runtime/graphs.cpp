@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "capture/onnx/importer.h"
@@ -152,14 +153,14 @@ void add_all(Names& names, const std::vector<Ort::ConstValueInfo>& values) {
 Names post_processing(const std::vector<Ort::ConstNode>& nodes) {
   Names before_matmuls, selected;
   std::size_t selections = 0;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const std::string op = node->GetOperatorType();
+  for (const Ort::ConstNode& node : std::views::reverse(nodes)) {
+    const std::string op = node.GetOperatorType();
     const auto is_in_op = [&](const char* word) { return op.find(word) != std::string::npos; };
     if (std::ranges::any_of(std::array{"Conv", "MatMul", "Gemm", "Attention"}, is_in_op) ||
-        has_any(before_matmuls, node->GetOutputs())) {
-      add_all(before_matmuls, all_inputs(*node));
+        has_any(before_matmuls, node.GetOutputs())) {
+      add_all(before_matmuls, all_inputs(node));
     } else if (op == "NonZero" || op == "Compress" || op == "NonMaxSuppression" || op == "Unique") {
-      add_all(selected, node->GetOutputs());
+      add_all(selected, node.GetOutputs());
       ++selections;
     }
   }

@@ -13,7 +13,9 @@ from torch.jit._trace import trace
 
 import braze
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::torch.jit._trace.TracerWarning"
+)
 
 
 class Pair(NamedTuple):
@@ -71,6 +73,92 @@ def test_a_cnn_gives_its_gradients(convert):
     assert braze.stats()["graphs_compiled"] == before + 2
 
 
+class Sizes(nn.Module):
+    def forward(self, x):
+        rows, columns = x.shape
+        half = torch.div(1 - columns, -2, rounding_mode="trunc")
+        part = x[:, : (3 - columns % 3) % 3 + half].reshape(rows * 2 // rows, -1)
+        return part * columns + torch.arange(rows + 1).sum()
+
+
+def test_a_trace_computes_its_sizes_outside_the_graph():
+    model = trace(Sizes(), torch.randn(4, 8))
+    compiled = braze.compile(model, fullgraph=True, fallback=False, dynamic=True)
+    for shape in (4, 8), (6, 13):
+        assert_same(compiled, model, torch.randn(shape))
+
+
+class Numbers(nn.Module):
+    def forward(self, x: Tensor, large: Tensor, fine: Tensor):
+        scale = torch.tensor(x.size(-1), dtype=torch.float64).sqrt()
+        return x * scale + int(x.size(0) / 2), large + int(large), fine - float(fine)
+
+
+def test_numbers_keep_their_bits():
+    model = script(Numbers())
+    args = torch.randn(3, 4), torch.tensor(2**40 + 1), torch.tensor(0.1, dtype=torch.float64)
+    assert assert_same(braze.compile(model, fallback=False), model, *args)[2] == 0
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def constant_indices(x):
+    return x[:, [-1]] + x[[0, 2]].sum()
+
+
+def weak_numbers(x):
+    return x.long() * 2.5, x.half().sum() * 2.5, x.div(2, rounding_mode="floor"), x * 1j
+
+
+def bools(x):
+    return (x > 0) * True, x + int(bool(x.abs().sum()))
+
+
+def written_through_a_cast(x):
+    y = x + 1
+    y.float().add_(1)
+    return y
+
+
+def changed_size(x):
+    rows = x.size(0)
+    rows -= 1
+    return x[:rows]
+
+
+def filled_in_a_loop(x):
+    y, parts = x.clone(), [x]
+    for k in range(3):
+        y[k] = k
+        parts.append(parts[-1] + y)
+    return torch.cat(parts)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [constant_indices, weak_numbers, bools, written_through_a_cast, changed_size, filled_in_a_loop],
+)
+@pytest.mark.parametrize("convert", [script, lambda m: trace(m, torch.randn(3, 4))])
+def test_what_the_converter_misreads_is_corrected(function, convert):
+    model = convert(Calls(function))
+    assert_same(braze.compile(model, fallback=False), model, torch.randn(5, 4))
+
+
+def test_tuples_in_containers_stay_tuples():
+    def nested(x):
+        return {"pairs": [(x + 1, x * 2)]}
+
+    compiled = braze.compile(script(Calls(nested)), fallback=False)
+    assert type(assert_same(compiled, nested, torch.randn(3))["pairs"][0]) is tuple
+
+
 class Counter(nn.Module):
     def __init__(self):
         super().__init__()
@@ -90,8 +178,17 @@ class Breaking(nn.Module):
         return x
 
 
+class Appending(nn.Module):
+    def forward(self, x):
+        parts = [x]
+        if x.size(0) > 1:
+            parts.append(x * 2)
+        return torch.cat(parts)
+
+
 @pytest.mark.parametrize(
-    ("kind", "reason"), [(Counter, "assigns to an attribute"), (Breaking, "loop")]
+    ("kind", "reason"),
+    [(Counter, "assigns to an attribute"), (Breaking, "loop"), (Appending, "appends")],
 )
 def test_what_the_converter_would_misread_stays_in_torchscript(kind, reason):
     x, reference = torch.zeros(2) + 0.5, kind()

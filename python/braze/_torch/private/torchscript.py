@@ -2,9 +2,9 @@
 
 import collections
 import functools
+import math
 import operator
 import re
-from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import torch
@@ -13,12 +13,8 @@ from torch.fx import GraphModule
 from torch.jit import _serialization
 from torch.utils._pytree import tree_leaves
 
-# The converter would drop or misread these without a word.
-_UNCONVERTIBLE = {
-    "prim::SetAttr": "it assigns to an attribute",
-    "prim::Enter": "it has a with statement",
-    "prim::PythonOp": "it calls Python",
-}
+from braze._torch.private import script_corrections as corrections
+from braze._torch.private.script_numbers import use_python_numbers
 
 
 class ConversionError(Exception):
@@ -35,7 +31,7 @@ def attributes_read(model: Any) -> list[tuple[str, Any, str]]:
     graph = model.forward.inlined_graph
     owners: dict[str, tuple[str, Any]] = {next(graph.inputs()).debugName(): ("", model._c)}
     found = {}
-    for node in _nodes(graph):
+    for node in corrections.nodes(graph):
         if node.kind() == "prim::GetAttr" and node.input().debugName() in owners:
             (prefix, owner), name = owners[node.input().debugName()], node.s("name")
             found[prefix + name] = owner, name
@@ -57,18 +53,22 @@ def to_fx(model: torch.jit.ScriptModule) -> GraphModule:
     try:
         frozen = torch._C._freeze_module(model._c, preserved)
         graph = frozen._get_method("forward").graph
-        for node in _nodes(graph):
-            if reason := _UNCONVERTIBLE.get(node.kind()) or _why_not_counted(node):
+        for node in corrections.nodes(graph):
+            if reason := corrections.why_misread(node):
                 raise ConversionError(reason)
+        corrections.add_identities(graph)
+        torch._C._jit_pass_constant_pooling(graph)  # type: ignore[attr-defined]
         lifted, names = converter.get_block_to_lifted_attrs(graph)
         names[next(graph.inputs()).debugName()] = ""
         others = {path: value for path, value in values.items() if path not in tensors}
-        writer = converter.TS2FXGraphConverter(graph, {}, tensors, lifted, others, {}, names)
+        writer = corrections.Converter(graph, {}, tensors, lifted, others, {}, names)
         module = writer.convert()
     except (RuntimeError, ValueError, KeyError) as problem:
         raise ConversionError(f"{problem}: {problem.__cause__ or ''}") from problem
     for part in module.modules():
         if isinstance(part, GraphModule):
+            corrections.lift_tensors(part)
+            use_python_numbers(part)
             _use_python_for_builtins(part)
     return module
 
@@ -78,6 +78,8 @@ def _use_python_for_builtins(module: GraphModule) -> None:
     for node in module.graph.nodes:
         if node.target is torch.cond:
             node.target = _branch
+        elif "<locals>" in getattr(node.target, "__qualname__", ""):
+            raise ConversionError(f"the converter wrote {node.target}, which has no name to call")
         elif isinstance(node.target, torch._ops.OpOverload):
             name = node.target._schema.name.partition("::")[2]
             if not torch._C._dispatch_has_kernel(node.target.name()) or name in ("size", "numel"):
@@ -99,6 +101,10 @@ def _raise(message: str, *_kind: Any) -> None:
     raise torch.jit.Error(message)
 
 
+def _ignore(*_args: Any, **_kwargs: Any) -> None:
+    pass
+
+
 def _device(tensor: torch.Tensor) -> Any:
     return tensor.device
 
@@ -115,22 +121,6 @@ def _rank(tensor: torch.Tensor) -> int:
     return tensor.dim()
 
 
-def _why_not_counted(node: Any) -> str | None:
-    if node.kind() != "prim::Loop":
-        return None
-    count, first, *_ = node.inputs()
-    later = next(next(node.blocks()).outputs())
-    is_counted = count.toIValue() is not None and first.toIValue() and later.toIValue()
-    return None if is_counted else "it has a loop whose length is not constant"
-
-
-def _nodes(block: Any) -> Iterator[Any]:
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
-
-
 @functools.cache
 def _named_tuple(names: tuple[str, ...]) -> Any:
     return collections.namedtuple("Result", names)
@@ -138,6 +128,14 @@ def _named_tuple(names: tuple[str, ...]) -> Any:
 
 def with_tuples(result: Any, kind: Any) -> Any:
     """The converter gives a list where TorchScript's type `kind` has a tuple."""
+    if result is None:
+        return None
+    if kind.kind() == "OptionalType":
+        return with_tuples(result, kind.getElementType())
+    if kind.kind() == "ListType":
+        return [with_tuples(item, kind.getElementType()) for item in result]
+    if kind.kind() == "DictType":
+        return {key: with_tuples(item, kind.getValueType()) for key, item in result.items()}
     if kind.kind() != "TupleType":
         return result
     items = map(with_tuples, result, kind.elements())
@@ -154,10 +152,13 @@ _IN_PYTHON = {name: getattr(operator, name) for name in _OPERATORS} | {
     "size": _size,
     "numel": torch.numel,
     "len": len,
+    "abs": abs,
+    "pow": math.pow,
     "list": list,
     "device": _device,
     "format": _format,
     "RaiseException": _raise,
+    "warn": _ignore,
     "unchecked_cast": _identity,
     "__contains__": operator.contains,
     "div": operator.truediv,
