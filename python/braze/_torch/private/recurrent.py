@@ -46,5 +46,7 @@ def _layers(
         or torch._C._is_any_autocast_enabled()
         or torch._C._are_functorch_transforms_active()
     ):
-        return usual(x, states, weights, *settings)
+        output, *finals = usual(x, states, weights, *settings)
+        # PyTorch 2.11's decomposition leaves an LSTM's states with another axis.
+        return output, *map(torch.Tensor.view_as, finals, tensors[1:])
     return recurrent_ops.layers(kind, x, states, weights, *settings)
