@@ -117,10 +117,6 @@ def weak_numbers(x):
     return x.long() * 2.5, x.half().sum() * 2.5, x.div(2, rounding_mode="floor"), x * 1j
 
 
-def bools(x):
-    return (x > 0) * True, x + int(bool(x.abs().sum()))
-
-
 def written_through_a_cast(x):
     y = x + 1
     y.float().add_(1)
@@ -143,12 +139,20 @@ def filled_in_a_loop(x):
 
 @pytest.mark.parametrize(
     "function",
-    [constant_indices, weak_numbers, bools, written_through_a_cast, changed_size, filled_in_a_loop],
+    [constant_indices, weak_numbers, written_through_a_cast, changed_size, filled_in_a_loop],
 )
 @pytest.mark.parametrize("convert", [script, lambda m: trace(m, torch.randn(3, 4))])
 def test_what_the_converter_misreads_is_corrected(function, convert):
     model = convert(Calls(function))
     assert_same(braze.compile(model, fallback=False), model, torch.randn(5, 4))
+
+
+def test_bools_stay_bools():
+    def bools(x):
+        return (x > 0) * True, x + bool(x.abs().sum()), x.size(0) > 1
+
+    model = script(Calls(bools))
+    assert_same(braze.compile(model, fallback=False), model, torch.randn(3))
 
 
 def test_tuples_in_containers_stay_tuples():
