@@ -65,7 +65,7 @@ class GridSampler {
     std::optional<Value> inside;
     for (const Value position : positions) {
       const int k = static_cast<int>(operands.size());
-      const Value within = (position >= 0) & (position < number(position, image_.size(k + 2)));
+      const Value within = is_within(position, image_.size(k + 2));
       inside = inside ? *inside & within : within;
       map.indices.push_back(index_operand(k, image_.size(k + 2)));
       operands.push_back(cast(position, DType::I64));

@@ -107,25 +107,17 @@ class Loop {
   Values as_nodes() {
     const Values initial = tensors_of(initial_);
     const Values carried = joined_values({c_.builder.index(0), flag_}, initial);
-    Nested condition(c_.builder), body(c_.builder);
-    Scope scope(c_.scope, body), condition_scope(c_.scope, condition);
-    Values given, asked;
-    for (const Value x : carried) {
-      given.push_back(body.parameter(x.node().type));
-      asked.push_back(condition.parameter(x.node().type));
-    }
+    Nested body(c_.builder);
+    Scope scope(c_.scope, body);
+    const Values given = body.parameters_like(carried);
     Values outputs = step(scope, given[0], {given.begin() + 2, given.end()});
     const bool stacks = outputs.size() > initial.size() + 1;
     if (stacks && c_.has(0) && is_literal(outputs[0], 1) && is_literal(flag_, 1))
       return counted(initial, c_.sizes.larger(c_.exprs(limit_)[0], 0));
 
     outputs.resize(initial.size() + 1);
-    body.capture(limit_);
-    for (const Value x : body.captured()) condition.capture(x);
-    const Value goes_on = asked[1] & (asked[0] < condition.capture(limit_));
-    const node::While loop{condition.finish({goes_on}),
-                           body.finish(joined_values({given[0] + 1}, outputs))};
-    const Values results = c_.builder.control_flow(loop, joined_values(carried, body.captured()));
+    const Values results =
+        while_loop(carried, limit_, body, joined_values({given[0] + 1}, outputs));
     return stacks ? counted(initial, c_.exprs(results[0])[0])
                   : Values(results.begin() + 2, results.end());
   }

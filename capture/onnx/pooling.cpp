@@ -57,7 +57,7 @@ Value max_unpool(Call& c) {
   demand(shape.size() == spatial + 2 && std::ranges::all_of(shape, is_size),
          "its output's shape is malformed");
   const Value zeros = constant(x, 0.0, {numel(shape)});
-  c.builder.require((index >= 0) & (index < number(index, zeros.size(0))), ErrorKind::Index,
+  c.builder.require(is_within(index, zeros.size(0)), ErrorKind::Index,
                     "MaxUnpool: an index is out of range");
   return c.reshaped(is_empty(shape) ? zeros : scatter(zeros, 0, flatten(index), flatten(x)), shape);
 }

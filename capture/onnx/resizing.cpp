@@ -168,8 +168,7 @@ class Resizer {
       Value weight = mode_ == Linear ? at_least(1 - distance, 0)
                                      : where(distance <= 1, cubic_near(distance, cubic_),
                                              where(distance < 2, cubic_far(distance, cubic_), 0));
-      if (excludes_outside_)
-        weight = where((position >= 0) & (position < number(at, from)), weight, 0);
+      if (excludes_outside_) weight = where(is_within(position, from), weight, 0);
       taps.push_back({position, weight});
       all_weights = all_weights + weight;
     }

@@ -16,16 +16,13 @@ Values bilinear_terms(Value image, const Shape& shape, Value batch, Value y, Val
   const IndexMap map{joined({index_operand(0, image.size(0)), index_operand(1, image.size(1)),
                              index_operand(2, image.size(2))},
                             part(axes_of(shape), rank - (image.rank() - 3), rank))};
-  const auto is_inside = [&](Value at, int axis) {
-    return (at >= 0) & (at < number(at, image.size(axis)));
-  };
   Values terms;
   for (const auto& [row, row_weight] : linear_taps(y)) {
     for (const auto& [column, column_weight] : linear_taps(x)) {
       const Value pixel = image.builder->reindex(
           image, shape, map, {batch, cast(row, DType::I64), cast(column, DType::I64)});
-      terms.push_back(
-          where(is_inside(row, 1) & is_inside(column, 2), row_weight * column_weight * pixel, 0));
+      const Value is_inside = is_within(row, image.size(1)) & is_within(column, image.size(2));
+      terms.push_back(where(is_inside, row_weight * column_weight * pixel, 0));
     }
   }
   return terms;
@@ -79,7 +76,7 @@ Value roi_align(Call& c) {
   const Value regions = cast(c.with_rank(1, 2), image.dtype());
   c.sizes.require_equal(regions.shape(), {batch.size(0), 4});
   const Samples y(c, 0, regions, image.size(1)), x(c, 1, regions, image.size(2));
-  c.builder.require((batch >= 0) & (batch < number(batch, image.size(0))), ErrorKind::Index,
+  c.builder.require(is_within(batch, image.size(0)), ErrorKind::Index,
                     "RoiAlign: a batch index is out of range");
   const Values terms =
       bilinear_terms(image, {batch.size(0), y.bins, x.bins, y.most, x.most, image.size(3)},

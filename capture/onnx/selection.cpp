@@ -100,12 +100,8 @@ Values box_ends(Call& c) {
 Value kept_boxes(Call& c, const Values& ends, Value is_candidate, Value overlap_limit, Value most) {
   const Values carried{c.builder.index(0), is_candidate,
                        constant(is_candidate, 0.0, is_candidate.shape())};
-  Nested condition(c.builder), body(c.builder);
-  Values given, asked;
-  for (const Value x : carried) {
-    given.push_back(body.parameter(x.node().type));
-    asked.push_back(condition.parameter(x.node().type));
-  }
+  Nested body(c.builder);
+  const Values given = body.parameters_like(carried);
   const Value is_left = given[1], at = cast(positions(is_left, 2), DType::I32);
   const Value first = reduce(Op::Minimum, where(is_left, at, INT32_MAX), {2});
   Values all, best;
@@ -119,15 +115,8 @@ Value kept_boxes(Call& c, const Values& ends, Value is_candidate, Value overlap_
   };
   const Value common = shared(0) * shared(1);
   const Value overlaps = common / (area(all) + area(best) - common) > body.capture(overlap_limit);
-  body.capture(most);
-  for (const Value x : body.captured()) condition.capture(x);
-  const Value any_left = condition.builder().reduce(Op::Maximum, asked[1], {0, 1, 2});
-  const node::While loop{
-      condition.finish({any_left & (asked[0] < condition.capture(most))}),
-      body.finish({given[0] + 1, is_left & ne(at, first) & !overlaps, given[2] | eq(at, first)})};
-  Values inputs = carried;
-  std::ranges::copy(body.captured(), std::back_inserter(inputs));
-  return c.builder.control_flow(loop, inputs)[2];
+  const Values next{given[0] + 1, is_left & ne(at, first) & !overlaps, given[2] | eq(at, first)};
+  return while_loop(carried, most, body, next)[2];
 }
 
 Value non_max_suppression(Call& c) {

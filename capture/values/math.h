@@ -81,6 +81,10 @@ inline Value square(Value x) { return x * x; }
 Value sign(Value x);
 inline Value is_nan(Value x) { return ne(x, x); }
 inline Value is_inf(Value x) { return is_float(x.dtype()) ? eq(abs(x), kInfinity) : is_nan(x); }
+/// Whether a position lies on an axis of this extent.
+inline Value is_within(Value at, const Expr& extent) {
+  return (at >= 0) & (at < number(at, extent));
+}
 /// x to a power, with eager's shortcuts for some constant exponents.
 Value power(Value x, Operand exponent);
 

@@ -17,6 +17,12 @@ Value Nested::parameter(const TensorType& type) {
   return builder_.input(type, row_major_strides(type.shape));
 }
 
+Values Nested::parameters_like(const Values& values) {
+  Values parameters;
+  for (const Value x : values) parameters.push_back(parameter(x.node().type));
+  return parameters;
+}
+
 Value Nested::capture(Value outer) {
   const Node& node = outer.node();
   if (node.as<node::Literal>() || node.as<node::Index>())
@@ -42,8 +48,7 @@ Values for_loop(const Values& carried, const Values& scanned, bool reverse,
                 const std::function<Values(Nested&, const Values&)>& body) {
   Builder& builder = *scanned.at(0).builder;
   Nested nested(builder);
-  Values parameters;
-  for (const Value x : carried) parameters.push_back(nested.parameter(x.node().type));
+  Values parameters = nested.parameters_like(carried);
   for (const Value x : scanned)
     parameters.push_back(nested.parameter({x.dtype(), part(x.shape(), 1, x.rank())}));
   const Values outputs = body(nested, parameters);
@@ -54,6 +59,23 @@ Values for_loop(const Values& carried, const Values& scanned, bool reverse,
       node::For{static_cast<int>(carried.size()), static_cast<int>(scanned.size()), reverse,
                 nested.finish(outputs)},
       inputs);
+}
+
+Values while_loop(const Values& carried, Value limit, Nested& body, const Values& next) {
+  Builder& builder = *carried.at(0).builder;
+  Nested condition(builder);
+  const Values given = condition.parameters_like(carried);
+  // Both subgraphs take the same inputs.
+  body.capture(limit);
+  for (const Value x : body.captured()) condition.capture(x);
+  const Value flags = given[1];
+  const Value goes_on =
+      flags.rank() == 0 ? flags : condition.builder().reduce(Op::Maximum, flags, all_axes(flags));
+  const node::While loop{condition.finish({goes_on & (given[0] < condition.capture(limit))}),
+                         body.finish(next)};
+  Values inputs = carried;
+  inputs.insert(inputs.end(), body.captured().begin(), body.captured().end());
+  return builder.control_flow(loop, inputs);
 }
 
 }  // namespace braze::capture::aten

@@ -16,6 +16,7 @@ class Nested {
   [[nodiscard]] Builder& builder() { return builder_; }
   /// All come before any capture.
   Value parameter(const TensorType& type);
+  Values parameters_like(const Values& values);
   /// A value of the graph around it, as the subgraph sees it.
   Value capture(Value outer);
   [[nodiscard]] const Values& captured() const { return captured_; }
@@ -32,5 +33,9 @@ class Nested {
 /// The results of a For. `body` gets the carried values and then a slice of each scanned one.
 Values for_loop(const Values& carried, const Values& scanned, bool reverse,
                 const std::function<Values(Nested&, const Values&)>& body);
+
+/// The results of a While. `body` has parameters like `carried`, and `next` are their next values.
+/// It runs while the first, a count, is below `limit`, and the second has a true element.
+Values while_loop(const Values& carried, Value limit, Nested& body, const Values& next);
 
 }  // namespace braze::capture::aten
